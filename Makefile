@@ -18,6 +18,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadgroup
@@ -35,7 +36,7 @@ bench: $(READY)
 
 # An empty cache keeps your own derived rules out of the picture.
 picture: $(READY)
-	ENVFORGE_CACHE_DIR=.venv/no-cache $(BIN)/python -m envforge.matrix.picture docs/matrix.svg
+	ENVFORGE_CACHE_DIR=.venv/no-cache $(BIN)/python -m envforge.maintenance.picture docs/matrix.svg
 
 demo: $(READY)
 	$(BIN)/envforge lock -t colab-gpu -o .demo/requirements.colab-gpu.txt torch transformers accelerate

@@ -16,19 +16,19 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from envforge.build.uv import run_uv
-from envforge.errors import EnvforgeError
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import EnvforgeError
+from envforge.core.reporting import Reporter
+from envforge.core.target import Target, TargetOptions
+from envforge.formats.inputs import read_inputs
 from envforge.index.client import Index
-from envforge.index.model import IndexSettings
-from envforge.inputs.read import read_inputs
-from envforge.reporting import Reporter
-from envforge.resolve.conflict import NoSolution, describe
-from envforge.resolve.resolver import Resolver
-from envforge.resolve.roots import direct_source, policy_for, root_needs
-from envforge.resolve.search import Conflict
-from envforge.resolve.way_out import way_out
+from envforge.install.uv import run_uv
+from envforge.remedies.search import way_out
+from envforge.resolver.conflict import NoSolution, describe
+from envforge.resolver.model import Conflict
+from envforge.resolver.resolver import Resolver
+from envforge.resolver.roots import direct_source, policy_for, root_dependencies
 from envforge.targets.load import load_target
-from envforge.targets.model import Target, TargetOptions
 
 PYTHON = "3.11"
 STACKS = {
@@ -48,7 +48,9 @@ def envforge_pins(file: Path, target: Target) -> Pins:
     inputs = read_inputs([str(file)])
     policy = policy_for(inputs, target, obey_matrix=False)
     with Index(IndexSettings(refresh=True), Reporter()) as index:
-        resolver = Resolver(index, policy, root_needs(inputs, policy, lambda each: direct_source(each, policy, index)))
+        resolver = Resolver(
+            index, policy, root_dependencies(inputs, policy, lambda each: direct_source(each, policy, index))
+        )
         try:
             return {name: Version(str(pin.version)) for name, pin in resolver.resolve().job.pins.items()}
         except Conflict as conflict:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-TYPE_CHECKING = False  # importing typing for its own would slow every start
-if TYPE_CHECKING:
-    from envforge.api import check, explain, lock, validate
-    from envforge.errors import EnvforgeError
-    from envforge.readiness.run import preflight
+from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from envforge.core.about import __version__ as __version__
+
+if TYPE_CHECKING:
+    from envforge.analysis.preflight.run import preflight
+    from envforge.api import check, explain, lock, validate
+    from envforge.core.errors import EnvforgeError
+
 __all__ = ["EnvforgeError", "check", "explain", "lock", "preflight", "validate"]
-_HOMES = {"EnvforgeError": "envforge.errors", "preflight": "envforge.readiness.run"}
+_HOMES = {"EnvforgeError": "envforge.core.errors", "preflight": "envforge.analysis.preflight.run"}
 
 
 def __getattr__(name: str) -> object:

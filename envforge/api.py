@@ -6,18 +6,28 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, TypedDict
 
-from envforge.checking.model import CheckOptions, CheckResult
-from envforge.index.model import IndexSettings
-from envforge.locking.options import STDOUT, Format, InputOptions, LockOptions, Request, SaveOptions
-from envforge.reporting import Reporter
-from envforge.targets.model import TargetOptions
-from envforge.validation.model import Device, ValidationOptions, ValidationResult
+from envforge.commands.check import CheckResult
+from envforge.core.distributions import IndexSettings
+from envforge.core.options import (
+    STDOUT,
+    CheckOptions,
+    Device,
+    Format,
+    InputOptions,
+    LockOptions,
+    Request,
+    SaveOptions,
+    ValidationOptions,
+)
+from envforge.core.reporting import Reporter
+from envforge.core.target import TargetOptions
+from envforge.core.validation import ValidationResult
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from envforge.diagnosis.run import ExplainResult
-    from envforge.locking.saving import LockResult
+    from envforge.commands.explain import ExplainResult
+    from envforge.commands.lock import LockResult
 
 Text = str | os.PathLike[str]
 Texts = Text | Iterable[Text]
@@ -55,7 +65,7 @@ def lock(
 
     Raises EnvforgeError; when there is no solution, its `findings` say why.
     """
-    from envforge.locking.saving import lock_to_file
+    from envforge.commands.lock import lock_to_file
 
     request = Request(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
@@ -80,7 +90,7 @@ def check(
     **machine: Unpack[Machine],
 ) -> CheckResult:
     """Judge what pip would install from `inputs`, or with only `env`, what is installed there."""
-    from envforge.checking.run import run_check
+    from envforge.commands.check import run_check
 
     request = Request(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
@@ -92,7 +102,7 @@ def check(
 
 def explain(log: Text, *, env: Text | None = None) -> ExplainResult:
     """The likely causes of the failure in `log`, which is a file's path or the text itself."""
-    from envforge.diagnosis.run import run_explain
+    from envforge.commands.explain import run_explain
 
     return run_explain(log, env=_text(env))
 
@@ -111,7 +121,7 @@ def validate(
     """Train a tiny model in `env`, an interpreter or a venv; by default this one. A failed stage is a result."""
     import sys
 
-    from envforge.validation.subject import validate_environment
+    from envforge.commands.validate import validate_environment
 
     options = ValidationOptions(device, timeout, require_accelerator, nproc)
     chosen = _target_options(target, machine)

@@ -9,15 +9,14 @@ from typing import Any
 import click
 
 from envforge.cli.options import index_options, input_options, limit_options, output_options, target_options
-from envforge.cli.output import Output, render_finding
-from envforge.cli.stages import show_validation
-from envforge.cli.summary import describe_lock
-from envforge.findings import Finding, worst_first
-from envforge.index.model import IndexSettings
-from envforge.lockfile import Lock
-from envforge.locking.options import InputOptions, LockOptions, Request
-from envforge.targets.model import TargetOptions
-from envforge.validation.model import ValidationOptions, ValidationResult
+from envforge.cli.output import Output
+from envforge.cli.render import describe_lock, render_finding, show_validation
+from envforge.core.distributions import IndexSettings
+from envforge.core.findings import Finding, worst_first
+from envforge.core.lock import Lock
+from envforge.core.options import InputOptions, LockOptions, Request, ValidationOptions
+from envforge.core.target import TargetOptions
+from envforge.core.validation import ValidationResult
 
 
 @click.command("build")
@@ -74,9 +73,9 @@ def command(
 
 
 def _build_venv(request: Request, venv: Path | None, options: ValidationOptions | None, output: Output) -> int:
-    from envforge.build.venv import build_venv
-    from envforge.locking.indexes import indexes_of
-    from envforge.locking.obtaining import obtain_lock
+    from envforge.commands.lock import obtain_lock
+    from envforge.index.selection import indexes_of
+    from envforge.install.venv import build_venv
 
     lock, findings = obtain_lock(request, output, standalone=True)
     report = _show_findings(findings, output)
@@ -90,9 +89,9 @@ def _build_venv(request: Request, venv: Path | None, options: ValidationOptions 
 def _build_image(
     request: Request, tag: str, base_image: str | None, options: ValidationOptions | None, output: Output
 ) -> int:
-    from envforge.build.image import build_image
-    from envforge.locking.indexes import indexes_of
-    from envforge.locking.obtaining import obtain_lock
+    from envforge.commands.lock import obtain_lock
+    from envforge.index.selection import indexes_of
+    from envforge.install.image import build_image
 
     lock, findings = obtain_lock(request, output, standalone=True)
     report = _show_findings(findings, output)
@@ -105,13 +104,12 @@ def _build_image(
 def _build_system(
     request: Request, env: str | None, options: ValidationOptions | None, output: Output, *, dry_run: bool
 ) -> int:
-    from envforge.build.kernel import restart_for
-    from envforge.build.live import as_found, choose_interpreter
-    from envforge.build.plan import plan_changes
-    from envforge.build.system import apply_plan
-    from envforge.locking.indexes import indexes_of
-    from envforge.locking.locker import Locker
-    from envforge.locking.obtaining import obtain_lock
+    from envforge.commands.lock import obtain_lock
+    from envforge.index.selection import indexes_of
+    from envforge.install.live import as_found, choose_interpreter, restart_for
+    from envforge.install.plan import plan_changes
+    from envforge.install.system import apply_plan
+    from envforge.resolver.locker import Locker
     from envforge.targets.detect import detect_local
 
     interpreter, reason = choose_interpreter(env)
@@ -151,7 +149,7 @@ def _show_findings(findings: Iterable[Finding], output: Output) -> dict[str, Any
 
 
 def _validate(python: Path, lock: Lock, options: ValidationOptions | None, output: Output) -> ValidationResult:
-    from envforge.validation.runner import NOT_VALIDATED, run_validation
+    from envforge.install.probe import NOT_VALIDATED, run_validation
 
     if options is None:
         return NOT_VALIDATED

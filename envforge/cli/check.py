@@ -8,14 +8,15 @@ from pathlib import Path
 
 import click
 
-from envforge.checking.model import CheckOptions, CheckResult
 from envforge.cli.options import index_options, input_options, output_options, target_options
-from envforge.cli.output import Output, render_finding
-from envforge.errors import InputError, Origin
-from envforge.findings import Finding, worst_first
-from envforge.index.model import IndexSettings
-from envforge.locking.options import InputOptions, Request
-from envforge.targets.model import TargetOptions
+from envforge.cli.output import Output
+from envforge.cli.render import render_finding
+from envforge.commands.check import CheckResult
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError, Origin
+from envforge.core.findings import Finding, worst_first
+from envforge.core.options import CheckOptions, InputOptions, Request
+from envforge.core.target import TargetOptions
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -46,7 +47,7 @@ def command(
 
     It works out what pip would install there today, and judges all of it. INPUT is anything that `lock` takes.
     """
-    from envforge.checking.run import run_check
+    from envforge.commands.check import run_check
 
     request = Request(input_options, target_options, index_settings)
     options = CheckOptions(env, fix, strict, ignore)
@@ -60,7 +61,7 @@ def command(
 
 def _check_each(request: Request, options: CheckOptions, output: Output) -> int:
     """A file that cannot be read is a finding, so that it does not hide the others."""
-    from envforge.checking.run import run_check
+    from envforge.commands.check import run_check
 
     results: dict[str, CheckResult] = {}
     status = 0
@@ -93,9 +94,9 @@ def _check_each(request: Request, options: CheckOptions, output: Output) -> int:
 
 
 def _holds_only_settings(name: str) -> bool:
-    from envforge.inputs.pyproject import declares_project
-    from envforge.inputs.text import read_text
-    from envforge.inputs.toml_document import TomlDocument
+    from envforge.core.text import read_text
+    from envforge.formats.pyproject import declares_project
+    from envforge.formats.toml_document import TomlDocument
 
     try:
         return Path(name).name == "pyproject.toml" and not declares_project(TomlDocument(read_text(Path(name)), name))

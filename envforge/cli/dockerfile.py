@@ -7,12 +7,12 @@ from pathlib import Path
 import click
 
 from envforge.cli.options import index_options, input_options, limit_options, output_options, target_options
-from envforge.cli.output import Output, render_finding
-from envforge.cli.summary import describe_lock
-from envforge.findings import worst_first
-from envforge.index.model import IndexSettings
-from envforge.locking.options import InputOptions, LockOptions, Request
-from envforge.targets.model import TargetOptions
+from envforge.cli.output import Output
+from envforge.cli.render import describe_lock, render_finding
+from envforge.core.distributions import IndexSettings
+from envforge.core.findings import worst_first
+from envforge.core.options import InputOptions, LockOptions, Request
+from envforge.core.target import TargetOptions
 
 
 @click.command("dockerfile")
@@ -39,12 +39,12 @@ def command(
 
     INPUT is a lock, or anything that `lock` takes. With none: the target's lock in this folder, else as for `lock`.
     """
-    from envforge.emit.docker_images import checked_reference, docker_commands
-    from envforge.emit.dockerfile import render_context
-    from envforge.emit.folder import write_folder
+    from envforge.commands.lock import obtain_lock
+    from envforge.core.files import write_folder
     from envforge.index.settings import default_index_url, pypi_url
-    from envforge.locking.obtaining import obtain_lock
-    from envforge.matrix.judge import judge
+    from envforge.install.base_images import checked_reference, docker_commands
+    from envforge.install.dockerfile import render_context
+    from envforge.matrix.assess import judge
 
     if base_image is not None:
         checked_reference(base_image, digest=True)

@@ -9,8 +9,8 @@ import click
 
 from envforge.cli.options import output_options
 from envforge.cli.output import Output
-from envforge.errors import InputError
-from envforge.validation.model import Cause
+from envforge.core.errors import InputError
+from envforge.core.validation import Cause
 
 
 @click.command("explain")
@@ -20,7 +20,7 @@ from envforge.validation.model import Cause
 @output_options
 def command(*, log: str | None, env: str | None, output: Output) -> int:
     """Name the likely causes of a failure, from a log, a traceback or a notebook. Default: standard input."""
-    from envforge.diagnosis.run import explain_stream, run_explain
+    from envforge.commands.explain import explain_stream, run_explain
 
     if log not in (None, "-"):
         result = run_explain(Path(str(log)), env=env)

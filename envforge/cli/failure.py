@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from envforge.errors import DiskError, EnvforgeError, InputError, Interrupted
-from envforge.files import without_credentials
+from envforge.core.errors import DiskError, EnvforgeError, InputError, Interrupted
+from envforge.core.text import without_credentials
 
 
 def report_failure(error: Exception, json_keys: dict[str, Any] | None) -> int:

@@ -7,11 +7,11 @@ from typing import get_args
 import click
 
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
-from envforge.cli.output import Output, render_finding
-from envforge.cli.summary import describe_lock
-from envforge.index.model import IndexSettings
-from envforge.locking.options import Format, InputOptions, LockOptions, Request, SaveOptions
-from envforge.targets.model import TargetOptions
+from envforge.cli.output import Output
+from envforge.cli.render import describe_lock, render_finding
+from envforge.core.distributions import IndexSettings
+from envforge.core.options import Format, InputOptions, LockOptions, Request, SaveOptions
+from envforge.core.target import TargetOptions
 
 CHANGES_SHOWN = 15
 
@@ -45,7 +45,7 @@ def command(
     INPUT is a requirements file, pyproject.toml, notebook, earlier lock, `-` for stdin, or a requirement such as
     "trl>=1". With none: requirements.in, pyproject.toml, requirements.txt, else torch, transformers and accelerate.
     """
-    from envforge.locking.saving import lock_to_file
+    from envforge.commands.lock import lock_to_file
 
     request = Request(input_options, target_options, index_settings, lock_options)
     result = lock_to_file(request, SaveOptions(file, kind, locked, force), output)

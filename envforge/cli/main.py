@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import click
 
-from envforge import __version__
+from envforge.core.about import __version__
 
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 _SHARED_FLAGS = ("--json", "--offline", "-q", "--quiet", "-v", "--verbose")
@@ -100,7 +100,7 @@ def _run_and_flush(arguments: Sequence[str]) -> int:
             raise
         status = CLOSED_PIPE
     except OSError as error:
-        from envforge.errors import DiskError
+        from envforge.core.errors import DiskError
 
         status = CLOSED_PIPE if isinstance(error, BrokenPipeError) else DiskError.exit_status
     os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())

@@ -9,14 +9,14 @@ from packaging.utils import canonicalize_name
 
 from envforge.cli import matrix_refresh, matrix_verify
 from envforge.cli.options import output_options, target_options
-from envforge.cli.output import SEVERITY_COLOURS, Output
-from envforge.errors import InputError
+from envforge.cli.output import Output
+from envforge.cli.render import SEVERITY_COLOURS
+from envforge.core.errors import InputError, did_you_mean
+from envforge.core.target import Target, TargetOptions
 from envforge.matrix.load import load_matrix
 from envforge.matrix.mentions import Mention, known_packages, mentions
 from envforge.matrix.overview import Series, overview
-from envforge.targets.data import did_you_mean
 from envforge.targets.load import load_target
-from envforge.targets.model import Target, TargetOptions
 
 _offline = click.option("--offline", is_flag=True, help="Use no network. Showing the matrix never does.")
 _NOTHING = "-"

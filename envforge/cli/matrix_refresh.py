@@ -11,11 +11,10 @@ from packaging.utils import canonicalize_name
 from envforge.cli.matrix_verify import parse_shard
 from envforge.cli.options import index_options, output_options
 from envforge.cli.output import Output
-from envforge.errors import InputError
-from envforge.index.model import IndexSettings
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError, did_you_mean
 from envforge.matrix.derived import own_folder
 from envforge.matrix.load import load_matrix
-from envforge.targets.data import did_you_mean
 
 
 @click.command("refresh")
@@ -33,7 +32,7 @@ def command(
     output: Output,
 ) -> None:
     """Derive rules from the covered packages' wheels, and print what changed. No wheel's code is run."""
-    from envforge.evidence.refresh import refresh
+    from envforge.maintenance.refresh import refresh
 
     covered = list(load_matrix().packages)
     names = [str(canonicalize_name(package)) for package in packages] or covered

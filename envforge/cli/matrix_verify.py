@@ -10,7 +10,7 @@ import click
 
 from envforge.cli.options import index_options, output_options
 from envforge.cli.output import Output
-from envforge.index.model import IndexSettings
+from envforge.core.distributions import IndexSettings
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 
@@ -43,7 +43,7 @@ def parse_shard(context: click.Context, parameter: click.Parameter, text: str) -
 @output_options
 def command(*, index_settings: IndexSettings, output: Output, **options: Any) -> int:
     """Test the matrix by installing and training, on the CPU. By default, at the boundaries of every rule."""
-    from envforge.evidence.trials.verify import VerifyOptions, described, verify
+    from envforge.maintenance.verify.run import VerifyOptions, described, verify
 
     report = verify(VerifyOptions(**options), index_settings, output)
     surprises = [trial for trial in report.trials if trial.is_surprise]

@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from envforge import __version__
 from envforge.cli.output import Output
-from envforge.index.model import IndexSettings
-from envforge.locking.options import InputOptions, LockOptions
-from envforge.targets.model import TargetOptions
+from envforge.core.about import __version__
+from envforge.core.distributions import IndexSettings
+from envforge.core.options import InputOptions, LockOptions
+from envforge.core.target import TargetOptions
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]

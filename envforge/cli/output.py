@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from envforge.files import without_credentials
-from envforge.findings import Finding
-from envforge.reporting import Reporter
+from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
 
 if TYPE_CHECKING:
     from rich.status import Status
     from rich.text import Text
 
+
 # A notebook gives `!envforge` a terminal, but keeps every frame of a spinner.
 _SET_IN_NOTEBOOKS = ("JPY_PARENT_PID", "COLAB_RELEASE_TAG")
 _SECONDS_BEFORE_SPINNER = 0.4  # a quick command ends without importing rich
-SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 
 
 class Output(Reporter):
@@ -95,16 +94,3 @@ class Output(Reporter):
     def _print(self, text: str, *, err: bool) -> None:
         self.clear_status()
         click.echo(without_credentials(text), err=err)
-
-
-def render_finding(finding: Finding, *, with_evidence: bool = True) -> str:
-    severity = click.style(finding.severity, fg=SEVERITY_COLOURS[finding.severity], bold=True)
-    heading = "  ".join(
-        part for part in (str(finding.origin), severity, f"{finding.message}  [{finding.rule}]") if part
-    )
-    details = {
-        "you would see": finding.symptom,
-        "fix": finding.fix,
-        "evidence": finding.evidence if with_evidence else "",
-    }
-    return "\n".join([heading, *(f"    {label:<15} {text}" for label, text in details.items() if text)])

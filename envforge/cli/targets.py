@@ -10,14 +10,13 @@ import click
 
 from envforge.cli.options import index_options, output_options, target_options
 from envforge.cli.output import Output
-from envforge.errors import InputError
-from envforge.index.model import IndexSettings
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
+from envforge.core.target import Target, TargetOptions
 from envforge.targets.builtin import TARGET_NAMES, images_of
-from envforge.targets.colab import colab_settings
-from envforge.targets.data import list_age
+from envforge.targets.colab import colab_settings, list_age
 from envforge.targets.facts import target_facts
 from envforge.targets.load import load_target
-from envforge.targets.model import Target, TargetOptions
 
 _offline = click.option("--offline", is_flag=True, help="Use no network. Only `update` ever does.")
 
@@ -77,9 +76,10 @@ def show(*, name: str | None, target_options: TargetOptions, offline: bool, outp
 @output_options
 def update(*, source: str | None, into: Path | None, index_settings: IndexSettings, output: Output) -> None:
     """Fetch Colab's current package lists."""
+    from envforge.commands.targets import update_cache
     from envforge.index.client import Index
-    from envforge.targets.importer import is_url
-    from envforge.targets.update import record_images, update_cache
+    from envforge.maintenance.colab_images import record_images
+    from envforge.targets.colab_lists import is_url
 
     source = colab_settings()["published-at"] if source is None else source
     if index_settings.offline and is_url(source):

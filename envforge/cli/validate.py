@@ -9,9 +9,10 @@ import click
 
 from envforge.cli.options import output_options, target_options
 from envforge.cli.output import Output
-from envforge.cli.stages import show_validation
-from envforge.targets.model import TargetOptions
-from envforge.validation.model import Device, ValidationOptions, ValidationResult
+from envforge.cli.render import show_validation
+from envforge.core.options import Device, ValidationOptions
+from envforge.core.target import TargetOptions
+from envforge.core.validation import ValidationResult
 
 
 @click.command("validate")
@@ -52,8 +53,8 @@ def command(
     output: Output,
 ) -> int:
     """Prove an environment with a real training step."""
-    from envforge.validation.bundle import write_probe
-    from envforge.validation.subject import validate_environment
+    from envforge.commands.validate import validate_environment
+    from envforge.install.probe import write_probe
 
     if probe_path:
         write_probe(probe_path)

@@ -9,7 +9,7 @@ import os
 import zlib
 from typing import Any
 
-from envforge.paths import cache_dir
+from envforge.core.data import cache_dir
 
 _FORMAT = "index-v1"
 _CHECKSUM_BYTES = 4

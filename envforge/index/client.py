@@ -10,18 +10,18 @@ from typing import IO
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envforge.errors import InputError
-from envforge.files import without_credentials
+from envforge.core.distributions import DirectSource, DistFile, IndexSettings, Metadata
+from envforge.core.errors import InputError
+from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads
 from envforge.index.metadata import MetadataStore, as_listed
-from envforge.index.model import DirectSource, DistFile, IndexSettings, Metadata
 from envforge.index.network import Network, Reply, local_path
-from envforge.index.pages import Pages, Source
+from envforge.index.pages import Pages, PageSource
 from envforge.index.releases import Page, Releases
 from envforge.index.settings import default_index_url, pypi_url
 from envforge.index.work import Work
-from envforge.reporting import Reporter
 
 Choose = Callable[[Mapping[Version, Sequence[DistFile]]], Iterable[tuple[Version, DistFile]]]
 
@@ -160,20 +160,20 @@ class Index:
     def _ask_sources(self, name: str) -> Releases:
         return self._combine([self._pages.fetch(source, name) for source in self._sources(None)])
 
-    def _sources(self, index_url: str | None) -> Sequence[Source]:
+    def _sources(self, index_url: str | None) -> Sequence[PageSource]:
         if index_url:
-            return [Source(self._network.credentials.take(index_url), optional=True)]
+            return [PageSource(self._network.credentials.take(index_url), optional=True)]
         return self._configured_sources
 
     @cached_property
-    def _configured_sources(self) -> Sequence[Source]:
+    def _configured_sources(self) -> Sequence[PageSource]:
         take, settings = self._network.credentials.take, self._settings
         indexes = [] if settings.no_index else [self.default_url, *settings.extra_index_urls]
-        sources = [Source(take(url).rstrip("/")) for url in indexes]
-        return list(dict.fromkeys(sources + [Source(take(url), flat=True) for url in settings.find_links]))
+        sources = [PageSource(take(url).rstrip("/")) for url in indexes]
+        return list(dict.fromkeys(sources + [PageSource(take(url), flat=True) for url in settings.find_links]))
 
     def _at_hand(
-        self, name: str, sources: Sequence[Source], version: Version | None
+        self, name: str, sources: Sequence[PageSource], version: Version | None
     ) -> Mapping[Version, Sequence[DistFile]] | None:
         """The releases if no request is needed: every page is fresh, or every page is cached and one has `version`.
 
@@ -186,7 +186,7 @@ class Index:
                 return releases if not any_age or version in releases else None
         if version and not (self._settings.refresh or self._settings.needs_urls):
             files = self._store.shipped.files(name, version)
-            return {version: files} if files and list(sources) == [Source(pypi_url())] else None
+            return {version: files} if files and list(sources) == [PageSource(pypi_url())] else None
         return None
 
     def _combine(self, pages: Sequence[Page]) -> Releases:

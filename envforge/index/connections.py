@@ -9,7 +9,7 @@ import urllib.request
 
 import httpx
 
-from envforge.errors import InputError
+from envforge.core.errors import InputError
 from envforge.index.settings import certificate_bundle, proxy_url
 
 

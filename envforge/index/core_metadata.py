@@ -12,8 +12,8 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envforge.core.distributions import Metadata, UnusableFile
 from envforge.index.legacy import usable_requirement, usable_requires_python
-from envforge.index.model import Metadata, UnusableFile
 
 # Most of the headers, and so most of the time spent in parsing them.
 _NOISE = re.compile(rb"\n(?:Classifier|Project-URL|License-File): [^\r\n]*(?=\n\w)")

@@ -8,8 +8,8 @@ from functools import cached_property
 from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
 
-from envforge.errors import InputError
-from envforge.files import without_credentials
+from envforge.core.errors import InputError
+from envforge.core.text import without_credentials
 
 Login = tuple[str, str]
 _Origin = tuple[str, str, int]

@@ -11,15 +11,15 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-from envforge.errors import InputError
-from envforge.files import without_credentials
+from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, IndexSettings, UnusableFile
+from envforge.core.errors import InputError
+from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads, scratch_file
 from envforge.index.metadata import MetadataStore, as_listed
-from envforge.index.model import BuildNeeded, DirectSource, DistFile, IndexSettings, UnusableFile
 from envforge.index.network import Network, local_path, offline_miss
 from envforge.index.pages import is_fresh
-from envforge.reporting import Reporter
 
 _FORMS = "use https://HOST/FILE, git+https://HOST/REPOSITORY@REF, or the path of a wheel, source archive or project"
 

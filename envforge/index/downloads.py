@@ -10,11 +10,11 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import IO, NamedTuple
 
-from envforge.errors import DiskError, InputError, NetworkError
+from envforge.core.distributions import DistFile
+from envforge.core.errors import DiskError, InputError, NetworkError
+from envforge.core.reporting import Reporter
 from envforge.index.cache import Cache
-from envforge.index.model import DistFile
 from envforge.index.network import Garbled, Network, Reply, local_path
-from envforge.reporting import Reporter
 
 _MAGIC = (b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 

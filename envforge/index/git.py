@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from envforge.errors import InputError, NetworkError
-from envforge.files import without_credentials
+from envforge.core.errors import InputError, NetworkError
+from envforge.core.text import without_credentials
 from envforge.index.credentials import Login
 
 _TIMEOUT_SECONDS = 900

@@ -12,14 +12,14 @@ from typing import IO, Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envforge.errors import NetworkError
-from envforge.files import without_credentials
+from envforge.core.distributions import BrokenArchive, BuildNeeded, DistFile, IndexSettings, Metadata, UnusableFile
+from envforge.core.errors import NetworkError
+from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads, scratch_file
-from envforge.index.model import BrokenArchive, BuildNeeded, DistFile, IndexSettings, Metadata, UnusableFile
 from envforge.index.network import Network, local_path
 from envforge.index.shipped import Shipped
-from envforge.reporting import Reporter
 
 _STATIC_FILES = ("PKG-INFO", "pyproject.toml")
 

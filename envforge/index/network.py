@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import unquote, urlsplit
 
-from envforge.errors import NetworkError
+from envforge.core.errors import NetworkError
+from envforge.core.reporting import Reporter
 from envforge.index.credentials import Credentials
-from envforge.reporting import Reporter
 
 if TYPE_CHECKING:
     from envforge.index.transport import Transport

@@ -6,8 +6,8 @@ import marshal
 import zlib
 from collections.abc import Callable
 
+from envforge.core.distributions import DistFile
 from envforge.index.cache import Cache
-from envforge.index.model import DistFile
 from envforge.index.releases import Packed, Page, page_of, unpack
 
 _HEADS, _FILES = "page-heads", "page-files"

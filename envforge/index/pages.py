@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from envforge.errors import InputError
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
+from envforge.core.reporting import Reporter
 from envforge.index.cache import Cache
-from envforge.index.model import IndexSettings
 from envforge.index.network import Garbled, Network, Reply, local_path
 from envforge.index.page_store import PageStore
 from envforge.index.releases import Page, pack_versions, page_of
 from envforge.index.simple import ACCEPT, SUFFIXES, Entry, link_entry, parse_listing
 from envforge.index.work import Work
-from envforge.reporting import Reporter
 
 _FRESH_SECONDS = 600
 _MAX_PAGE_BYTES = 128 << 20
 
 
-class Source(NamedTuple):
+class PageSource(NamedTuple):
     url: str  # no credentials
     flat: bool = False  # a find-links location: one list for all projects
     optional: bool = False  # PyTorch's index: 403 means "no such project", and it is not worth a long wait
@@ -48,10 +48,10 @@ class Pages:
     def __init__(self, settings: IndexSettings, network: Network, cache: Cache, work: Work, reporter: Reporter) -> None:
         self._settings, self._network, self._store = settings, network, PageStore(cache)
         self._work, self._reporter = work, reporter
-        self._stored: dict[tuple[Source, str], Page | None] = {}
-        self._fetched: dict[tuple[Source, str], Page] = {}
+        self._stored: dict[tuple[PageSource, str], Page | None] = {}
+        self._fetched: dict[tuple[PageSource, str], Page] = {}
 
-    def at_hand(self, source: Source, name: str, *, any_age: bool = False) -> Page | None:
+    def at_hand(self, source: PageSource, name: str, *, any_age: bool = False) -> Page | None:
         """The page, if it can be had without the network."""
         if page := self._fetched.get((source, name)):
             return page
@@ -61,20 +61,20 @@ class Pages:
         trusted = page and (is_fresh(page.fetched, self._settings) or (any_age and not self._settings.refresh))
         return page if trusted else None
 
-    def fetch(self, source: Source, name: str) -> Page:
+    def fetch(self, source: PageSource, name: str) -> Page:
         """The page as it is now. Its source is asked once a run."""
         page = self._work.once(("page", source, name), partial(self._fetch, source, name))
         self._fetched[source, name] = page
         return page
 
-    def _load(self, source: Source, name: str) -> Page | None:
+    def _load(self, source: PageSource, name: str) -> Page | None:
         if (source, name) not in self._stored:
             fetch = partial(self._fetch, source, name, whole=True)
             repair = partial(self._work.once, ("whole page", source, name), fetch)
             self._stored.setdefault((source, name), self._store.load(_cache_key(source, name), repair))
         return self._stored[source, name]
 
-    def _fetch(self, source: Source, name: str, *, whole: bool = False) -> Page:
+    def _fetch(self, source: PageSource, name: str, *, whole: bool = False) -> Page:
         url = source.page_url(name)
         if path := local_path(url):
             listed = _local_listing(path, source)
@@ -92,7 +92,7 @@ class Pages:
         assert old, "only a request with an ETag accepts 304"
         return self._store.renew(key, old, time.time())
 
-    def _ask(self, source: Source, url: str, etag: str | None) -> _Listing | None:
+    def _ask(self, source: PageSource, url: str, etag: str | None) -> _Listing | None:
         """None when the page still has `etag`."""
         missing = () if source.flat else (403, 404, 410) if source.optional else (404, 410)
 
@@ -113,11 +113,11 @@ class Pages:
         return self._network.get(url, consume, headers=headers, also=also, impatient=source.optional)
 
 
-def _cache_key(source: Source, name: str) -> str:
+def _cache_key(source: PageSource, name: str) -> str:
     return f"{marshal.version} {source.page_url(name)} {name} {source.optional}"
 
 
-def _local_listing(path: Path, source: Source) -> _Listing:
+def _local_listing(path: Path, source: PageSource) -> _Listing:
     try:
         if not source.flat and path.parent.is_dir() and not path.exists():
             return _Listing(path.as_uri(), [])

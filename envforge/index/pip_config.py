@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from envforge.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin
 
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 

@@ -11,9 +11,9 @@ from urllib.parse import urljoin
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
-from envforge.files import without_credentials
+from envforge.core.distributions import DistFile
+from envforge.core.text import without_credentials
 from envforge.index.legacy import usable_requires_python
-from envforge.index.model import DistFile
 from envforge.index.simple import SOURCE_SUFFIXES, Entry
 
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")

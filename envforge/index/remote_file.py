@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING
 
-from envforge.errors import NetworkError
+from envforge.core.distributions import DistFile
+from envforge.core.errors import NetworkError
 from envforge.index.downloads import Downloads, scratch_file
-from envforge.index.model import DistFile
 from envforge.index.network import Garbled, Network, Reply, local_path
 
 if TYPE_CHECKING:

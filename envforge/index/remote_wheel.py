@@ -7,9 +7,9 @@ import hashlib
 import re
 from typing import IO
 
+from envforge.core.distributions import BrokenArchive, DistFile, Metadata, UnusableFile
 from envforge.index.core_metadata import parse_metadata
 from envforge.index.downloads import Downloads, check_hash, scratch_file
-from envforge.index.model import BrokenArchive, DistFile, Metadata, UnusableFile
 from envforge.index.network import Garbled, Network, Reply
 from envforge.index.wheel_zip import MAX_METADATA_BYTES, TAIL_BYTES, read_metadata
 

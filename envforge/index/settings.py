@@ -9,11 +9,11 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
-from envforge.errors import InputError
-from envforge.files import without_credentials
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
+from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials
-from envforge.index.model import IndexSettings
 from envforge.index.pip_config import config_folders, pip_settings
 
 TORCH_INDEX = "https://download.pytorch.org/whl"

@@ -10,9 +10,9 @@ from typing import Any
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
-from envforge.index.model import DistFile
-from envforge.paths import COMPAT_DIR
-from envforge.targets.model import Target
+from envforge.core.data import COMPAT_DIR
+from envforge.core.distributions import DistFile
+from envforge.core.target import Target
 
 FOLDER = COMPAT_DIR / "wheels"
 RECENT = "recent.json"  # metadata alone, by hash

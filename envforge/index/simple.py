@@ -7,7 +7,7 @@ import re
 from typing import Any
 from urllib.parse import unquote, urljoin
 
-from envforge.files import without_credentials
+from envforge.core.text import without_credentials
 from envforge.index.network import Garbled
 
 Entry = dict[str, Any]

@@ -12,8 +12,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
-from envforge.errors import DiskError
-from envforge.index.model import BrokenArchive, UnusableFile
+from envforge.core.distributions import BrokenArchive, UnusableFile
+from envforge.core.errors import DiskError
 from envforge.index.wheel_zip import MAX_METADATA_BYTES
 
 _MAX_UNPACKED_BYTES = 4 << 30

@@ -15,10 +15,10 @@ import tomli
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
-from envforge.errors import DiskError, NetworkError
-from envforge.files import without_credentials
+from envforge.core.distributions import IndexSettings, Metadata, UnusableFile
+from envforge.core.errors import DiskError, NetworkError
+from envforge.core.text import without_credentials
 from envforge.index.core_metadata import parse_metadata
-from envforge.index.model import IndexSettings, Metadata, UnusableFile
 from envforge.index.remote_wheel import wheel_metadata
 from envforge.index.settings import installer_environment
 

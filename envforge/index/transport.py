@@ -13,14 +13,14 @@ from typing import TypeVar
 
 import httpx
 
-from envforge import __version__
-from envforge.errors import InputError, NetworkError
-from envforge.files import without_credentials
+from envforge.core.about import __version__
+from envforge.core.errors import InputError, NetworkError
+from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
 from envforge.index.connections import Connections
 from envforge.index.credentials import Credentials
 from envforge.index.network import Garbled, Reply
 from envforge.index.pip_config import pip_settings
-from envforge.reporting import Reporter
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from envforge.index.model import BrokenArchive, UnusableFile
+from envforge.core.distributions import BrokenArchive, UnusableFile
 
 TAIL_BYTES = 66_000  # holds the end record behind the longest possible comment
 MAX_METADATA_BYTES = 16 << 20

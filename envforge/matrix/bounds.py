@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from packaging.version import Version
 
+from envforge.core.target import Target
+from envforge.core.versions import alternatives, covers
 from envforge.matrix.model import Matrix
-from envforge.matrix.versions import alternatives, covers
-from envforge.targets.model import Target
 
 
 def bound_beside(

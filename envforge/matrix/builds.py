@@ -1,22 +1,60 @@
-"""torch's builds, and which hardware each can use."""
+"""torch's builds: the hardware that each can use, and the binaries that can load beside it."""
 
 from __future__ import annotations
 
 import functools
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.version import Version
 
-from envforge.findings import Finding
-from envforge.matrix.libraries import SharedLibraries
-from envforge.matrix.versions import covers
-from envforge.records import record
-from envforge.targets.model import Gpu, Target
+from envforge.core.findings import Finding, Severity
+from envforge.core.target import Gpu, Target
+from envforge.core.versions import NONE, covers
 
+MIXED_CUDA = "mixed-cuda"
 CPU = "cpu"
 BUILD_MISMATCH = "cuda-build-mismatch"
+WHEEL_LABEL = "wheel-for-another-torch"
+_LABEL = re.compile(
+    r"(?:cu(?P<cuda>1\d)\d?\.?)?torch(?P<major>\d)\.(?P<minor>\d+)(?:\.\d+)?\.?(?:cxx11abi(?P<abi>true|false))?"
+)
+
+
+class SharedLibraries(NamedTuple):
+    """The `shared_libraries` table of compat/torch.toml."""
+
+    names: list[str]  # without the -cuNN ending
+    majors: list[int]
+    apart: dict[str, str]
+    torch: str  # the releases that take them from packages, where earlier ones hold their own
+    symptom: str
+    evidence: str
+
+    def major_of(self, package: str) -> int | None:
+        """The CUDA major that a package is for, if it is one of these."""
+        match = re.fullmatch(r"(.+)-cu(\d+)", package)
+        return int(match[2]) if match and match[1] in self.names else None
+
+    def mix(self, name: str, version: Version, torch: Version, torch_major: int, target: Target) -> Finding | None:
+        """What it means to have this package beside a torch that is built for CUDA `torch_major`."""
+        major = self.major_of(name)
+        if major in (None, torch_major) or covers(self.apart.get(name, NONE), version):
+            return None
+        own = f"{name.rpartition('-')[0]}-cu{torch_major}"
+        message = (
+            f"{name} installs to the same files as {own}, "
+            f"the library for torch {torch.public} (CUDA {torch_major}), and the last one installed wins"
+        )
+        # The image's makers chose the order of installation, and nothing here changes it.
+        shipped = all(target.preinstalled.get(each) == str(pin) for each, pin in ((name, version), ("torch", torch)))
+        fix = f"remove {name} or what requires it, or use a CUDA {major} build of torch"
+        if shipped:
+            fix = f"if torch fails to load, uninstall {name} and reinstall {own}"
+        severity: Severity = "error" if {major, torch_major} <= set(self.majors) and not shipped else "warning"
+        return Finding(MIXED_CUDA, severity, (name, "torch"), message, fix, self.symptom, self.evidence)
 
 
 class TorchRelease(NamedTuple):
@@ -61,7 +99,7 @@ def label_of(version: Version) -> str | None:
     return label if re.fullmatch(r"cpu|xpu|cu\d+|rocm\d+", label) else None
 
 
-@record
+@dataclass(frozen=True)
 class TorchBuilds:
     releases: list[TorchRelease]  # oldest first
     driver_floors: Mapping[str, str]
@@ -174,3 +212,38 @@ def _driver_is_below(driver: str, floor: str) -> bool:
 
 def _error(rule: str, message: str, symptom: str, evidence: str) -> Finding:
     return Finding(rule, "error", ("torch",), message, symptom=symptom, evidence=evidence)
+
+
+def names_a_torch(version: Version) -> bool:
+    return bool(version.local and _LABEL.match(version.local))
+
+
+def label_clash(name: str, version: Version, torch: Version, builds: TorchBuilds, target: Target) -> Finding | None:
+    """Why the wheel with this version cannot load under this torch."""
+    label = _LABEL.match(version.local or "")
+    if label is None:
+        return None
+    build = builds.build_of(torch, target)
+    cuda = cuda_of(build or "")
+    abi = builds.has_cxx11_abi(torch, target)
+    certain = True
+    if (int(label["major"]), int(label["minor"])) != torch.release[:2]:
+        cause = f"torch {label['major']}.{label['minor']}, but torch is {torch.public}"
+    elif label["cuda"] and (build == CPU or (cuda and cuda[0] != int(label["cuda"]))):
+        cause = f"CUDA {label['cuda']}, but torch {torch.public} is a {build} build"
+        certain = build == CPU  # the system may have that CUDA's runtime
+    elif label["abi"] and abi is not None and abi != (label["abi"] == "true"):
+        cause = f"the {'old C++' if abi else 'C++11'} ABI, which torch {torch.public} ({build}) does not use"
+    else:
+        return None
+    wanted = f"cu{cuda[0]}" if cuda else ""
+    wanted += "torch{}.{}".format(*torch.release) + ("" if abi is None else f"cxx11abi{str(abi).upper()}")
+    return Finding(
+        WHEEL_LABEL,
+        "error" if certain else "warning",
+        (name, "torch"),
+        f"this wheel of {name} {version.public} is built for {cause}",
+        "use a CUDA build of torch" if build == CPU else f"use a wheel of {name} for {wanted}, or build it from source",
+        "ImportError: undefined symbol: _ZN3c10..., or libcudart.so: cannot open shared object file",
+        "measured: the label in the wheel's version",
+    )

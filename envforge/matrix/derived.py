@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from envforge.errors import InputError, Origin
-from envforge.files import parse_toml
-from envforge.paths import COMPAT_DIR, cache_dir
+from envforge.core.data import COMPAT_DIR, cache_dir
+from envforge.core.errors import InputError, Origin
+from envforge.core.text import parse_toml
 
 FORMAT = 1
 SHIPPED = COMPAT_DIR / "derived"

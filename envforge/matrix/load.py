@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from envforge.files import parse_toml
-from envforge.matrix.builds import Companion, TorchBuilds, TorchRelease
+from envforge.core.data import COMPAT_DIR
+from envforge.core.text import parse_toml
+from envforge.core.versions import ANY
+from envforge.matrix.builds import Companion, SharedLibraries, TorchBuilds, TorchRelease, cuda_of
 from envforge.matrix.derived import TORCH_BUILDS, Derived, own_folder
-from envforge.matrix.libraries import SharedLibraries
-from envforge.matrix.measured import with_measured
 from envforge.matrix.model import BuildLimit, Condition, Coverage, Matrix, Rule
-from envforge.matrix.versions import ANY
-from envforge.paths import COMPAT_DIR
+
+_EVIDENCE = "measured: the default build, in the wheel of torch {}"
 
 
 def load_matrix(*, curated: bool = True) -> Matrix:
@@ -117,3 +118,41 @@ def _torch_builds(data: dict[str, Any]) -> TorchBuilds:
 def _read(name: str) -> dict[str, Any]:
     path = COMPAT_DIR / name
     return parse_toml(path.read_text(encoding="utf-8"), str(path))
+
+
+def with_measured(builds: TorchBuilds, table: Mapping[str, Any]) -> TorchBuilds:
+    """`table` lists releases oldest first. Where those of one series differ, the newest speaks for it."""
+    known = {_numbers(release.versions[0])[:2]: release for release in builds.releases}
+    for entry in table.get("release", ()):
+        series = _numbers(entry["versions"][0])[:2]
+        known[series] = _amended(known.get(series) or _new_series(entry, known[max(known)]), entry)
+    return dataclasses.replace(builds, releases=[known[series] for series in sorted(known)])
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """Cheaper than a Version, as every command comes through here."""
+    return tuple(int(part.removeprefix("post")) for part in version.split("."))
+
+
+def _new_series(entry: Mapping[str, Any], last: TorchRelease) -> TorchRelease:
+    """Only its default build is known. What was not measured is taken to be as in the last series."""
+    builds = {entry["build"]: last.builds[last.default]}
+    evidence = _EVIDENCE.format(entry["versions"][-1])
+    return TorchRelease([], entry.get("python", last.python), entry["build"], builds, evidence)
+
+
+def _amended(release: TorchRelease, entry: Mapping[str, Any]) -> TorchRelease:
+    if added := [version for version in entry["versions"] if version not in release.versions]:
+        release = release._replace(versions=sorted([*release.versions, *added], key=_numbers))
+    build = entry["build"]
+    kernels = entry.get("architectures") or release.builds.get(build) or release.builds[release.default]
+    written = release.cxx11_abi
+    cxx11 = written if isinstance(written, bool) else build in written
+    if (release.default, release.builds.get(build), cxx11) == (build, kernels, entry.get("cxx11_abi", cxx11)):
+        return release
+    builds = dict(sorted({**release.builds, build: kernels}.items(), key=lambda item: cuda_of(item[0]) or ()))
+    using = {each for each in builds if written} if isinstance(written, bool) else set(written)
+    using = using | {build} if entry.get("cxx11_abi", cxx11) else using - {build}
+    abi = bool(using) if len(using) in (0, len(builds)) else sorted(using)
+    evidence = _EVIDENCE.format(entry["versions"][-1])
+    return release._replace(default=build, builds=builds, cxx11_abi=abi, evidence=evidence)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from envforge.findings import Severity
-from envforge.matrix.builds import BUILD_MISMATCH, Companion
-from envforge.matrix.libraries import MIXED_CUDA, SharedLibraries
+from envforge.core.findings import Severity
+from envforge.core.target import Target
+from envforge.core.versions import ANY, in_words
+from envforge.matrix.builds import BUILD_MISMATCH, MIXED_CUDA, Companion, SharedLibraries
 from envforge.matrix.model import BuildLimit, Condition, Matrix, Rule
-from envforge.matrix.versions import ANY, in_words
-from envforge.targets.model import Target
 
 
 class Mention(NamedTuple):

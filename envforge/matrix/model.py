@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Mapping
-from dataclasses import field
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from envforge.findings import Severity
+from envforge.core.findings import Severity
+from envforge.core.target import Target
+from envforge.core.versions import ANY, covers, in_words
 from envforge.matrix.builds import TorchBuilds
-from envforge.matrix.versions import ANY, covers, in_words
-from envforge.records import record
-from envforge.targets.model import Target
 
 
 class Condition(NamedTuple):
@@ -105,7 +104,7 @@ class Coverage(NamedTuple):
             yield name
 
 
-@record
+@dataclass(frozen=True)
 class Matrix:
     date: str
     packages: Mapping[str, Coverage]

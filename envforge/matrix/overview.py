@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from envforge.core.data import read_compat
+from envforge.core.target import Target
+from envforge.core.versions import alternatives, covers, in_words, lowest
 from envforge.matrix.builds import CPU, TorchRelease, cuda_of, serves
 from envforge.matrix.model import Matrix, Rule
-from envforge.matrix.versions import alternatives, covers, in_words, lowest
-from envforge.targets.data import read_compat
 from envforge.targets.hardware import parse_gpu
-from envforge.targets.model import Target
 
 UNLIMITED = "any"
 _ANY_LINUX = Target("linux", "cpu", "3")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from envforge.errors import InputError, Origin
+from envforge.core.data import read_compat
+from envforge.core.errors import InputError, Origin, did_you_mean
+from envforge.core.target import Target
 from envforge.targets.colab import COLAB_TARGETS, colab_images, colab_target
-from envforge.targets.data import did_you_mean, read_compat
 from envforge.targets.facts import target_from_facts
 from envforge.targets.gcp import GCP_VM, gcp_images, gcp_target
-from envforge.targets.model import Target
 
 LOCAL = "local"
 TARGET_NAMES = (*COLAB_TARGETS, GCP_VM, "cpu", LOCAL)

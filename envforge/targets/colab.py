@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import datetime
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from envforge.errors import InputError
-from envforge.paths import COMPAT_DIR, cache_dir
-from envforge.targets.data import did_you_mean, read_compat
+from envforge.core.data import COMPAT_DIR, cache_dir, read_compat
+from envforge.core.errors import InputError, did_you_mean
+from envforge.core.target import Accelerator, Target
 from envforge.targets.hardware import glibc_of, parse_gpus
-from envforge.targets.model import Accelerator, Target
 
 COLAB_TARGETS: dict[str, Accelerator] = {"colab-gpu": "gpu", "colab-tpu": "tpu"}
 # Neither name holds a date, because an image's name goes into locks.
@@ -93,3 +94,14 @@ def _downloaded(name: str) -> dict[str, Any] | None:
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     return listing if usable else None
+
+
+def list_age(target: Target) -> int | None:
+    """Days since the date that the preinstalled list's note gives. A month counts from its first day."""
+    dated = re.search(r"(?:as of|fetched on) (\d{4})-(\d\d)(?:-(\d\d))?", target.preinstalled_note)
+    if dated is None:
+        return None
+    try:
+        return max(0, (datetime.date.today() - datetime.date(*map(int, dated.groups("1")))).days)
+    except ValueError:
+        return None

@@ -8,10 +8,10 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from envforge.targets.data import read_compat
+from envforge.core.data import read_compat
+from envforge.core.target import Accelerator, Gpu, Target
 from envforge.targets.hardware import find_gpu, in_order
-from envforge.targets.installed import describe_interpreter
-from envforge.targets.model import Accelerator, Gpu, Target
+from envforge.targets.interpreter import describe_interpreter
 
 SYSFS_ROOT = Path("/sys")
 NVIDIA_SMI_TIMEOUT_SECONDS = 10.0

@@ -6,9 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from envforge.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin
+from envforge.core.target import Target
 from envforge.targets.hardware import parse_gpus, spell_gpu
-from envforge.targets.model import Target
 
 
 class _Shape(NamedTuple):

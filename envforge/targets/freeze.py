@@ -7,10 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
-from envforge.errors import InputError, Origin
-from envforge.files import without_credentials
+from envforge.core.errors import InputError, Origin
+from envforge.core.text import without_credentials
+from envforge.core.versions import is_version
 
 _NAME = r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:\[[^\]]*\])?\s*"
 _PINNED = re.compile(_NAME + r"(===?)\s*([^\s;,\\]+)\s*(?:;.*|--hash.*|\\)?")
@@ -20,7 +21,7 @@ _HINT = "give the output of `pip freeze`, run on the target"
 
 
 def read_freeze(path: Path) -> dict[str, str]:
-    from envforge.inputs.text import read_text
+    from envforge.core.text import read_text
 
     return parse_freeze(read_text(path), str(path))
 
@@ -38,14 +39,6 @@ def parse_freeze(text: str, file: str) -> dict[str, str]:
             message = f"{name} is listed as both {versions[name]} and {version}"
             raise InputError("invalid-freeze", message, hint=_HINT, origin=origin)
     return versions
-
-
-def is_version(text: str) -> bool:
-    try:
-        Version(text)
-    except InvalidVersion:
-        return False
-    return True
 
 
 def _parse_line(line: str, origin: Origin) -> tuple[str, str | None]:

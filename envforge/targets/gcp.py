@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from envforge.errors import InputError
-from envforge.targets.data import did_you_mean, read_compat
+from envforge.core.data import read_compat
+from envforge.core.errors import InputError, did_you_mean
+from envforge.core.target import Target
 from envforge.targets.hardware import glibc_of, parse_gpus
-from envforge.targets.model import Target
 
 GCP_VM = "gcp-vm"
 

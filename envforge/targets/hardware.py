@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from envforge.errors import InputError
-from envforge.targets.data import did_you_mean, read_compat
-from envforge.targets.model import Gpu
+from envforge.core.data import read_compat
+from envforge.core.errors import InputError, did_you_mean
+from envforge.core.target import Gpu
 
 _BARE_CAPABILITY = re.compile(r"(?i)(?:sm_?|compute_)([1-9]\d?)(\d)[af]?|([1-9]\d?)\.(\d)")
 _NAME_WITH_CAPABILITY = re.compile(r"(.*\S) \(([1-9]\d?)\.(\d)\)")

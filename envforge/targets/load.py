@@ -6,11 +6,11 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from envforge.core.target import Target, TargetOptions
 from envforge.targets.builtin import LOCAL, TARGET_NAMES, builtin_target, images_of
 from envforge.targets.colab import COLAB_TARGETS, live_colab_target
 from envforge.targets.gcp import GCP_VM
 from envforge.targets.hardware import last_driver_branch
-from envforge.targets.model import Target, TargetOptions
 from envforge.targets.overrides import apply_options
 
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 from pathlib import Path
 
-from envforge.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin
+from envforge.core.target import Gpu, Target, TargetOptions
 from envforge.targets.facts import read_fact
 from envforge.targets.hardware import last_driver_branch, parse_gpus
-from envforge.targets.model import Gpu, Target, TargetOptions
 
 
 def apply_options(target: Target, options: TargetOptions) -> Target:

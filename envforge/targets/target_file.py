@@ -11,15 +11,14 @@ from typing import Any
 
 from packaging.utils import canonicalize_name, is_normalized_name
 
-from envforge.errors import InputError, Origin
-from envforge.files import parse_toml
-from envforge.inputs.text import plain_spaces, read_text
+from envforge.core.errors import InputError, Origin, did_you_mean
+from envforge.core.target import Target
+from envforge.core.text import parse_toml, plain_spaces, read_text
+from envforge.core.versions import is_version
 from envforge.targets.builtin import builtin_target, no_images
-from envforge.targets.data import did_you_mean
 from envforge.targets.facts import FACT_KEYS, read_fact, target_facts, target_from_facts
-from envforge.targets.freeze import is_version, read_freeze
+from envforge.targets.freeze import read_freeze
 from envforge.targets.hardware import glibc_of
-from envforge.targets.model import Target
 from envforge.targets.overrides import with_hardware
 
 FORMAT = 1

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.emit.read import read_lock
+from envforge.formats.lock_file import read_lock
 from support.images import contents, plant
 from support.stack import IMAGE, write_freeze
 from support.wheels import make_wheel, source_tree

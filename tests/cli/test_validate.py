@@ -2,9 +2,9 @@ import subprocess
 
 import pytest
 
-from envforge.build.venv import LOCK_NAME
-from envforge.emit.requirements import render_requirements
-from envforge.targets.model import Target
+from envforge.core.target import Target
+from envforge.formats.lock_requirements import render_requirements
+from envforge.install.venv import LOCK_NAME
 from support.fake_stack import THIS_PYTHON, FakeEnvironment, lock_of
 
 

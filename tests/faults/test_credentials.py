@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
-from envforge.paths import cache_dir
+from envforge.core.data import cache_dir
 from support.fake_stack import THIS_PYTHON
 from support.images import contents
 from support.index_server import LoopbackIndex

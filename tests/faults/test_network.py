@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.paths import cache_dir
+from envforge.core.data import cache_dir
 from support.fake_stack import THIS_PYTHON
 from support.index_server import LoopbackIndex
 from support.stack import versions_in

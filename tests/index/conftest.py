@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from packaging.version import Version
 
+from envforge.core.distributions import IndexSettings
+from envforge.core.reporting import Reporter
 from envforge.index import transport
 from envforge.index.client import Index
-from envforge.index.model import IndexSettings
-from envforge.reporting import Reporter
 from support.index_server import LoopbackIndex
 
 

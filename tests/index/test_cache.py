@@ -8,7 +8,7 @@ import tempfile
 
 import pytest
 
-from envforge.errors import DiskError
+from envforge.core.errors import DiskError
 from envforge.index import cache
 
 READ = """

@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from packaging.version import Version
 
-from envforge.errors import NetworkError
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import NetworkError
 from envforge.index.client import Index
-from envforge.index.model import IndexSettings
 
 
 def newest(releases):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from envforge.errors import InputError, NetworkError
+from envforge.core.errors import InputError, NetworkError
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,7 @@ import traceback
 
 import pytest
 
-from envforge.errors import InputError, NetworkError
+from envforge.core.errors import InputError, NetworkError
 from envforge.index.credentials import Credentials
 
 PASSWORD, QUOTED = "s3cret/@:", "s3cret%2F%40%3A"

@@ -1,6 +1,6 @@
 import pytest
 
-from envforge.errors import NetworkError
+from envforge.core.errors import NetworkError
 
 
 @pytest.fixture

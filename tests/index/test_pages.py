@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 from packaging.version import Version
 
-from envforge.errors import InputError, NetworkError
+from envforge.core.errors import InputError, NetworkError
 from envforge.index import pages
 from support.wheels import make_wheel
 

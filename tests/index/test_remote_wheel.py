@@ -3,8 +3,8 @@ import zipfile
 
 import pytest
 
-from envforge.errors import NetworkError
-from envforge.index.model import UnusableFile
+from envforge.core.distributions import UnusableFile
+from envforge.core.errors import NetworkError
 from support.wheels import make_wheel, metadata_text
 
 METADATA = "demo-1.0.dist-info/METADATA"

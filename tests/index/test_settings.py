@@ -1,8 +1,8 @@
 import pytest
 from pip._internal.models.index import PyPI
 
-from envforge.errors import InputError
-from envforge.index.model import IndexSettings
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
 from envforge.index.settings import TORCH_INDEX, default_index_url, installer_environment, pypi_url, torch_index_url
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from envforge.index import shipped
 from envforge.index.client import Index, IndexSettings, Reporter
-from envforge.index.record_shipped import describe_image, describe_recent
+from envforge.maintenance.shipped_wheels import describe_image, describe_recent
 from envforge.targets.colab import COLAB_TARGETS, colab_target
 
 
@@ -22,7 +22,7 @@ def test_a_recent_wheel_is_known_by_its_hash(envforge, server, monkeypatch, tmp_
     server.add("numpy", "2.1.3")
     server.add("demo", "1.0", requires=["helper"])
     server.add("helper", "1.0")
-    monkeypatch.setattr("envforge.index.record_shipped.POPULAR", ["demo"])
+    monkeypatch.setattr("envforge.maintenance.shipped_wheels.POPULAR", ["demo"])
     with Index(IndexSettings(server.url), Reporter()) as index:
         (tmp_path / shipped.RECENT).write_text(json.dumps(dict(describe_recent(index))))
     monkeypatch.setattr(shipped, "FOLDER", tmp_path)

@@ -1,7 +1,7 @@
 import pytest
 
-from envforge.errors import DiskError, NetworkError
-from envforge.index.model import BuildNeeded, UnusableFile
+from envforge.core.distributions import BuildNeeded, UnusableFile
+from envforge.core.errors import DiskError, NetworkError
 from support.wheels import make_sdist, make_wheel, metadata_text, source_tree
 
 NEEDS_TOOL = '[build-system]\nrequires = ["tool"]\nbuild-backend = "tool"\nbackend-path = []\n'

@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from envforge.errors import InputError, NetworkError
+from envforge.core.errors import InputError, NetworkError
 
 PASSING = [408, 429, 500, 502, 503, "reset", "stall", "truncate"]
 FAULTS = [*PASSING, 400, 401, 403, "login", "garbage", "cut"]

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from envforge.matrix.judge import judge
+from envforge.core.target import Target
+from envforge.matrix.assess import judge
 from envforge.targets.hardware import parse_gpus
-from envforge.targets.model import Target
 from support.stack import rules_in, versions_in, write_freeze
 
 GPU = Target("gpu", "gpu", "3.11", glibc="2.35", gpus=parse_gpus(["A100"]))

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 from packaging.version import Version
 
+from envforge.core.target import Target
 from envforge.matrix.builds import cuda_of, label_of
 from envforge.matrix.load import load_matrix
 from envforge.targets.hardware import parse_gpus
-from envforge.targets.model import Target
 
 BUILDS = load_matrix().torch
 CPU = Target("cpu", "cpu", "3.11")

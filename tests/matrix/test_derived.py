@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from envforge.matrix.judge import judge
+from envforge.core.target import Target
+from envforge.matrix.assess import judge
 from envforge.matrix.load import load_matrix
-from envforge.targets.model import Target
 
 CPU = Target("cpu", "cpu", "3.11", glibc="2.36")
 

@@ -5,11 +5,11 @@ import pytest
 from packaging.utils import is_normalized_name
 from packaging.version import Version
 
-from envforge.findings import SEVERITIES
+from envforge.core.findings import SEVERITIES
+from envforge.core.versions import alternatives, covers, lowest
 from envforge.matrix.builds import cuda_of
 from envforge.matrix.load import load_matrix, parse_rule
 from envforge.matrix.mentions import known_packages
-from envforge.matrix.versions import alternatives, covers, lowest
 
 MATRIX = load_matrix()
 RULES = [rule for rules in MATRIX.rules.values() for rule in rules]

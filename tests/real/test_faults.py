@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from envforge.validation.bundle import probe_file
+from envforge.install.probe import probe_file
 from support.fake_stack import eventually, is_running, run_probe
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("torch")]

@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 from uv import find_uv_bin
 
-from envforge.build.interpreters import find_python
-from envforge.errors import EnvforgeError
-from envforge.inputs.notebook import code_cells
+from envforge.core.errors import EnvforgeError
+from envforge.formats.notebook import code_cells
+from envforge.install.uv import find_python
 from support.stack import versions_in
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("torch")]

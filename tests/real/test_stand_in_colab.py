@@ -12,11 +12,11 @@ import pytest
 from nbclient import NotebookClient
 from uv import find_uv_bin
 
-from envforge.build.interpreters import find_python
-from envforge.errors import EnvforgeError
+from envforge.core.errors import EnvforgeError
+from envforge.install.uv import find_python
 from envforge.matrix.load import load_matrix
 from envforge.targets.colab import colab_target
-from envforge.targets.installed import installed_versions
+from envforge.targets.interpreter import installed_versions
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("torch")]
 ROOT = Path(__file__).parents[2]

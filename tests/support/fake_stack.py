@@ -8,10 +8,10 @@ import time
 import venv
 from pathlib import Path
 
-from envforge.index.model import DistFile
-from envforge.lockfile import Lock, LockedPackage
-from envforge.targets.model import Target
-from envforge.validation.bundle import probe_file
+from envforge.core.distributions import DistFile
+from envforge.core.lock import Lock, LockedPackage
+from envforge.core.target import Target
+from envforge.install.probe import probe_file
 from support.wheels import metadata_text
 
 THIS_PYTHON = "{}.{}".format(*sys.version_info)

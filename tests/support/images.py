@@ -3,8 +3,8 @@
 import dataclasses
 from pathlib import Path
 
-from envforge.emit.read import read_lock
-from envforge.emit.requirements import render_requirements
+from envforge.formats.lock_file import read_lock
+from envforge.formats.lock_requirements import render_requirements
 
 
 def plant(envforge, file, name, version):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pip
 from uv import find_uv_bin
 
-from envforge.targets.installed import installed_versions
+from envforge.targets.interpreter import installed_versions
 from support.fake_stack import THIS_PYTHON, torch_files
 from support.machines import make_venv
 from support.wheels import make_wheel

@@ -1,10 +1,10 @@
 import pytest
 
 from envforge.targets.colab import COLAB_TARGETS, colab_target, download_path, recorded_images
+from envforge.targets.colab_lists import PackageList, store_download
 from envforge.targets.freeze import read_freeze
-from envforge.targets.importer import Listing, store_download
 
-LISTING = Listing("Ubuntu 99.04 LTS", "3.14.2", {"torch": "2.12.0"})
+LISTING = PackageList("Ubuntu 99.04 LTS", "3.14.2", {"torch": "2.12.0"})
 
 
 def test_drivers_follow_the_images_date():

@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
+from envforge.core.target import Gpu
 from envforge.targets import detect
 from envforge.targets.detect import detect_colab, detect_local
-from envforge.targets.model import Gpu
 from support.machines import T4, V100, install, make_venv
 
 

@@ -4,10 +4,10 @@ import pytest
 import tomli
 import tomli_w
 
-from envforge.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin
+from envforge.core.target import Gpu, Target
 from envforge.targets.builtin import TARGET_NAMES, builtin_target, images_of
 from envforge.targets.facts import target_facts, target_from_facts
-from envforge.targets.model import Gpu, Target
 
 ORIGIN = Origin("requirements.x.txt", 3)
 MINIMAL = {"name": "box", "accelerator": "gpu", "python": "3.12"}

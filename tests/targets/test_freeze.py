@@ -1,6 +1,6 @@
 import pytest
 
-from envforge.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin
 from envforge.targets.freeze import parse_freeze, read_freeze
 
 FREEZE = """\

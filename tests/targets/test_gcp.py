@@ -1,6 +1,6 @@
 import pytest
 
-from envforge.errors import InputError
+from envforge.core.errors import InputError
 from envforge.targets.gcp import gcp_images, gcp_target
 
 OLD = "pytorch-1-13-cu113-debian-11-py310"

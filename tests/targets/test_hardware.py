@@ -1,9 +1,9 @@
 import pytest
 
-from envforge.errors import InputError
-from envforge.targets.data import read_compat
+from envforge.core.data import read_compat
+from envforge.core.errors import InputError
+from envforge.core.target import Gpu
 from envforge.targets.hardware import glibc_of, last_driver_branch, parse_gpu, parse_gpus
-from envforge.targets.model import Gpu
 
 
 @pytest.mark.parametrize(

@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from envforge.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin
+from envforge.core.target import TargetOptions
 from envforge.targets.facts import target_facts, target_from_facts
 from envforge.targets.load import load_target
-from envforge.targets.model import TargetOptions
 from support.machines import T4
 
 

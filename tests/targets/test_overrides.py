@@ -1,8 +1,8 @@
 import pytest
 
-from envforge.errors import InputError
+from envforge.core.errors import InputError
+from envforge.core.target import TargetOptions
 from envforge.targets.builtin import builtin_target
-from envforge.targets.model import TargetOptions
 from envforge.targets.overrides import apply_options
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from envforge.errors import InputError
-from envforge.targets.model import Gpu, Target
+from envforge.core.errors import InputError
+from envforge.core.target import Gpu, Target
 from envforge.targets.target_file import read_target_file
 
 

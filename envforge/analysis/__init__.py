@@ -1,0 +1,1 @@
+"""What Python source and binaries reveal. Nothing that is analysed is run."""

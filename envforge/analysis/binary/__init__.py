@@ -1,0 +1,1 @@
+"""What a wheel's compiled libraries need."""

@@ -1,0 +1,114 @@
+"""Which releases of torch export the symbols that an extension needs. That is necessary, and not sufficient."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+
+from packaging.version import Version
+
+from envforge.analysis.binary.libraries import Library, Part, libraries, library_paths, survey
+from envforge.analysis.faults import Fault
+from envforge.analysis.releases import Release, ReleaseStore
+from envforge.core.findings import Severity
+from envforge.core.reporting import Reporter
+
+Absent = Mapping[Version, frozenset[str]]  # for each torch, the wanted symbols that it lacks
+Failures = dict[Version, tuple[Library, str]]  # for each bad torch, a library and a symbol that it misses
+
+# libtorch_cuda is most of a wheel, with its names at the far end. So it is not read, and what may lie in it not judged.
+_READ = re.compile(r"torch/lib/lib(c10|torch(?!_cuda))")
+_MAYBE_UNREAD = re.compile(r"(?!_Z[A-Z]*3c10).*(cuda|cudnn|cublas|nccl)", re.IGNORECASE)
+
+
+def torch_libraries(torch: Release) -> list[Library]:
+    return libraries(torch, filter(_READ.match, library_paths(torch)))
+
+
+def wanted(parts: Sequence[Part]) -> set[str]:
+    """The symbols that a wheel leaves to torch."""
+    own = [library for part in parts for library in part.variants]
+    undefined = {symbol for library in own if _links_torch(library) for symbol in library.undefined}
+    return undefined.difference(*(library.defined for library in own))
+
+
+def absent_from_torch(store: ReleaseStore, symbols: set[str], reporter: Reporter) -> Absent:
+    """A symbol that no torch is seen to export comes from somewhere else, and counts against none."""
+    judged = {symbol for symbol in symbols if not _MAYBE_UNREAD.match(symbol)}
+
+    def exported(torch: Release) -> set[str] | None:
+        read = torch_libraries(torch)
+        return {symbol for library in read for symbol in library.defined if symbol in judged} if read else None
+
+    surveyed = survey(store.releases("torch"), exported, reporter) if judged else ()
+    exports = {torch.version: found for torch, found in surveyed if found is not None}
+    known = frozenset().union(*exports.values())
+    return {version: known - found for version, found in exports.items()}
+
+
+def symbol_faults(name: str, parts: Sequence[Part], absent: Absent) -> Iterator[Fault]:
+    own = wanted(parts)
+    missing = {torch: symbols & own for torch, symbols in absent.items()}
+    fatal = _failures([part for part in parts if part.vital], missing)
+    yield from _both_ways(name, fatal, list(absent), "error")
+    lesser = {**_failures(parts, missing), **fatal}
+    if len(lesser) > len(fatal):
+        yield from _both_ways(name, lesser, list(absent), "warning")
+
+
+def _links_torch(library: Library) -> bool:
+    return any(re.match(r"lib(c10|torch)(_[a-z]+)?\.so", name) for name in library.needed)
+
+
+def _failures(parts: Sequence[Part], absent: Absent) -> Failures:
+    failures: Failures = {}
+    for part in parts:
+        for torch, symbols in absent.items():
+            missing = [symbols.intersection(library.undefined) for library in part.variants]
+            if all(missing):
+                failures.setdefault(torch, (part.variants[-1], min(missing[-1], key=_likely_first)))
+    return failures
+
+
+def _likely_first(symbol: str) -> tuple[bool, bool, str]:
+    """The loader fills vtables before it binds calls, and TensorImpl is the class that extensions derive from."""
+    return "3c1010TensorImpl" not in symbol[:20], "3c10" not in symbol[:10], symbol
+
+
+def _both_ways(name: str, failures: Failures, torches: Sequence[Version], severity: Severity) -> Iterator[Fault]:
+    """Nothing if no torch fits: the wheel is then for a build that was not read, which says nothing about releases."""
+    first = next((torch for torch in torches if torch not in failures), None)
+    if first is None:
+        return
+    older = frozenset(torch for torch in failures if torch < first)
+    for bad, pick in ((older, max), (frozenset(failures) - older, min)):
+        if bad:
+            nearest = pick(bad)
+            library, symbol = failures[nearest]
+            subject = f"{name} {{version}} loads" + ("" if severity == "error" else f" its {_stem(library)} library")
+            yield Fault(
+                "symbol",
+                "torch",
+                bad,
+                f"{subject} only with torch {{allowed}} ({nearest}, the nearest other, lacks {readable(symbol)})",
+                f"{_stem(library)}: undefined symbol: {symbol}",
+                f"measured: the symbols that {_stem(library)} needs, against those of each torch's default build",
+                severity,
+            )
+
+
+def _stem(library: Library) -> str:
+    """Without the tag of a Python."""
+    return library.name.partition(".")[0] + ".so"
+
+
+def readable(symbol: str) -> str:
+    """A mangled symbol's qualified name, up to any template arguments or operator."""
+    nested = re.match(r"_Z[^N]*N[KVRO]*", symbol)
+    names, at = [], nested.end() if nested else len(symbol)
+    while length := re.match(r"\d+", symbol[at:]):
+        at += length.end() + int(length[0])
+        names.append(symbol[at - int(length[0]) : at])
+    if names and re.match(r"[CD]\d", symbol[at:]):
+        names.append(("~" if symbol[at] == "D" else "") + names[-1])
+    return "::".join(names) or symbol

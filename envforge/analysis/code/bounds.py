@@ -1,0 +1,163 @@
+"""The versions that each use needs, and what the code will meet among a given set of versions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePath
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from envforge.analysis import history
+from envforge.analysis.code.model import Code, Use
+from envforge.analysis.history import Availability
+from envforge.core.findings import Finding
+from envforge.core.requirements import Bound, Requirement
+from envforge.core.versions import alternatives, as_requirement, covers
+
+_LATEST = Version("99999")  # later than any release
+REMOVED, TOO_NEW = "api-removed", "api-too-new"
+EVIDENCE = "measured: the names and signatures in the released wheels"
+
+
+class Demand(NamedTuple):
+    use: Use
+    needs: Availability
+
+    @property
+    def name(self) -> str:
+        """As the user would recognise it."""
+        if not self.use.keyword:
+            return self.needs.name
+        parts = self.use.dotted.split(".")
+        return f"{'.'.join(parts[-2:] if parts[-1].islower() else parts[-1:])}({self.use.keyword}=)"
+
+    @property
+    def constraint(self) -> Requirement:
+        origin, needs = self.use.place.origin, self.needs
+        where = f"cell {origin.cell}" if origin.cell else f"line {origin.line}"
+        file = PurePath(origin.file or "").name.replace(",", "")
+        return Bound(needs.versions, self.name, f"{file} {where}", needs.instead).on(needs.package, origin)
+
+
+def demands(code: Code) -> Iterator[Demand]:
+    for use in code.uses:
+        needs = history.package_of(use.dotted) and history.availability(use.dotted, use.keyword)
+        # Where the answer is only that of a shorter name, the use that reached that name has it already.
+        if needs and (not use.base or needs != history.availability(use.base)):
+            yield Demand(_with_doubt(use), needs)
+
+
+def _with_doubt(use: Use) -> Use:
+    """A function that imports in one branch does so that the others may do without."""
+    place = use.place
+    if use.kind in ("module", "import") and place.owner and place.conditional and not place.doubt:
+        return use._replace(place=place._replace(doubt=f"only one branch of {place.owner} imports it"))
+    return use
+
+
+def unmet(code: Code, versions: Mapping[str, str]) -> Iterator[Demand]:
+    """The keywords and methods of a name that is missing altogether are not counted again."""
+
+    def lacks(needs: Availability | None) -> bool:
+        return bool(
+            needs and needs.package in versions and not covers(needs.versions, Version(versions[needs.package]))
+        )
+
+    for demand in demands(code):
+        if lacks(demand.needs) and not lacks(history.availability(demand.use.base)):
+            yield demand
+
+
+def constraints(code: Code) -> list[Requirement]:
+    """One for the first use of each name that is sure to run."""
+    first: dict[tuple[str, str], Requirement] = {}
+    for demand in demands(code):
+        if not demand.use.place.doubt:
+            first.setdefault((demand.name, demand.needs.versions), demand.constraint)
+    return list(first.values())
+
+
+def is_open_ended(bound: Bound) -> bool:
+    return covers(bound.versions, _LATEST)
+
+
+def worth_recording(bounds: Sequence[Requirement]) -> list[Requirement]:
+    """All that hold a package back, and of the others those that the rest do not imply."""
+    kept = list(bounds)
+    for requirement in reversed(bounds):
+        assert requirement.bound
+        others = [
+            each.bound for each in kept if each is not requirement and each.name == requirement.name and each.bound
+        ]
+        admitted = _admitted(others, _edges([*others, requirement.bound]))
+        if is_open_ended(requirement.bound) and all(covers(requirement.bound.versions, each) for each in admitted):
+            kept.remove(requirement)
+    return kept
+
+
+def contradiction(bounds: Sequence[Requirement]) -> tuple[Requirement, Requirement] | None:
+    """Two uses that no release has together."""
+    for one, other in itertools.combinations(bounds, 2):
+        if one.name == other.name and one.bound and other.bound:
+            pair = [one.bound, other.bound]
+            if not _admitted(pair, _edges(pair)):
+                return one, other
+    return None
+
+
+def _admitted(bounds: Sequence[Bound], versions: Iterable[Version]) -> list[Version]:
+    return [version for version in versions if all(covers(bound.versions, version) for bound in bounds)]
+
+
+def _edges(bounds: Sequence[Bound]) -> set[Version]:
+    """A version in each stretch that the bounds tell apart."""
+    clauses = (clause for bound in bounds for specifier in alternatives(bound.versions) for clause in specifier)
+    named = {Version(clause.version.removesuffix(".*")) for clause in clauses}
+    return {Version("0"), _LATEST, *named, *(Version(f"{each.base_version}.0.0.1") for each in named)}
+
+
+def missing_names(code: Code, versions: Mapping[str, str], unreleased: Collection[str] = ()) -> Iterator[Finding]:
+    """`unreleased` packages come from git or a folder, so their version says little about their names."""
+    for demand in unmet(code, versions):
+        needs, place = demand.needs, demand.use.place
+        found = Version(versions[needs.package])
+        too_new = needs.added is not None and Version(found.base_version) < Version(needs.added)
+        gone = not too_new and needs.removed is not None and Version(found.base_version) >= Version(needs.removed)
+        history = f": it came in {needs.added}" if too_new else f": it was removed in {needs.removed}" if gone else ""
+        doubt = place.doubt or (f"this {needs.package} is not a release" if needs.package in unreleased else "")
+        change = f"write {needs.instead}" if needs.instead and not too_new else f"do without {demand.name}"
+        yield Finding(
+            TOO_NEW if too_new else REMOVED,
+            "warning" if doubt else "error",
+            (needs.package,),
+            f"{needs.package} {found.public} has no {demand.name}{history}" + (f" (but {doubt})" if doubt else ""),
+            f"{as_requirement(needs.package, needs.versions)}, or {change}",
+            _symptom(demand),
+            EVIDENCE,
+            place.origin,
+        )
+
+
+def _symptom(demand: Demand) -> str:
+    use, missing = demand.use, demand.needs.name
+    owner, _, last = missing.rpartition(".")
+    owner_name = owner.rpartition(".")[2]
+    if use.keyword:
+        *_, parent, function = use.dotted.split(".")
+        if function[:1].isupper():
+            function += ".__init__"
+        elif parent[:1].isupper():
+            function = f"{parent}.{function}"
+        return f"TypeError: {function}() got an unexpected keyword argument '{use.keyword}'"
+    if use.kind == "module" or (use.kind == "import" and missing != use.dotted):
+        return f"ModuleNotFoundError: No module named '{missing}'"
+    if use.kind == "import":
+        return f"ImportError: cannot import name '{last}' from '{owner}'"
+    if use.kind == "star":
+        return f"NameError: name '{last}' is not defined"
+    if use.kind == "method":
+        return f"AttributeError: '{owner_name}' object has no attribute '{last}'"
+    holder = f"type object '{owner_name}'" if owner_name[:1].isupper() else f"module '{owner}'"
+    return f"AttributeError: {holder} has no attribute '{last}'"

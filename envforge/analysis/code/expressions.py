@@ -1,0 +1,284 @@
+"""Follow expressions to the imported names and the keywords that they reach."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from envforge.analysis.code.model import Call, Code, Kind, Place, Use
+from envforge.core.errors import Origin
+
+_PROBING_NAME = re.compile(
+    r"(?i:(\w*_)?version(_\w*|__)?)|hasattr|dir|TYPE_CHECKING|find_spec|signature|getfullargspec|co_varnames|platform"
+    r"|__dataclass_fields__|is_\w+_(available|supported|greater\w*|less\w*)|get_device_capability|(Loose|Strict)Version"
+)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+@dataclass(frozen=True)
+class Named:
+    """Something imported, or an instance or a subclass of it."""
+
+    paths: tuple[str, ...]  # several only after several star imports
+    instance: bool = False
+    own: frozenset[str] = frozenset()  # what a subclass defines itself
+    absorbed: frozenset[str] | None = frozenset()  # the keywords that its `__init__` keeps; None for all
+    doubt: str = ""
+
+
+@dataclass(frozen=True)
+class Constant:
+    value: object
+
+
+@dataclass(frozen=True)
+class Options:
+    """A dictionary that may end up after `**`, with the keys that it surely has."""
+
+    entries: Mapping[str, tuple[Origin, Value]] = field(default_factory=dict)
+    complete: bool = True
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The result of asking what is installed. Code that depends on it adapts by itself."""
+
+
+Value = Named | Constant | Options | Probe | None
+Scope = dict[str, Value]
+
+
+def merged(branches: Sequence[Scope], *, probing: bool) -> Scope:
+    """The variables after one of `branches` has run. `probing` says that what is installed chose the branch."""
+    scope = dict(branches[0])
+    for branch in branches[1:]:
+        for name, value in branch.items():
+            if scope.setdefault(name, value) is not value:
+                scope[name] = either(scope[name], value, probing=probing)
+    return scope
+
+
+def either(one: Value, other: Value, *, probing: bool) -> Value:
+    if one == other:
+        return one
+    if isinstance(one, Options) and isinstance(other, Options):
+        return Options({key: (at, None) for key, (at, _) in one.entries.items() if key in other.entries}, False)
+    return Probe() if probing or Probe() in (one, other) else None
+
+
+class Evaluator:
+    def __init__(self, code: Code, origin: Origin) -> None:
+        self.code = code
+        self.scope: Scope = {}
+        self.stars: list[str] = []
+        self.place = Place(origin)
+        self.guarded = False
+        self.parent: Named | None = None  # what `super()` stands for
+
+    @contextlib.contextmanager
+    def under(self, *, guard: bool = False, conditional: bool = False, doubt: str = "") -> Iterator[None]:
+        guarded, place = self.guarded, self.place
+        self.guarded |= guard
+        self.place = place._replace(conditional=place.conditional or conditional, doubt=place.doubt or doubt)
+        try:
+            yield
+        finally:
+            self.guarded, self.place = guarded, place
+
+    def at(self, line: int) -> Origin:
+        return self.place.origin._replace(line=line)
+
+    def note(self, named: Named, kind: Kind, origin: Origin, keyword: str | None = None, depth: int = 0) -> None:
+        """The last `depth` parts of the name are reached here for the first time."""
+        place = self.place._replace(origin=origin, doubt=self.place.doubt or named.doubt)
+        for path in () if self.guarded else named.paths:
+            base = "" if kind in ("module", "import") else path.rsplit(".", depth)[0]
+            self.code.uses.append(Use(path, kind, place, keyword, base))
+
+    def refer(self, name: str) -> None:
+        self.code.references.setdefault(self.place.owner, set()).add(name)
+
+    def probes(self, node: ast.AST) -> bool:
+        return any(
+            _PROBING_NAME.fullmatch(name) or (isinstance(each, ast.Name) and self.scope.get(name) == Probe())
+            for each in ast.walk(node)
+            if (name := getattr(each, "id", None) or getattr(each, "attr", None))
+        )
+
+    def bind(self, target: ast.AST, value: Value) -> None:
+        if isinstance(target, ast.Name):
+            self.scope[target.id] = value
+        elif isinstance(target, ast.Attribute):
+            owner = self.evaluate(target.value)
+            if isinstance(owner, Named):
+                self.code.patched.update(f"{path}.{target.attr}" for path in owner.paths)
+            elif isinstance(target.value, ast.Name):
+                self.scope[f"{target.value.id}.{target.attr}"] = value  # self.trainer
+        elif isinstance(target, ast.Subscript):
+            key = self.evaluate(target.slice)
+            self.evaluate(target.value)
+            if isinstance(target.ctx, ast.Del):
+                self._change(target.value, Options(), removed=key or Probe())
+            else:
+                self._change(target.value, self._entry(key, value, target.lineno))
+        else:
+            for part in ast.iter_child_nodes(target):
+                self.bind(part, value if value == Probe() else None)
+
+    def evaluate(self, node: ast.AST | None) -> Value:
+        match node:
+            case None:
+                return None
+            case ast.Constant(value):
+                return None if value is ... else Constant(value)
+            case ast.Name(name):
+                return self._name(name, node.lineno)
+            case ast.Attribute():
+                return self._attribute(node, called=False)
+            case ast.Call():
+                return self._call(node)
+            case ast.Dict(keys, values):
+                return self._dictionary(keys, values)
+            case ast.NamedExpr(target, item):
+                self.bind(target, found := self.evaluate(item))
+                return found
+            case ast.IfExp(test, body, orelse):
+                self.evaluate(test)
+                with self.under(guard=(probing := self.probes(test)), conditional=True):
+                    return either(self.evaluate(body), self.evaluate(orelse), probing=probing)
+            case ast.BoolOp(_, operands):
+                with self.under(guard=self.probes(node)):
+                    for operand in operands:
+                        self.evaluate(operand)
+            case _:
+                self._descend(node)
+        return None
+
+    def _dictionary(self, keys: list[ast.expr | None], values: list[ast.expr]) -> Options:
+        options = Options()
+        for key, item in zip(keys, values, strict=True):
+            found = self.evaluate(item)
+            options = _joined(options, self._entry(self.evaluate(key), found, key.lineno) if key else found)
+        return options
+
+    def _descend(self, node: ast.AST) -> None:
+        outer = self.scope
+        if isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
+            self.scope = {**outer, **dict.fromkeys(bound_names(node))}
+        for child in ast.iter_child_nodes(node):
+            self.evaluate(child)
+        self.scope = outer
+
+    def _name(self, name: str, line: int) -> Value:
+        self.refer(name)
+        if name in self.scope or not self.stars or hasattr(builtins, name):
+            return self.scope.get(name)
+        doubt = "another star import may supply it" if self.stars[1:] else ""
+        named = Named(tuple(f"{module}.{name}" for module in self.stars), doubt=doubt)
+        self.note(named, "star", self.at(line), depth=1)
+        return named
+
+    def _attribute(self, node: ast.Attribute, *, called: bool) -> Value:
+        parts: list[str] = []
+        root: ast.expr = node
+        while isinstance(root, ast.Attribute):
+            parts.insert(0, root.attr)
+            self.refer(root.attr)
+            root = root.value
+        owner = self.evaluate(root)
+        if isinstance(root, ast.Name) and not isinstance(owner, Named):
+            owner = self.scope.get(f"{root.id}.{parts.pop(0)}")
+        if not parts:
+            return owner
+        # An instance's other attributes are set by running code, which the history does not record.
+        if not isinstance(owner, Named) or parts[0] in owner.own or (owner.instance and (parts[1:] or not called)):
+            return None
+        if parts == ["__init__"]:
+            return Named(owner.paths, doubt=owner.doubt)
+        named = Named(tuple(".".join([path, *parts]) for path in owner.paths), doubt=owner.doubt)
+        kind: Kind = "method" if owner.instance else "attribute"
+        self.note(named, kind, self.at(node.end_lineno or node.lineno), depth=len(parts))
+        return named
+
+    def _call(self, node: ast.Call) -> Value:
+        function = node.func
+        called = (
+            self._attribute(function, called=True) if isinstance(function, ast.Attribute) else self.evaluate(function)
+        )
+        positional = [self.evaluate(argument) for argument in node.args]
+        options = Options()
+        for keyword in node.keywords:
+            value = self.evaluate(keyword.value)
+            entry = self._entry(Constant(keyword.arg), value, keyword.lineno) if keyword.arg else value
+            options = _joined(options, entry)
+        match function:
+            case ast.Name("super") if self.parent:
+                return self.parent
+            case ast.Name("dict") if "dict" not in self.scope:
+                return _joined(positional[0], options) if positional else options
+            case ast.Attribute(owner, "update"):
+                self._change(owner, _joined(positional[0], options) if positional else options)
+            case ast.Attribute(owner, "pop" | "popitem" | "clear"):
+                self._change(owner, Options(), removed=(positional and positional[0]) or Probe())
+        if isinstance(called, Named) and called.paths == ("functools.partial",) and positional:
+            called = positional[0]
+            return called if self._note_call(called, [], options, node.lineno) else None
+        if not self._note_call(called, positional, options, node.lineno):
+            return None
+        assert isinstance(called, Named)
+        if all(_is_class(path) for path in called.paths):
+            return dataclasses.replace(called, instance=True)
+        owner_path, _, last = called.paths[0].rpartition(".")
+        if last.startswith("from_") and _is_class(owner_path) and not called.paths[1:]:
+            return Named((owner_path,), instance=True, doubt=called.doubt)
+        return None
+
+    def _note_call(self, called: Value, positional: list[Value], options: Options, line: int) -> bool:
+        if not isinstance(called, Named) or called.instance:
+            return False
+        for key, (origin, _) in options.entries.items():
+            if called.absorbed is not None and key not in called.absorbed:
+                self.note(called, "keyword", origin, key)
+        given: dict[str | int, Value] = dict(enumerate(positional))
+        given.update((key, value) for key, (_, value) in options.entries.items())
+        arguments = {key: value.value if isinstance(value, Constant) else ... for key, value in given.items()}
+        if not self.guarded:
+            place = self.place._replace(origin=self.at(line))
+            self.code.calls += [Call(path, arguments, options.complete, place) for path in called.paths]
+        return True
+
+    def _entry(self, key: Value, value: Value, line: int) -> Options:
+        if isinstance(key, Constant) and isinstance(key.value, str):
+            return Options({key.value: (self.at(line), value)})
+        return Options(complete=False)
+
+    def _change(self, variable: ast.expr, added: Options, removed: Value = None) -> None:
+        if not (isinstance(variable, ast.Name) and isinstance(before := self.scope.get(variable.id), Options)):
+            return
+        if isinstance(removed, Constant):
+            added = Options({key: each for key, each in before.entries.items() if key != removed.value}, False)
+        self.scope[variable.id] = _joined(None if removed else before, added)
+
+
+def bound_names(node: ast.AST) -> Iterator[str]:
+    """The names that are local somewhere inside `node`."""
+    for each in ast.walk(node):
+        if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load):
+            yield each.id
+        elif isinstance(each, ast.arg):
+            yield each.arg
+
+
+def _joined(first: Value, second: Value) -> Options:
+    one, other = (each if isinstance(each, Options) else Options(complete=False) for each in (first, second))
+    return Options({**one.entries, **other.entries}, one.complete and other.complete)
+
+
+def _is_class(path: str) -> bool:
+    """By its spelling. The Auto classes make instances of other classes."""
+    return re.match(r"(?!Auto)[A-Z]", path.rpartition(".")[2]) is not None

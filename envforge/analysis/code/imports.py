@@ -1,0 +1,92 @@
+"""Which distribution an import needs. A name is never guessed."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Collection, Iterator
+
+from packaging.version import Version
+
+from envforge.analysis.code.model import Code, Use
+from envforge.core.findings import Finding
+from envforge.core.requirements import Inputs, Requirement
+from envforge.core.target import Target
+from envforge.core.versions import covers
+from envforge.matrix.modules import _table, distributions_of
+
+
+def patched_by(modules: Collection[str]) -> set[str]:
+    """The modules that take further keywords once one of these is imported."""
+    return {each for patcher, patched in _table()["patches"].items() if patcher in modules for each in patched}
+
+
+def meets(rule: str, code: Code) -> bool | None:
+    """Does the code do what a rule warns of? None for a rule that any code may meet."""
+    patterns = _table()["triggers"].get(rule)
+    return all(re.search(pattern, code.text) for pattern in patterns) if patterns else None
+
+
+def imported(code: Code, inputs: Inputs, target: Target) -> dict[Requirement, Use]:
+    """A requirement for each distribution that the code is sure to import, with the import that best shows it."""
+    at_hand = {
+        *(requirement.name for requirement in inputs.requirements),
+        *(target.preinstalled if target.overlay else ()),
+    }
+    found: dict[str, Use] = {}
+    for use in sorted(_foreign(code, target), key=lambda use: use.place.conditional):
+        choices = distributions_of(use.dotted)
+        name = next((each for each in choices if each in at_hand), choices[0] if choices else None)
+        if name and not (use.place.conditional and name in _table()["for-some-machines"]):
+            found.setdefault(name, use)
+    return {Requirement(name, name, use.place.origin, imported=True): use for name, use in found.items()}
+
+
+def unknown_imports(code: Code, present: Collection[str], target: Target) -> Iterator[Finding]:
+    """A warning for each other module, unless one of the `present` distributions or the code itself may supply it."""
+    spellings = {spelling for name in present for spelling in _spellings(name)}
+    seen: set[str] = set()
+    for use in _foreign(code, target):
+        module = use.dotted.partition(".")[0]
+        if distributions_of(use.dotted) or module in seen:
+            continue
+        seen.add(module)
+        if module in _table()["standard-library"]:
+            if f"standard-{module}" in present or _table()["backports"].get(module) in present:
+                continue
+            message = f"the standard library of Python {target.python_minor} has no module {module}"
+            fix = f"replace it, or use Python {_table()['standard-library'][module]}"
+        elif code.unseen_modules or re.sub(r"[\W_]", "", module.lower()) in spellings:
+            continue
+        else:
+            message = f"nothing is known to install the module {module}, and envforge does not guess a package's name"
+            message += "; Colab's image may have it" if has_partial_list(target) else ""
+            fix = "name its package in an install line, unless it is a file of your own"
+        symptom = f"ModuleNotFoundError: No module named '{module}'"
+        yield Finding("unknown-import", "warning", (), message, fix, symptom, origin=use.place.origin)
+
+
+def has_partial_list(target: Target) -> bool:
+    """The shipped lists of Colab's images hold only the training stack."""
+    return target.overlay and target.preinstalled_note.startswith("the training packages")
+
+
+def _foreign(code: Code, target: Target) -> Iterator[Use]:
+    """The imports that will run, less those of the standard library and of a notebook's own kernel."""
+    table = _table()
+    for use in code.imports:
+        module = use.dotted.partition(".")[0]
+        pythons = table["standard-library"].get(module)
+        is_standard = covers(pythons, Version(target.python_minor)) if pythons else module in sys.stdlib_module_names
+        in_kernel = use.place.origin.cell is not None and module in table["in-every-kernel"]
+        if not (use.place.doubt or is_standard or in_kernel or f"{use.dotted}.".startswith(tuple(table["no-package"]))):
+            yield use
+
+
+def _spellings(distribution: str) -> Iterator[str]:
+    """How its modules are likely to be spelt, without separators: python-docx has docx, and faiss-cpu has faiss."""
+    words = distribution.split("-")
+    for start in range(len(words)):
+        for end in range(start + 1, len(words) + 1):
+            joined = "".join(words[start:end])
+            yield from (joined, joined.removeprefix("py"), joined.removesuffix("py"), joined.rstrip("0123456789"))

@@ -1,0 +1,53 @@
+"""What code was seen to do."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from envforge.core.errors import Origin
+from envforge.core.findings import Finding
+
+Kind = Literal["module", "import", "attribute", "star", "method", "keyword"]
+
+
+class Place(NamedTuple):
+    origin: Origin
+    owner: str | None = None  # the outermost function or class, which runs only if something refers to it
+    doubt: str = ""  # why it may never run; then it binds nothing
+    conditional: bool = False  # under an `if` that only running would decide
+
+
+class Use(NamedTuple):
+    """A dotted name, or one keyword of a call to it, with aliases undone."""
+
+    dotted: str
+    kind: Kind
+    place: Place
+    keyword: str | None = None
+    base: str = ""  # the part of the name that an earlier use has already reached
+
+
+class Call(NamedTuple):
+    dotted: str
+    arguments: Mapping[str | int, object]  # by keyword or position: a literal's value, else `...`
+    complete: bool  # no `**` hides further keywords
+    place: Place
+
+
+@dataclass
+class Code:
+    """Whatever `try`, a version test or the like guards is not here."""
+
+    uses: list[Use] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    references: dict[str | None, set[str]] = field(default_factory=dict)  # the names that each owner mentions
+    patched: set[str] = field(default_factory=set)  # dotted names that the code itself assigns
+    unseen_modules: bool = False  # it clones, unpacks or extends sys.path, so any module may be its own
+    text: str = ""  # all of it, less its comment lines
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def imports(self) -> list[Use]:
+        return [use for use in self.uses if use.kind in ("module", "import")]

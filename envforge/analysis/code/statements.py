@@ -1,0 +1,220 @@
+"""Walk one program's statements in order, keeping track of its variables and of what guards each line."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from envforge.analysis.code.expressions import Constant, Evaluator, Named, Probe, Scope, bound_names, merged
+from envforge.analysis.code.model import Code, Place
+from envforge.core.errors import Origin
+
+Function = ast.FunctionDef | ast.AsyncFunctionDef
+
+
+class Body(NamedTuple):
+    """A function is read last, since it may use names that are imported below it."""
+
+    function: Function
+    scope: Scope
+    place: Place
+    guarded: bool
+    parent: Named | None
+
+
+class Walker(Evaluator):
+    def __init__(self, code: Code, origin: Origin) -> None:
+        super().__init__(code, origin)
+        self._bodies: list[Body] = []
+
+    def read_cell(self, statements: Sequence[ast.stmt], origin: Origin) -> None:
+        self.place = Place(origin)
+        self._block(statements)
+
+    def finish(self) -> None:
+        final = self.scope
+        while self._bodies:
+            function, scope, self.place, self.guarded, self.parent = self._bodies.pop(0)
+            self.scope = {**final, **scope, **dict.fromkeys(bound_names(function))}
+            self._block(function.body)
+
+    def _block(self, statements: Sequence[ast.stmt]) -> None:
+        with self.under():
+            for statement in statements:
+                try:
+                    self._statement(statement)
+                except RecursionError:
+                    continue  # an expression of a thousand terms
+
+    def _branch(self, statements: Sequence[ast.stmt], start: Scope) -> Scope:
+        self.scope = dict(start)
+        self._block(statements)
+        return self.scope
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Import(aliases):
+                for alias in aliases:
+                    self.note(Named((alias.name,)), "module", self.at(alias.lineno))
+                    path = alias.name if alias.asname else alias.name.partition(".")[0]
+                    self.scope[alias.asname or path] = Named((path,))
+            case ast.ImportFrom():
+                self._import_from(node)
+            case ast.Assign(targets, value):
+                self._assign(targets, value)
+            case ast.AnnAssign(target, _, value) if value:
+                self._assign([target], value)
+            case ast.AnnAssign():
+                pass
+            case ast.AugAssign(target, _, value):
+                self.evaluate(value)
+                self.bind(target, None)
+            case ast.Delete(targets):
+                self._assign(targets, None)
+            case _:
+                self._compound(node)
+
+    def _compound(self, node: ast.stmt) -> None:
+        match node:
+            case ast.If():
+                self._if(node)
+            case ast.For(target, value) | ast.AsyncFor(target, value):
+                self.evaluate(value)
+                self.bind(target, None)
+                self._block([*node.body, *node.orelse])
+            case ast.While(test):
+                self.evaluate(test)
+                self._block([*node.body, *node.orelse])
+            case ast.With(items) | ast.AsyncWith(items):
+                self._with(items, node.body)
+            case ast.Match(subject, cases):
+                self.evaluate(subject)
+                start, probing = self.scope, self.probes(subject)
+                with self.under(guard=probing, conditional=True):
+                    self.scope = merged([start, *(self._branch(case.body, start) for case in cases)], probing=probing)
+            case ast.FunctionDef() | ast.AsyncFunctionDef():
+                self._function(node, self.scope, None, self._owned_by(node))
+                self.scope[node.name] = Probe() if self._answers_a_probe(node) else None
+            case ast.ClassDef():
+                self._class(node)
+            case _ if hasattr(node, "handlers"):  # `try`, with `except` or `except*`
+                self._try(node)  # type: ignore[arg-type]
+            case _:
+                self.evaluate(node)
+
+    def _import_from(self, node: ast.ImportFrom) -> None:
+        module = None if node.level else node.module
+        for alias in node.names:
+            self.refer(alias.name)
+            if alias.name != "*":
+                named = Named((f"{module}.{alias.name}",)) if module else None
+                self.scope[alias.asname or alias.name] = named
+                if named:
+                    self.note(named, "import", self.at(alias.lineno))
+            elif module:
+                self.note(Named((module,)), "module", self.at(alias.lineno))
+                if module not in self.stars and module.partition(".")[0] not in sys.stdlib_module_names:
+                    self.stars.append(module)
+
+    def _assign(self, targets: Sequence[ast.expr], node: ast.expr | None) -> None:
+        value = self.evaluate(node)
+        if value is None and node and self.probes(node):
+            value = Probe()
+        for target in targets:
+            self.bind(target, value)
+
+    def _if(self, node: ast.If) -> None:
+        test, branches = node.test, [node.body, node.orelse]
+        if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
+            test, branches = test.operand, branches[::-1]
+        is_main = any(isinstance(each, ast.Name) and each.id == "__name__" for each in ast.walk(test))
+        value, probing, start = self.evaluate(test), self.probes(test), self.scope
+        if is_main:
+            self._block([*node.body, *node.orelse])
+        elif isinstance(value, Constant) and not probing:
+            taken, skipped = branches if value.value else branches[::-1]
+            with self.under(guard=isinstance(test, ast.Constant), doubt="a flag turns its branch off"):
+                self._branch(skipped, start)
+            self._branch(taken, start)
+        else:
+            with self.under(guard=probing, conditional=True):
+                self.scope = merged([self._branch(branch, start) for branch in branches], probing=probing)
+            # After `if old: return ...`, the rest of the block is the other branch.
+            self.guarded |= probing and isinstance(node.body[-1], ast.Return | ast.Continue)
+
+    def _try(self, node: ast.Try) -> None:
+        start = self.scope
+        with self.under(guard=bool(node.handlers)):
+            branches = [self._branch([*node.body, *node.orelse], start)]
+            branches += [self._branch(handler.body, start) for handler in node.handlers]
+        self.scope = merged(branches, probing=True)
+        self._block(node.finalbody)
+
+    def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
+        suppresses = False
+        for item in items:
+            context = item.context_expr
+            self.evaluate(context)
+            if isinstance(context, ast.Call):
+                suppresses |= getattr(context.func, "attr", getattr(context.func, "id", "")) in ("suppress", "raises")
+            if item.optional_vars:
+                self.bind(item.optional_vars, None)
+        with self.under(guard=suppresses):
+            self._block(body)
+
+    def _owned_by(self, node: Function | ast.ClassDef) -> Place:
+        """A decorator may call what it is given, so that counts as referred to."""
+        if node.decorator_list:
+            self.refer(node.name)
+        return self.place._replace(owner=self.place.owner or node.name)
+
+    def _function(self, node: Function, scope: Scope, parent: Named | None, place: Place) -> None:
+        for expression in (*node.decorator_list, *node.args.defaults, *node.args.kw_defaults):
+            self.evaluate(expression)
+        # A global flag may have changed by the time of the call.
+        lasting: Scope = {name: None if isinstance(value, Constant) else value for name, value in scope.items()}
+        self._bodies.append(Body(node, lasting, place, self.guarded, parent))
+
+    def _answers_a_probe(self, node: Function) -> bool:
+        return any(isinstance(each, ast.Return) and self.probes(each) for each in node.body)
+
+    def _class(self, node: ast.ClassDef) -> None:
+        bases = [self.evaluate(base) for base in node.bases]
+        base = bases[0] if len(bases) == 1 and isinstance(bases[0], Named) else None
+        for decorator in node.decorator_list:
+            self.evaluate(decorator)
+        outer, place = self.scope, self._owned_by(node)
+        self.scope = dict(outer)
+        methods = {each.name: each for each in node.body if isinstance(each, Function)}
+        for statement in node.body:
+            if isinstance(statement, Function):
+                self._function(statement, outer, base and dataclasses.replace(base, instance=True), place)
+            else:
+                self._block([statement])
+        if base:
+            absorbed = _absorbed(methods["__init__"]) if "__init__" in methods else frozenset()
+            if node.decorator_list or absorbed is None or base.absorbed is None:  # a dataclass writes an `__init__`
+                absorbed = None
+            else:
+                absorbed |= base.absorbed
+            base = dataclasses.replace(base, own=base.own | {*methods, *bound_names(node)}, absorbed=absorbed)
+        self.scope = {**outer, node.name: base}
+
+
+def _absorbed(initialiser: Function) -> frozenset[str] | None:
+    """Its own parameters, if it hands all other keywords to its parent's `__init__` untouched."""
+    rest, nodes = initialiser.args.kwarg, list(ast.walk(initialiser))
+    mentions = [each for each in nodes if rest and isinstance(each, ast.Name) and each.id == rest.arg]
+    handed_on = [
+        keyword.value
+        for each in nodes
+        if isinstance(each, ast.Call) and getattr(each.func, "attr", "") == "__init__"
+        for keyword in each.keywords
+        if keyword.arg is None
+    ]
+    if len(mentions) == 1 and mentions[0] in handed_on:
+        return frozenset(each.arg for each in (*initialiser.args.args, *initialiser.args.kwonlyargs))
+    return None

@@ -1,0 +1,163 @@
+"""The releases of the covered packages, and the files inside them. Nothing in a wheel is ever run."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import re
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import IO, Any, NamedTuple, TypeVar
+
+from packaging.version import Version
+
+from envforge.core.distributions import DistFile, Metadata, UnusableFile
+from envforge.index.cache import Cache
+from envforge.index.client import Index
+from envforge.matrix.model import Matrix
+
+T = TypeVar("T")
+DEFAULT_SINCE = "2023"  # for a package with no floor
+MAX_SOURCE_BYTES = 8 << 20
+_SOURCE_SUFFIXES = (".py", ".pyi")
+
+
+class Member(NamedTuple):
+    crc: int
+    size: int
+
+
+class ReleaseStore:
+    """What is read once stays in the cache, which makes a refresh incremental and resumable."""
+
+    def __init__(self, index: Index, matrix: Matrix) -> None:
+        self.index, self.matrix = index, matrix
+        self.cache = Cache("evidence-v1")
+        self.releases = functools.cache(self._releases)
+
+    def _releases(self, name: str) -> list[Release]:
+        """The stable releases from the package's floor on, oldest first."""
+        listed = self.index.releases(name)
+        stable = (each for each in listed if not (each.is_prerelease or each.local or self.matrix.is_older(name, each)))
+        found = ((version, _representative(listed[version])) for version in sorted(stable))
+        since = "" if name in self.matrix.packages and self.matrix.packages[name].floor else DEFAULT_SINCE
+        return [
+            Release(self, name, version, file, listed[version])
+            for version, file in found
+            if file and (file.uploaded or since) >= since
+        ]
+
+    def remember(self, kind: str, key: str, compute: Callable[[], T]) -> T:
+        """`compute`'s result as JSON gives it back. Put the analyser's own version in `kind`."""
+        stored = self.cache.read(kind, key)
+        if stored is None:
+            stored = zlib.compress(json.dumps(compute()).encode(), 1)
+            self.cache.write(kind, key, stored)
+        result: T = json.loads(zlib.decompress(stored))
+        return result
+
+
+def _representative(files: Sequence[DistFile]) -> DistFile | None:
+    """The Linux x86-64 wheel for the newest ordinary Python, else a pure one, else the source archive."""
+
+    def rank(file: DistFile) -> tuple[int, int]:
+        python = re.search(r"-cp3(\d+)-(cp3\d+m?|abi3|none)-", file.filename)
+        linux = "linux" in file.filename and "x86_64" in file.filename and "musllinux" not in file.filename
+        if file.is_wheel and linux and (python or "-py3-" in file.filename):
+            return 3, int(python[1]) if python else 0
+        return 2 if file.filename.endswith("-any.whl") else 1 if file.filename.endswith(".tar.gz") else 0, 0
+
+    best = max(files, key=rank, default=None)
+    return best if best and rank(best)[0] else None
+
+
+class Release:
+    def __init__(
+        self, store: ReleaseStore, name: str, version: Version, file: DistFile, files: Sequence[DistFile]
+    ) -> None:
+        self.store, self.name, self.version = store, name, version
+        self.file, self.files = file, files
+        self._opened = contextlib.ExitStack()
+        self._zip: zipfile.ZipFile | None = None
+        self._unpacked: dict[str, bytes] | None = None
+        self._members: dict[str, Member] | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def remember(self, kind: str, compute: Callable[[], T]) -> T:
+        """A released file never changes, so neither does what was read from it."""
+        return self.store.remember(kind, f"{self.file.filename} {self.file.sha256}", compute)
+
+    @functools.cached_property
+    def metadata(self) -> Metadata:
+        """With no requirements if only a build could tell them."""
+        try:
+            return self.store.index.metadata(self.name, self.version, self.file, build=False, python="")
+        except UnusableFile:
+            return Metadata(self.name, self.version)
+
+    @property
+    def members(self) -> dict[str, Member]:
+        """Python sources, stubs and libraries, by the path that they install to."""
+        if self._members is None:
+            self._members = {path: Member(*each) for path, each in self.remember("members", self._list).items()}
+        return self._members
+
+    def read(self, path: str) -> bytes:
+        """A source file. Releases share most of theirs, so it is cached by content."""
+        key = f"{path} {self.members[path]}"
+        packed = self.store.cache.read("sources", key)
+        if packed is not None:
+            return zlib.decompress(packed)
+        data = self._archive().read(path) if self.file.is_wheel else self._sources()[path]
+        self.store.cache.write("sources", key, zlib.compress(data, 1))
+        return data
+
+    def open(self, path: str) -> IO[bytes]:
+        """A wheel's member as a stream, uncached: for libraries."""
+        return self._archive().open(path)
+
+    def close(self) -> None:
+        """Free the download and the listing. The release stays usable."""
+        self._opened.close()
+        self._zip = self._unpacked = self._members = None
+
+    def _list(self) -> dict[str, Any]:
+        if not self.file.is_wheel:
+            return {path: (zlib.crc32(data), len(data)) for path, data in self._sources().items()}
+        return {
+            each.filename: (each.CRC, each.file_size)
+            for each in self._archive().infolist()
+            if (each.filename.endswith(_SOURCE_SUFFIXES) and each.file_size < MAX_SOURCE_BYTES)
+            or re.search(r"\.so(\.\d+)*$", each.filename)
+        }
+
+    def _archive(self) -> zipfile.ZipFile:
+        if self._zip is None:
+            with _as_unusable():
+                content = self._opened.enter_context(self.store.index.open(self.file))
+                self._zip = self._opened.enter_context(zipfile.ZipFile(content))
+        return self._zip
+
+    def _sources(self) -> dict[str, bytes]:
+        if self._unpacked is None:
+            with _as_unusable(), self.store.index.open(self.file) as content, tarfile.open(fileobj=content) as archive:
+                self._unpacked = {
+                    each.name.partition("/")[2].removeprefix("src/"): stream.read()
+                    for each in archive
+                    if each.isfile() and each.name.endswith(_SOURCE_SUFFIXES) and each.size < MAX_SOURCE_BYTES
+                    if (stream := archive.extractfile(each))
+                }
+        return self._unpacked
+
+
+@contextlib.contextmanager
+def _as_unusable() -> Iterator[None]:
+    try:
+        yield
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
+        raise UnusableFile(f"it is a damaged archive: {error}") from error

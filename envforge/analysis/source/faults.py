@@ -1,0 +1,217 @@
+"""Hold what each release uses against what each release of the other package provides."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from envforge.analysis.faults import Fault, spell
+from envforge.analysis.releases import Release, ReleaseStore
+from envforge.analysis.source.conditions import Atom
+from envforge.analysis.source.names import lacking, question
+from envforge.analysis.source.tracer import Occasion, Use, covered_modules, declared, occasions, room_for_syntax_trees
+from envforge.analysis.source.values import OPERATORS
+from envforge.core.distributions import UnusableFile
+from envforge.core.reporting import Reporter
+from envforge.core.versions import ANY
+
+Bad = frozenset[Version]
+
+
+@room_for_syntax_trees()
+def faults(store: ReleaseStore, names: Sequence[str], reporter: Reporter) -> dict[str, dict[Version, list[Fault]]]:
+    """For several packages at once, so that each provider is opened once."""
+    traced: dict[Release, list[Occasion]] = {}
+    lines = store.matrix.packages
+    wanted = [name for name in names if lines[name].imports]
+    seldom = [name for name, line in lines.items() if line.seldom_imported and wanted]
+    for name in dict.fromkeys([*seldom, *wanted]):
+        for release in store.releases(name):
+            reporter.status(f"Tracing {release}")
+            with contextlib.suppress(UnusableFile), contextlib.closing(release):
+                traced[release] = list(occasions(release))
+    judge = _Judge(store, (each for found in traced.values() for each in found), reporter)
+    found: dict[str, dict[Version, list[Fault]]] = defaultdict(dict)
+    for release, its in traced.items():
+        found[release.name][release.version] = [*judge.faults(release, its), *judge.extra_floors(release)]
+    dormant = {name: _by_fault(store, name, found[name]) for name in seldom}
+    for release, its in traced.items():
+        found[release.name][release.version] += _awakened(release, its, dormant)
+    return found
+
+
+def _by_fault(store: ReleaseStore, name: str, found: Mapping[Version, Sequence[Fault]]) -> dict[Fault, str]:
+    """The versions that have each fault on import."""
+    releases = [release.version for release in store.releases(name)]
+    every = {fault for faults in found.values() for fault in faults if not fault.when_used}
+    return {fault: spell({each for each in found if fault in found[each]}, releases) for fault in every}
+
+
+def _awakened(release: Release, its: Sequence[Occasion], dormant: Mapping[str, Mapping[Fault, str]]) -> Iterator[Fault]:
+    """trl imports triton, and so meets the faults that a triton which nobody imports would keep to itself."""
+    for name, faults in dormant.items():
+        if any(
+            (each.path, each.use.name) == ("imports", name) and all(atom.package == name for atom in each.atoms)
+            for each in its
+        ):
+            for fault, versions in faults.items():
+                message = f"{release.name} {{version}} imports {name}, and {fault.message.replace('{version} ', '')}"
+                yield fault._replace(message=message, severity="error", beside=(*fault.beside, (name, versions)))
+
+
+class _Judge:
+    def __init__(self, store: ReleaseStore, every: Iterable[Occasion], reporter: Reporter) -> None:
+        self._store, self._modules = store, covered_modules(store.matrix)
+        questions: dict[str, set[str]] = defaultdict(set)
+        for _, use, atoms in every:
+            if provider := self._provider(use.kind, use.name):
+                questions[provider].add(question(use.kind, use.name, use.detail))
+            for atom in (each for each in atoms if each.relation in ("has", "lacks")):
+                questions[atom.package].add(atom.operand)
+        self._lacking = {name: lacking(store, name, asked, reporter) for name, asked in questions.items()}
+        self._brought = functools.cache(self._brought_by_every_release)
+        self._meeting = functools.cache(self._releases_meeting)
+
+    def _provider(self, kind: str, name: str) -> str | None:
+        return None if kind == "raise" else self._modules.get(name.partition(".")[0])
+
+    def _versions(self, package: str) -> list[Version]:
+        return [release.version for release in self._store.releases(package)]
+
+    def _releases_meeting(self, atom: Atom) -> frozenset[Version]:
+        versions = frozenset(self._versions(atom.package))
+        if atom.relation in OPERATORS:
+            return frozenset(each for each in versions if OPERATORS[atom.relation](each, Version(atom.operand)))
+        if atom.relation == "installed":
+            return versions
+        without = self._lacking[atom.package][atom.operand]
+        return without if atom.relation == "lacks" else versions - without
+
+    def faults(self, release: Release, found: Sequence[Occasion]) -> Iterator[Fault]:
+        requirements, line = declared(release), self._store.matrix.packages[release.name]
+        for occasion in found:
+            if any(atom.relation == "absent" for atom in occasion.atoms):
+                continue  # a rule cannot say "unless that is installed"
+            within: dict[str, frozenset[Version]] = {}
+            for atom in occasion.atoms:
+                within[atom.package] = within.get(atom.package, self._meeting(atom)) & self._meeting(atom)
+            fault = self._fault(release, occasion, within, requirements)
+            if fault is None or not all(within.values()):
+                continue
+            if fault.bad and self._was_so_at_release(release, {**within, fault.other or "": fault.bad}, requirements):
+                continue
+            beside = {name: spell(versions, self._versions(name)) for name, versions in within.items()}
+            given = {name for name, versions in beside.items() if versions == ANY and name in ("torch", *requirements)}
+            yield fault._replace(
+                beside=tuple(sorted(each for each in beside.items() if each[0] not in (fault.other, *given))),
+                severity="warning" if occasion.path == "may_run" or line.seldom_imported else "error",
+                when_used=occasion.path != "imports",
+            )
+
+    def _fault(
+        self,
+        release: Release,
+        occasion: Occasion,
+        within: Mapping[str, frozenset[Version]],
+        requirements: Mapping[str, Requirement],
+    ) -> Fault | None:
+        use = occasion.use
+        if use.kind == "raise":
+            # Of the packages that the test bounds, blame the one that it most narrowly refuses.
+            bounded = [name for name in sorted(within) if len(within[name]) < len(self._versions(name))]
+            other = min(bounded, key=lambda name: len(within[name]) / len(self._versions(name)), default=None)
+            return refusal(release.name, use, other, within[other]) if other else None
+        provider = self._provider(use.kind, use.name)
+        bad = self._lacking[provider][question(use.kind, use.name, use.detail)] if provider else frozenset()
+        bad &= within.get(provider or "", bad)
+        supplier = provider or self._store.matrix.suppliers.get(use.name.partition(".")[0])
+        is_import = (occasion.path, use.kind) == ("imports", "import") and release.file.is_wheel
+        if is_import and supplier and not self._always_arrives(supplier, requirements, within):
+            return undeclared(release.name, use, supplier, bad)
+        return missing_name(release.name, use, provider, bad) if provider and bad else None
+
+    def _always_arrives(self, supplier: str, requirements: Mapping[str, Requirement], beside: Iterable[str]) -> bool:
+        """It is declared, or every release of some package that is certainly there declares it."""
+        # Whoever locks for training has torch, whatever a package declares.
+        present = {**dict.fromkeys(("torch", *beside), ""), **{n: str(r.specifier) for n, r in requirements.items()}}
+        covered = (name for name in present if name in self._store.matrix.packages)
+        return supplier in present or any(supplier in self._brought(name, present[name]) for name in covered)
+
+    def _brought_by_every_release(self, name: str, specifier: str) -> set[str]:
+        allowed = SpecifierSet(specifier)
+        wheels = [each for each in self._store.releases(name) if each.version in allowed and each.file.is_wheel]
+        return set.intersection(*(set(declared(each)) for each in wheels)) if wheels else set()
+
+    def _was_so_at_release(
+        self, release: Release, within: Mapping[str, frozenset[Version]], requirements: Mapping[str, Requirement]
+    ) -> bool:
+        """A release worked with the others of its day. A fault that says otherwise is a guard that was misread."""
+        for name, versions in within.items():
+            others = self._store.releases(name)
+            if name in requirements:
+                others = [each for each in others if requirements[name].specifier.contains(each.version)]
+            earlier = [each for each in others if (each.file.uploaded or "") <= (release.file.uploaded or "")]
+            dated = release.file.uploaded is not None
+            of_its_day = [each.version for each in ((earlier[-1:] or others[:1]) if dated else others)]
+            if not versions.issuperset(of_its_day):
+                return False
+        return True
+
+    def extra_floors(self, release: Release) -> Iterator[Fault]:
+        """`transformers[torch]` bounds torch and accelerate, and those bounds hold without the extra too."""
+        for text in release.metadata.requires:
+            name = canonicalize_name(Requirement(text).name) if "extra" in text.partition(";")[2] else ""
+            if name in self._store.matrix.packages and any(
+                f'"{extra}"' in text.replace("'", '"') for extra in (name, "torch")
+            ):
+                floors = [Version(clause.version) for clause in Requirement(text).specifier if clause.operator == ">="]
+                if bad := frozenset(each for each in self._versions(name) if floors and each < floors[0]):
+                    yield extra_floor(release.name, name, bad)
+
+
+def _evidence(use: Use) -> str:
+    return f"measured: each wheel's source; last seen in {use.module}"
+
+
+def missing_name(package: str, use: Use, provider: str, bad: Bad) -> Fault:
+    owner, _, last = use.name.removesuffix(".__init__").rpartition(".")
+    needs = f"which needs {provider} {{allowed}}"
+    if use.kind == "keyword":
+        message = f"{package} {{version}} passes {use.detail}= to {owner}.{last}, {needs}"
+        symptom = f"TypeError: {last}() got an unexpected keyword argument '{use.detail}'"
+        return Fault("keyword", provider, bad, message, symptom, _evidence(use))
+    symptom = {
+        "import": f"ModuleNotFoundError: No module named '{use.name}'",
+        "from": f"ImportError: cannot import name '{last}' from '{owner}'",
+        "attribute": f"AttributeError: '{owner}' has no attribute '{last}'",
+    }[use.kind]
+    verb = "uses" if use.kind == "attribute" else "imports"
+    return Fault("import", provider, bad, f"{package} {{version}} {verb} {use.name}, {needs}", symptom, _evidence(use))
+
+
+def undeclared(package: str, use: Use, supplier: str, bad: Bad) -> Fault:
+    module = use.name if bad else use.name.partition(".")[0]
+    message = f"{package} {{version}} imports {module} without declaring {supplier}" + (" {allowed}" if bad else "")
+    symptom = f"ModuleNotFoundError: No module named '{module}'"
+    return Fault("undeclared", supplier, bad, message, symptom, _evidence(use), required=True)
+
+
+def refusal(package: str, use: Use, other: str, bad: Bad) -> Fault:
+    if use.detail == "require_version":
+        symptom = f"ImportError: {use.name} is required for a normal functioning of this module"
+    else:
+        symptom = f"{use.name}: {' '.join(use.detail.split())[:100]}".removesuffix(": ")
+    message = f"{package} {{version}} refuses to run without {other} {{allowed}}"
+    return Fault("check", other, bad, message, symptom, _evidence(use))
+
+
+def extra_floor(package: str, other: str, bad: Bad) -> Fault:
+    message = f"{package} {{version}} supports only {other} {{allowed}}, as one of its extras declares"
+    return Fault("extra", other, bad, message, "", "measured: each wheel's metadata", "warning", when_used=True)

@@ -1,0 +1,70 @@
+"""Check an envforge lock: its pins are the requirements, and the machine may have moved on."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+
+from packaging.version import Version
+
+from envforge.core.errors import Origin
+from envforge.core.findings import Finding
+from envforge.core.lock import Lock
+from envforge.core.requirements import Inputs, Requirement
+from envforge.core.target import Target
+from envforge.formats.inputs import read_inputs
+from envforge.resolver.locker import pin_of
+
+
+def inputs_of(lock: Lock, path: Path) -> Inputs:
+    lines = {} if path.suffix == ".py" else {each.name: each.origin for each in read_inputs([str(path)]).requirements}
+    origin = Origin(str(path))
+    return Inputs(
+        sources=[str(path)],
+        requirements=[
+            dataclasses.replace(pin_of(package), origin=lines.get(package.name, origin), hashes=_hashes(package.hashes))
+            for package in lock.packages
+        ],
+        uninstalls=[Requirement(name, name, origin) for name in lock.remove],
+        index_url=lock.index_url,
+        extra_index_urls=list(lock.extra_index_urls),
+        find_links=list(lock.find_links),
+        no_index=lock.no_index,
+    )
+
+
+def _hashes(digests: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(f"sha256:{digest}" for digest in digests)
+
+
+def misfits(lock: Lock, path: Path, target: Target) -> Iterator[Finding]:
+    """Why the lock cannot be installed on `target` at all."""
+    made_for = lock.target
+    torch = next((each for each in lock.packages if each.name == "torch" and each.preinstalled), None)
+    image_torch = target.preinstalled.get("torch") if target.overlay else None
+    names: tuple[str, ...] = ()
+    if made_for.python_minor != target.python_minor:
+        problem = f"it is for Python {made_for.python_minor}, and the target has {target.python_minor}"
+    elif (made_for.system, made_for.machine) != (target.system, target.machine):
+        problem = f"it is for {made_for.system} on {made_for.machine}"
+    elif lock.overlay and torch and (image_torch is None or Version(image_torch).public != torch.version):
+        problem = f"it leans on an image's torch {torch.version}, and the target has {image_torch or 'none'}"
+        names = ("torch",)
+    else:
+        return
+    yield Finding(
+        "lock-does-not-fit",
+        "error",
+        names,
+        f"this lock no longer fits {target.name}: {problem}",
+        relock_command(path, target),
+        "ERROR: THESE PACKAGES DO NOT MATCH THE HASHES FROM THE REQUIREMENTS FILE, or an unpinned requirement",
+        "measured: the target in the lock's header",
+        Origin(str(path), 1),
+    )
+
+
+def relock_command(path: Path, target: Target) -> str:
+    image = f" --image {target.image}" if target.image and target.overlay else ""
+    return f"lock again, with the same target options: envforge lock {path} -t {target.name}{image}"

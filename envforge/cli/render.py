@@ -1,0 +1,84 @@
+"""Findings, locks and validations as text for people."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from envforge.cli.output import Output
+from envforge.core.findings import Finding
+from envforge.core.lock import Lock
+from envforge.core.reporting import megabytes
+from envforge.core.validation import Cause, Stage, ValidationResult
+
+if TYPE_CHECKING:
+    pass
+
+SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+HEADLINE_PACKAGES = ("torch", "torch-xla", "libtpu", "transformers", "accelerate", "peft", "trl", "datasets")
+STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
+LOG_LINES = 12
+
+
+def render_finding(finding: Finding, *, with_evidence: bool = True) -> str:
+    severity = click.style(finding.severity, fg=SEVERITY_COLOURS[finding.severity], bold=True)
+    heading = "  ".join(
+        part for part in (str(finding.origin), severity, f"{finding.message}  [{finding.rule}]") if part
+    )
+    details = {
+        "you would see": finding.symptom,
+        "fix": finding.fix,
+        "evidence": finding.evidence if with_evidence else "",
+    }
+    return "\n".join([heading, *(f"    {label:<15} {text}" for label, text in details.items() if text)])
+
+
+def describe_lock(lock: Lock) -> str:
+    target, packages, versions = lock.target, lock.packages, lock.versions
+    parts = [f"{len(packages)} packages for {target.name} (Python {target.python_minor})"]
+    if lock.overlay:
+        kept, replaced = sum(each.preinstalled for each in packages), sum(bool(each.replaces) for each in packages)
+        parts.append(f"{kept} kept from the image, {replaced} replaced, {len(packages) - kept - replaced} new")
+    if lock.download_bytes:
+        parts.append(f"{megabytes(lock.download_bytes)} to download")
+    headline = ", ".join(f"{name} {versions[name]}" for name in HEADLINE_PACKAGES if name in versions)
+    return "; ".join(parts) + (f"\n  {headline}" if headline else "")
+
+
+def show_validation(result: ValidationResult, output: Output, extra_json: dict[str, Any] | None = None) -> int:
+    """Print `result`, with `extra_json`'s keys added under `--json`, and return the exit status."""
+    for stage in result.stages:
+        output.result(_render_stage(stage, whole_log=output.verbose))
+    for cause in result.causes:
+        output.result(_render_cause(cause))
+    output.result(f"\n{_verdict(result)}")
+    output.json({**result.to_json(), **(extra_json or {})})
+    return 0 if result.ok else 1
+
+
+def _render_stage(stage: Stage, *, whole_log: bool) -> str:
+    status = click.style(f"{stage.status:<8}", fg=STATUS_COLOURS[stage.status])
+    log = stage.log.splitlines()
+    if not whole_log and len(log) > LOG_LINES:
+        # A traceback ends at the fault, while a dump of stacks starts there.
+        dumps = [number for number, line in enumerate(log) if "most recent call first" in line]
+        start = dumps[-1] if dumps else len(log) - LOG_LINES
+        log = [*log[start : start + LOG_LINES], "(-v shows the whole log)"]
+    return "\n    ".join([f"{stage.name:<12} {status} {stage.seconds:6.1f} s  {stage.detail}", *log])
+
+
+def _render_cause(cause: Cause) -> str:
+    heading = f"\n{click.style('likely cause', bold=True)}  {cause.message}  [{cause.id}]"
+    return heading + (f"\n    fix       {cause.fix}" if cause.fix else "")
+
+
+def _verdict(result: ValidationResult) -> str:
+    failed = [stage.name for stage in result.stages if stage.status == "failed"]
+    skipped = [stage.name for stage in result.stages if stage.status == "skipped"]
+    if result.ok and result.device is None:
+        return "Installed, but not proved: no training step ran."
+    verdict = f"It trains on {result.device}." if result.ok else f"Validation failed: {', '.join(failed)}."
+    if result.ok and "accelerator" in skipped:
+        verdict += " Nothing ran on a GPU or TPU."
+    return verdict + (f" Not proved, because skipped: {', '.join(skipped)}." if skipped else "")

@@ -1,1 +1,0 @@
-"""Read notebooks and scripts, without running them, for what they need of an environment."""

@@ -1,0 +1,196 @@
+"""`envforge check`, from its arguments to its result."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from envforge.checks import locks
+from envforge.checks.examiner import Examination, Examiner
+from envforge.checks.grouping import condensed
+from envforge.checks.pythons import python_findings
+from envforge.commands.inputs import CommandInputs, read_command_inputs
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError, NetworkError, Origin
+from envforge.core.findings import Finding, worst_first
+from envforge.core.options import CheckOptions, Request
+from envforge.core.reporting import Reporter
+from envforge.core.requirements import Inputs
+from envforge.core.target import Target
+from envforge.core.text import without_credentials
+from envforge.formats.projects import with_projects_opened
+from envforge.index.client import Index
+from envforge.index.selection import Indexes, choose_indexes, with_shipped_wheels
+from envforge.targets.load import load_target
+
+if TYPE_CHECKING:
+    pass
+
+# Only the silent source can settle these, so its fault stands: it must not pass for "not found".
+ABSENCES = ("missing-package", "missing-version")
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    ok: bool
+    target: str
+    findings: tuple[Finding, ...]  # worst first; after a fix, those that remain
+    versions: dict[str, str]  # what would be installed, as far as it was worked out
+    edits: tuple[str, ...] = ()  # what a fix changed
+    diff: str = ""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "target": self.target,
+            "findings": [finding.to_json() for finding in self.findings],
+            "packages": [{"name": name, "version": version} for name, version in sorted(self.versions.items())],
+            "edits": list(self.edits),
+            "diff": self.diff,
+        }
+
+
+def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
+    if options.env is not None and not request.inputs.named:
+        return _check_installed(request, options)
+    given = read_command_inputs(request, reporter)
+    target = _target(request, options, given)
+    if target.preinstalled_note and target.overlay and target.name != "local":
+        reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
+    inputs = with_projects_opened(given.inputs.on(target))
+    if given.lock and given.lock_path:
+        if misfits := list(locks.misfits(given.lock, given.lock_path, target)):
+            return _result(misfits, {}, target, options)
+        inputs = locks.inputs_of(given.lock, given.lock_path)
+
+    indexes = choose_indexes(request.index, inputs)
+    outages: list[NetworkError] = []
+    while True:
+        try:
+            return _check_inputs(
+                request, options, dataclasses.replace(given, inputs=inputs), target, indexes, reporter, outages
+            )
+        except NetworkError as error:
+            left = without_failed_source(indexes.settings, error)
+            if left is None:
+                raise
+            indexes = indexes._replace(settings=left)
+            outages.append(error)
+
+
+def _check_inputs(
+    request: Request,
+    options: CheckOptions,
+    given: CommandInputs,
+    target: Target,
+    indexes: Indexes,
+    reporter: Reporter,
+    outages: list[NetworkError],
+) -> CheckResult:
+    inputs = given.inputs
+    with Index(with_shipped_wheels(indexes.settings, target), reporter) as index:
+        reporter.status("Working out what pip would install")
+        origin = Origin(inputs.sources[0]) if inputs.sources else Origin()
+        passed_over = [outage_finding(error, origin) for error in outages]
+        examiner = Examiner(target, index, indexes, _ignored(options), passed_over)
+        examination = examiner.examine(inputs)
+        if outages and any(error.rule in ABSENCES for error in examination.errors):
+            raise outages[0]
+        if given.lock_path:
+            return _result(_about_lock(examination, given, target), examination.versions, target, options)
+        if not (options.fix and examination.errors):
+            return _result(_findings(inputs, examination, target), examination.versions, target, options)
+        from envforge.commands.fix import fix
+
+        fixed = fix(examiner, request, inputs, examination, reporter)
+    remaining = _findings(fixed.inputs, fixed.examination, target)
+    result = _result(remaining, fixed.examination.versions, target, options)
+    return dataclasses.replace(result, edits=tuple(map(str, fixed.edits)), diff=fixed.diff)
+
+
+def _target(request: Request, options: CheckOptions, given: CommandInputs) -> Target:
+    """`overlay` here means that pip finds the preinstalled packages: on Colab, here, or where the user lists them."""
+    chosen, recorded = request.target, given.lock.target if given.lock else None
+    if recorded and recorded.overlay and chosen.target and not chosen.image:
+        recorded = None  # Colab moves on by itself, so naming it means today's
+    target = load_target(chosen, recorded=recorded)
+    if options.env is not None:
+        from envforge.targets.interpreter import describe_interpreter
+
+        found = describe_interpreter(options.env)
+        target = dataclasses.replace(
+            target, python=found.version, preinstalled=found.installed_versions(), preinstalled_note=""
+        )
+    keeps = options.env is not None or chosen.preinstalled is not None or (target.name == "local" and not given.lock)
+    if given.lock and not given.lock.overlay and recorded and recorded.overlay and not keeps:
+        return dataclasses.replace(target, overlay=False, preinstalled={})  # it is meant for an empty machine
+    return dataclasses.replace(target, overlay=target.overlay or keeps)
+
+
+def _check_installed(request: Request, options: CheckOptions) -> CheckResult:
+    from envforge.checks.installed import installed_findings
+    from envforge.targets.interpreter import describe_interpreter
+
+    if options.fix:
+        raise InputError("usage", "--fix edits input files, and none was named", hint="name the requirements file")
+    target = _target(request, options, CommandInputs(Inputs()))
+    return _result(installed_findings(describe_interpreter(options.env), target), target.preinstalled, target, options)
+
+
+def _findings(inputs: Inputs, examination: Examination, target: Target) -> list[Finding]:
+    prediction = examination.prediction
+    findings = [*condensed(examination.findings, prediction, target), *inputs.findings]
+    findings += python_findings(inputs, target)
+    if prediction.offline_miss:
+        if prediction.unknown and not examination.errors:
+            raise prediction.offline_miss  # a pass would say nothing
+        message = "offline, only the matrix judged these pins: not whether they exist, nor what they declare or bring"
+        if prediction.unknown:
+            message += f"; not judged at all: {', '.join(sorted(prediction.unknown))}"
+        findings.append(
+            Finding("not-judged", "info", tuple(sorted(prediction.unknown)), message, "run without --offline")
+        )
+    return findings
+
+
+def _about_lock(examination: Examination, given: CommandInputs, target: Target) -> Iterable[Finding]:
+    """A lock is mended by locking again. What it already says about itself is no news."""
+    assert given.lock_path
+    for finding in _findings(Inputs(), examination, target):
+        if finding.severity == "error":
+            yield dataclasses.replace(finding, fix=locks.relock_command(given.lock_path, target))
+        elif finding.rule != "needs-torch-index":
+            yield finding
+
+
+def _ignored(options: CheckOptions) -> frozenset[str]:
+    return frozenset(rule for listed in options.ignore for rule in listed.replace(",", " ").split())
+
+
+def _result(
+    findings: Iterable[Finding], versions: Mapping[str, str], target: Target, options: CheckOptions
+) -> CheckResult:
+    heeded = worst_first(finding for finding in findings if finding.rule not in _ignored(options))
+    failing = ("error", "warning") if options.strict else ("error",)
+    return CheckResult(not any(each.severity in failing for each in heeded), target.name, heeded, dict(versions))
+
+
+def without_failed_source(settings: IndexSettings, error: NetworkError) -> IndexSettings | None:
+    """None if the error is about anything else, such as the main index."""
+
+    def answering(urls: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(url for url in urls if f"cannot fetch {without_credentials(url).rstrip('/')}" not in error.message)
+
+    left = dataclasses.replace(
+        settings, extra_index_urls=answering(settings.extra_index_urls), find_links=answering(settings.find_links)
+    )
+    return None if left == settings or settings.no_index else left
+
+
+def outage_finding(error: NetworkError, origin: Origin) -> Finding:
+    message = f"{error.message}; pip would go on without it, so this check did too"
+    return Finding(
+        "not-judged", "warning", (), message, "correct or remove that URL, or check again later", origin=origin
+    )

@@ -1,0 +1,59 @@
+"""Write a plan's edits into the user's files, and check what was really written."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from envforge.checks.examiner import Examination, Examiner
+from envforge.commands.inputs import read_command_inputs
+from envforge.core.files import write_atomically
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.core.requirements import Edit, Inputs
+from envforge.formats.edit import rewrite
+from envforge.formats.projects import with_projects_opened
+from envforge.remedies.edits import plan_edits, with_edits
+
+
+class Fixed(NamedTuple):
+    inputs: Inputs
+    examination: Examination
+    edits: tuple[Edit, ...] = ()
+    diff: str = ""
+
+
+def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examination, reporter: Reporter) -> Fixed:
+    """The files are left as they were unless the edits leave fewer errors."""
+    unchanged = Fixed(inputs, before)
+    if before.prediction.offline_miss:
+        raise before.prediction.offline_miss
+    reporter.status("Looking for the smallest change")
+    planned = plan_edits(examiner, inputs, before)
+    changes, refused = rewrite(planned)
+    for edit, reason in refused:
+        reporter.note(f"Not written, as {reason}: {edit}")
+    edits = tuple(edit for edit in planned if edit not in (each for each, _ in refused))
+    if not edits or len(examiner.examine(with_edits(inputs, edits)).errors) >= len(before.errors):
+        reporter.note("Nothing was changed" if planned else "Found no edit to these requirements that clears an error")
+        if refused and inputs.programs and not inputs.requirements:
+            reporter.note(f"`envforge lock {' '.join(inputs.sources[:1])}` writes these bounds to a file of their own")
+        return unchanged
+    kept = False
+    try:
+        for change in changes:
+            write_atomically(change.path, change.after)
+        # Standard input cannot be read twice.
+        if "-" in request.inputs.named:
+            written = with_edits(inputs, edits)
+        else:
+            written = with_projects_opened(read_command_inputs(request, Reporter()).inputs.on(examiner.target))
+        after = examiner.examine(written)
+        kept = len(after.errors) < len(before.errors)
+    finally:
+        for change in () if kept else changes:
+            if change.path.read_bytes() != change.before:
+                write_atomically(change.path, change.before)
+    if not kept:
+        reporter.note("The edited files did not check better, so they were restored")
+        return unchanged
+    return Fixed(written, after, edits, "".join(change.diff for change in changes))

@@ -1,0 +1,3 @@
+"""envforge's own version."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,73 @@
+"""The errors that envforge raises on purpose. Each knows its exit status."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Origin(NamedTuple):
+    """Where the user wrote something. No file means the command line; in a notebook, `line` counts within `cell`."""
+
+    file: str | None = None
+    line: int | None = None
+    cell: int | None = None
+
+    def __str__(self) -> str:
+        if self.file is None:
+            return ""
+        if self.cell is not None:
+            return f"{self.file}:cell {self.cell}" + (f":{self.line}" if self.line else "")
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class EnvforgeError(Exception):
+    """A failure with a stable `id`, a message for people and, where there is one, a way out."""
+
+    exit_status = 2
+
+    def __init__(self, id: str, message: str, *, hint: str | None = None, origin: Origin | None = None) -> None:
+        self.id = id
+        self.message = message
+        self.hint = hint
+        self.origin = origin or Origin()
+        super().__init__(f"{self.origin}: {message}" if self.origin.file else message)
+
+
+class Refusal(EnvforgeError):
+    """The question was understood and the answer is no."""
+
+    exit_status = 1
+
+
+class InputError(EnvforgeError):
+    """Bad usage, or a file that cannot be understood."""
+
+    exit_status = 2
+
+
+class NetworkError(EnvforgeError):
+    """A server gave no usable answer. Never a stand-in for "not found"."""
+
+    exit_status = 3
+
+
+class DiskError(EnvforgeError):
+    exit_status = 3
+
+
+class Interrupted(EnvforgeError):
+    """Ctrl-C, as the command line reports it."""
+
+    exit_status = 130
+
+
+def did_you_mean(word: str, choices: Iterable[str], otherwise: str) -> str:
+    """A hint that names the closest choice, if one is close, and ends with `otherwise`."""
+    import difflib
+
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    longer = [choice for choice in by_lower_case if choice.startswith(f"{word.lower()}-")]
+    close = longer if 0 < len(longer) <= 2 else difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    named = " or ".join(by_lower_case[choice] for choice in close)
+    return f"did you mean {named}? Otherwise, {otherwise}" if close else otherwise

@@ -1,0 +1,64 @@
+"""A lock, apart from any file format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from envforge.core.distributions import DistFile
+from envforge.core.findings import Finding
+from envforge.core.target import Target
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class LockedPackage:
+    name: str
+    version: str
+    files: tuple[DistFile, ...] = ()  # best first; read back from a requirements file, only `sha256` is known
+    url: str | None = None  # installed from here, not from the index: an archive, `git+...@commit` or `file://`
+    editable: bool = False
+    via: tuple[str, ...] = ()
+    preinstalled: bool = False  # the target's image has this version already
+    replaces: str | None = None  # the image's other version
+    from_source: bool = False  # no wheel fits, so installing builds it
+
+    @property
+    def hashes(self) -> tuple[str, ...]:
+        return tuple(sorted({file.sha256 for file in self.files if file.sha256}))
+
+
+@dataclass(frozen=True)
+class Lock:
+    target: Target
+    packages: tuple[LockedPackage, ...]  # by name
+    matrix_date: str
+    inputs: tuple[str, ...] = ()  # the user's requirements, as text
+    constraints: tuple[str, ...] = ()
+    remove: tuple[str, ...] = ()  # must not be installed beside these packages
+    overlay: bool = False  # leans on the image, and must be completed for an empty machine
+    left_out: tuple[str, ...] = ()  # needed, but only the image supplies them
+    index_url: str | None = None  # only indexes that the user named, without credentials
+    extra_index_urls: tuple[str, ...] = ()
+    find_links: tuple[str, ...] = ()
+    no_index: bool = False
+    exclude_newer: str | None = None
+    # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.
+    logins: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {package.name: package.version for package in self.packages}
+
+    @property
+    def download_bytes(self) -> int:
+        """What the target must fetch, as far as the index gives sizes."""
+        return sum(
+            package.files[0].size or 0 for package in self.packages if package.files and not package.preinstalled
+        )
+
+
+class Locked(NamedTuple):
+    lock: Lock
+    findings: tuple[Finding, ...]

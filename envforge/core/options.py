@@ -1,0 +1,70 @@
+"""What a command was asked to work on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from envforge.core.distributions import IndexSettings
+from envforge.core.target import TargetOptions
+
+if TYPE_CHECKING:
+    pass
+
+Format = Literal["requirements", "pylock", "cell"]
+STDOUT = "-"
+Device = Literal["auto", "cpu", "cuda", "xla"]
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    arguments: tuple[str, ...] = ()  # files and requirements
+    requirement_files: tuple[str, ...] = ()
+    constraint_files: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        return (*self.arguments, *self.requirement_files)
+
+
+@dataclass(frozen=True)
+class LockOptions:
+    standalone: bool = False
+    upgrade: bool = False
+    upgrade_packages: tuple[str, ...] = ()
+    exclude_newer: str | None = None
+    no_build: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: InputOptions = field(default_factory=InputOptions)
+    target: TargetOptions = field(default_factory=TargetOptions)
+    index: IndexSettings = field(default_factory=IndexSettings)
+    lock: LockOptions = field(default_factory=LockOptions)
+
+
+@dataclass(frozen=True)
+class SaveOptions:
+    output: str | None = None  # None is the default name; "-" writes no file
+    format: Format | None = None  # None goes by the file's name
+    locked: bool = False  # only compare
+    force: bool = False  # replace a file that envforge did not write
+
+
+@dataclass(frozen=True)
+class CheckOptions:
+    env: str | None = None  # an interpreter or venv whose packages are there already
+    fix: bool = False
+    strict: bool = False
+    ignore: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ValidationOptions:
+    device: Device = "auto"
+    timeout: float = 300.0  # seconds, for each stage
+    require_accelerator: bool = False
+    nproc: int | None = None  # the ranks of the distributed step; None leaves it out

@@ -1,0 +1,119 @@
+"""What the user asked for, whichever kind of file it came from."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from packaging.markers import Marker
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from envforge.core.errors import Origin
+from envforge.core.findings import Finding
+from envforge.core.target import Target
+
+if TYPE_CHECKING:
+    from envforge.core.target import Target
+
+
+class Program(NamedTuple):
+    """A notebook or a script, for envforge.code to read."""
+
+    file: str
+    folder: str
+    cells: tuple[tuple[int | None, str], ...]  # number and source; a script is one cell with no number
+
+
+class Bound(NamedTuple):
+    """The versions that have a name which the code uses."""
+
+    versions: str  # for `covers`
+    use: str
+    where: str  # the file's name, and the cell or line
+    instead: str | None = None  # the new spelling
+
+    def on(self, package: str, origin: Origin) -> Requirement:
+        """As a constraint. Its text is what a lock records."""
+        text = f"{package}{self.versions}  # {self.where}: {self.use}" + (f" -> {self.instead}" if self.instead else "")
+        return Requirement(package, text, origin, bound=self)
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """One requirement or constraint."""
+
+    name: str | None  # normalised; None for a bare URL or path, whose metadata gives the name
+    text: str  # as written, without comments, options or credentials: safe to show and to put in a lock
+    origin: Origin = field(default_factory=Origin)
+    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+    extras: frozenset[str] = frozenset()
+    marker: Marker | None = None
+    url: str | None = None  # `https://`, `git+...` or an absolute `file://` URL; may hold credentials
+    editable: bool = False
+    hashes: tuple[str, ...] = ()  # "sha256:..."
+    step: int = 0  # which install command of a notebook; a later step overrides an earlier one
+    upgrade: bool = False  # that command had -U
+    no_deps: bool = False  # that command had --no-deps
+    on_colab: bool | None = None  # True: that command runs only on Colab. False: only elsewhere
+    imported: bool = False  # no line installs it; `origin` is an import
+    bound: Bound | None = None  # a constraint that the code sets, in place of `specifier`
+
+
+class PythonRequirement(NamedTuple):
+    versions: SpecifierSet
+    origin: Origin
+    is_enforced: bool  # an installer refuses any other, where conda would fetch this one
+
+
+@dataclass
+class Inputs:
+    """Everything read from the command's inputs, in the order it was written."""
+
+    sources: list[str] = field(default_factory=list)  # the top-level files, as the user named them
+    requirements: list[Requirement] = field(default_factory=list)
+    constraints: list[Requirement] = field(default_factory=list)
+    uninstalls: list[Requirement] = field(default_factory=list)
+    index_url: str | None = None
+    extra_index_urls: list[str] = field(default_factory=list)
+    find_links: list[str] = field(default_factory=list)  # URLs; a local folder is an absolute `file://` URL
+    no_index: bool = False
+    prereleases: bool = False
+    no_binary: set[str] = field(default_factory=set)  # names, or ":all:"
+    only_binary: set[str] = field(default_factory=set)
+    pythons: list[PythonRequirement] = field(default_factory=list)
+    programs: list[Program] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)  # doubts about the text itself
+
+    def on(self, target: Target) -> Inputs:
+        """Less what a notebook installs only on Colab, or only elsewhere, if the target is the other."""
+        is_colab = target.name.startswith("colab-") or bool(target.platform_pins)
+        return replace(self, requirements=[each for each in self.requirements if each.on_colab in (None, is_colab)])
+
+
+class Edit(NamedTuple):
+    """One change to the inputs."""
+
+    action: Literal["replace", "remove", "add"]
+    anchor: Requirement  # the requirement to replace or remove, or the one beside which to add
+    text: str = ""  # the new requirement
+
+    def __str__(self) -> str:
+        if self.action == "add":
+            return f"add {self.text}"
+        return f"change {self.anchor.text} to {self.text}" if self.action == "replace" else f"remove {self.anchor.text}"
+
+
+def exact_version(requirement: Requirement) -> Version | None:
+    for clause in requirement.specifier:
+        if clause.operator in ("==", "==="):
+            try:
+                return Version(clause.version)
+            except InvalidVersion:  # ==2.1.*
+                continue
+    return None
+
+
+def without_marker(text: str) -> str:
+    return re.split(r"\s+;" if "://" in text else r"\s*;", text, maxsplit=1)[0]

@@ -1,0 +1,49 @@
+"""What a validation answers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    seconds: float
+    detail: str
+    log: str = ""  # a failed stage's output, with its traceback or the stack it was stuck in
+
+
+@dataclass(frozen=True)
+class Cause:
+    id: str
+    kind: Literal["environment", "hardware", "user-code"]
+    packages: tuple[str, ...]
+    message: str
+    fix: str
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "class": self.kind,
+            "packages": list(self.packages),
+            "message": self.message,
+            "fix": self.fix,
+        }
+
+
+@dataclass(frozen=True)
+class ValidationResult:
+    ok: bool
+    device: str | None  # where training really ran, such as "cuda:0"; None if it never did
+    stages: tuple[Stage, ...]
+    causes: tuple[Cause, ...] = ()  # likeliest first
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "device": self.device,
+            "stages": [asdict(stage) for stage in self.stages],
+            "causes": [cause.to_json() for cause in self.causes],
+        }

@@ -1,1 +1,0 @@
-"""Writing a lock in each format, and reading it back."""

@@ -1,1 +1,0 @@
-"""Derives the matrix from wheels and from trial runs."""

@@ -1,1 +1,0 @@
-"""What compiled libraries say about the releases that they work with."""

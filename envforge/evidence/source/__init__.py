@@ -1,1 +1,0 @@
-"""What Python sources say: which names a release provides, and which it uses from others."""

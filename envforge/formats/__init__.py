@@ -1,0 +1,1 @@
+"""Each file format's reader, writer and editor."""

@@ -1,0 +1,187 @@
+"""The lock as one notebook cell that installs it with pip alone."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from envforge.core.data import TEMPLATES_DIR, read_compat
+from envforge.core.distributions import DistFile
+from envforge.core.errors import Origin
+from envforge.core.lock import Lock, LockedPackage
+from envforge.core.versions import alternatives
+from envforge.formats.locations import absolute, portable
+from envforge.formats.lock_header import damaged, field, header_table, lock_from_header, strings
+from envforge.formats.lock_requirements import FIRST_WORDS, requirement_line
+from envforge.matrix.assess import misfit_bystanders
+from envforge.matrix.builds import BUILD_MISMATCH, CPU, cuda_of
+from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Matrix
+
+_ONE_LINE_EACH = ("packages", "builds", "ruled-out")
+
+
+def render_cell(lock: Lock, *, folder: Path) -> str:
+    """Every value is written as an ASCII Python literal, so nothing in a lock can become code."""
+
+    table = {
+        **header_table(lock),
+        "index-options": list(_index_options(lock, folder)),
+        "packages": {package.name: _entry(package, folder) for package in lock.packages},
+    }
+    lines = [
+        f"{FIRST_WORDS}, as a notebook cell. Run it before any import. It needs only pip, and is safe to run again.",
+        *_assignment("ENVFORGE_LOCK", table),
+        *_assignment("ENVFORGE_MATRIX", matrix_for_cell(lock)),
+        "\n",
+        (TEMPLATES_DIR / "cell.py").read_text(encoding="utf-8"),
+        "\nenvforge_install(ENVFORGE_LOCK, ENVFORGE_MATRIX)\n",
+    ]
+    return "\n".join(lines)
+
+
+def _assignment(name: str, table: dict[str, Any]) -> Iterator[str]:
+    yield f"{name} = {{"
+    for key, value in table.items():
+        if key in _ONE_LINE_EACH and value:
+            yield from (f"  {key!a}: {{", *(f"    {inner!a}: {item!a}," for inner, item in value.items()), "  },")
+        else:
+            yield f"  {key!a}: {value!a},"
+    yield "}"
+
+
+def _index_options(lock: Lock, folder: Path) -> Iterator[str]:
+    urls = {
+        "--index-url": [lock.index_url],
+        "--extra-index-url": lock.extra_index_urls,
+        "--find-links": lock.find_links,
+    }
+    yield from ["--no-index"] if lock.no_index else []
+    yield from (f"{option} {shlex.quote(portable(url, folder))}" for option in urls for url in urls[option] if url)
+
+
+def _entry(package: LockedPackage, folder: Path) -> dict[str, Any]:
+    optional = {
+        "preinstalled": package.preinstalled,
+        "replaces": package.replaces,
+        "from-source": package.from_source,
+        "url": package.url and portable(package.url, folder),
+        "line": package.url and requirement_line(package, folder),
+        "editable": package.editable,
+    }
+    present = {key: value for key, value in optional.items() if value}
+    return {"version": package.version, **present, "sha256": " ".join(package.hashes)}
+
+
+def parse_cell(text: str, path: Path) -> Lock:
+    """Reads the literal. The cell is never run."""
+    found = re.search(r"(?ms)^ENVFORGE_LOCK = (\{.*?^\})", text)
+    origin = Origin(str(path), text.count("\n", 0, found.start()) + 1 if found else 1)
+    try:
+        table = dict(ast.literal_eval(found[1] if found else ""))
+        entries = field(table, "packages", dict, origin)
+        packages = [_package(str(name), dict(entry), path.parent, origin) for name, entry in entries.items()]
+        options = [shlex.split(line) for line in strings(table, "index-options", origin)]
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
+        raise damaged("ENVFORGE_LOCK is not the plain data that envforge wrote", origin) from error
+
+    def urls(option: str) -> tuple[str, ...]:
+        return tuple(absolute(words[-1], path.parent) for words in options if words[:1] == [option])
+
+    return dataclasses.replace(
+        lock_from_header(table, packages, origin),
+        no_index=["--no-index"] in options,
+        index_url=next(iter(urls("--index-url")), None),
+        extra_index_urls=urls("--extra-index-url"),
+        find_links=urls("--find-links"),
+    )
+
+
+def _package(name: str, entry: dict[str, Any], folder: Path, origin: Origin) -> LockedPackage:
+    hashes = field(entry, "sha256", str, origin).split()
+    if not all(re.fullmatch(r"[0-9a-f]{64}", digest) for digest in hashes) or not (hashes or "url" in entry):
+        raise damaged(f"a hash of {name} is missing or cut short", origin)
+    return LockedPackage(
+        name,
+        str(Version(field(entry, "version", str, origin))),
+        tuple(DistFile("", "", digest) for digest in hashes),
+        url=absolute(field(entry, "url", str, origin), folder) if "url" in entry else None,
+        editable=bool(entry.get("editable")),
+        preinstalled=bool(entry.get("preinstalled")),
+        replaces=str(Version(field(entry, "replaces", str, origin))) if "replaces" in entry else None,
+        from_source=bool(entry.get("from-source")),
+    )
+
+
+def matrix_for_cell(lock: Lock) -> dict[str, Any]:
+    matrix, tpus = load_matrix(), read_compat("hardware.toml")["tpus"]
+    torch = Version(lock.versions["torch"])
+    bystanders = matrix.bystanders(lock.versions, dict.fromkeys(matrix.packages, ""))
+    return {
+        "default-build": matrix.torch.build_of(Version(torch.public), lock.target),
+        "builds": dict(_builds(lock, torch, matrix)),
+        "family": list(dict.fromkeys(["torch", *(each.package for each in matrix.torch.companions)])),
+        "runtime": list(matrix.torch.runtime_prefixes),
+        "tpus": [f"{tpus['pci-vendor']}:{device}" for device in tpus["pci-devices"]],
+        "ruled-out": {name: ranges for name in bystanders if (ranges := ruled_out(name, lock, matrix))},
+    }
+
+
+def _builds(lock: Lock, torch: Version, matrix: Matrix) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For each build of the locked torch: its kernels, its oldest driver, and the locked files that refuse it."""
+    release = matrix.torch.release(torch)
+    for build, kernels in {CPU: [], **(release.builds if release else {})}.items():
+        labelled, cuda = Version(f"{torch.public}+{build}"), cuda_of(build)
+        facts = {
+            "sm": kernels,
+            "driver": cuda and matrix.torch.driver_floors.get(str(cuda[0])),
+            "clashes": [
+                name
+                for name, pin in lock.versions.items()
+                if matrix.torch.clash(name, Version(pin), labelled, lock.target)
+            ],
+        }
+        yield build, {key: value for key, value in facts.items() if value}
+
+
+def ruled_out(name: str, lock: Lock, matrix: Matrix) -> list[list[str]]:
+    """The versions of a bystander that break the lock, as [from, below] pairs. An empty `below` means no end."""
+
+    def breaks(version: Version) -> bool:
+        target = dataclasses.replace(lock.target, preinstalled={name: str(version)})
+        reason = misfit_bystanders(set(lock.versions), lock.versions, target, matrix).get(name)
+        # Which builds meet, and whether a third package is missing, depend on the machine.
+        return bool(reason and reason.rule != BUILD_MISMATCH and set(reason.packages) <= {name, *lock.versions})
+
+    ranges: list[list[str]] = []
+    for edge in sorted({Version("0"), *_edges(name, matrix)}):
+        inside = bool(ranges) and not ranges[-1][1]
+        if breaks(edge) != inside:
+            if inside:
+                ranges[-1][1] = str(edge)
+            else:
+                ranges.append([str(edge), ""])
+    return ranges
+
+
+def _edges(name: str, matrix: Matrix) -> Iterator[Version]:
+    """Every version of `name` at which some rule's verdict can change."""
+    for rule in (rule for rules in matrix.rules.values() for rule in rules):
+        for package, versions in ((rule.package, rule.versions), (rule.other, rule.allowed), *rule.when.beside):
+            for clause in (clause for each in alternatives(versions) for clause in each if package == name):
+                version = Version(clause.version.removesuffix(".*"))
+                yield version
+                if clause.version.endswith(".*") or clause.operator == "~=":
+                    *head, last = version.release[:-1] if clause.operator == "~=" else version.release
+                    yield Version(".".join(map(str, [*head, last + 1])))
+                elif clause.operator == ">":  # which leaves out the post-releases
+                    yield Version(f"{version.base_version}.0.0.1")
+                elif clause.operator not in ("<", ">="):
+                    yield Version(f"{version.base_version}.post{0 if version.post is None else version.post + 1}")

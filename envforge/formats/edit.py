@@ -1,0 +1,115 @@
+"""Work out what edits make of the user's files. Nothing is written here."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from envforge.core.errors import InputError
+from envforge.core.requirements import Edit
+from envforge.core.text import MAX_NOTEBOOK_BYTES, decode, normalise_newlines, read_bytes, redacted
+from envforge.formats.conda import edit_environment
+from envforge.formats.inputs import STDIN, Format, format_of
+from envforge.formats.ipython import edit_cell
+from envforge.formats.locations import is_url
+from envforge.formats.lock_file import is_lock
+from envforge.formats.notebook import CellView
+from envforge.formats.pyproject import edit_toml
+from envforge.formats.requirements_file import edit_requirements
+from envforge.formats.script import edit_script
+from envforge.formats.splices import PlainView, Splice, Unwritable, apply
+
+Refused = list[tuple[Edit, str]]
+
+_EDITORS: dict[Format, Callable[[str, Edit], list[Splice]]] = {
+    "requirements": edit_requirements,
+    "pyproject": edit_toml,
+    "conda": edit_environment,
+    "script": edit_script,
+    "notebook": edit_cell,
+}
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: Path
+    before: bytes
+    after: bytes
+    diff: str  # unified; for a notebook, of each cell's source
+
+
+def rewrite(edits: Sequence[Edit]) -> tuple[list[FileChange], Refused]:
+    """One change for each file, and the edits that cannot be written, with what completes "Not written, as ..."."""
+    by_file: dict[str, list[Edit]] = {}
+    refused: Refused = []
+    for edit in edits:
+        file = edit.anchor.origin.file
+        if file is None:
+            refused.append((edit, "it came from the command line"))
+        elif file == STDIN or is_url(file):
+            refused.append((edit, "it came from " + ("standard input" if file == STDIN else "a URL")))
+        else:
+            by_file.setdefault(os.path.realpath(file), []).append(edit)
+    changes = []
+    for own in by_file.values():
+        try:
+            change, left = _rewrite_file(Path(own[0].anchor.origin.file or ""), own)
+        except (Unwritable, InputError) as refusal:
+            refused += [(edit, _reason(refusal)) for edit in own]
+            continue
+        refused += left
+        if change.after != change.before:
+            changes.append(change)
+    return changes, sorted(refused, key=lambda pair: edits.index(pair[0]))
+
+
+def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
+    if not path.is_file():
+        raise Unwritable(f"{path} is not a regular file")
+    if is_lock(path):
+        raise Unwritable("the file is an envforge lock, so it must be locked again")
+    before = read_bytes(path, MAX_NOTEBOOK_BYTES)
+    decoded = decode(before, str(path))
+    kind = format_of(str(path), normalise_newlines(decoded.text))
+    if kind == "pylock":
+        raise Unwritable("the file is a pylock, so it must be locked again")
+    if decoded.encode(decoded.text) != before:
+        raise Unwritable(f"the file would not come back the same from {decoded.encoding}")
+    text = decoded.text
+    refused: Refused = []
+    for edit in _bottom_up(edits):
+        try:
+            text = _edited(text, kind, edit)
+        except (Unwritable, InputError) as refusal:
+            refused.append((edit, _reason(refusal)))
+    if kind == "notebook":
+        cells = sorted({edit.anchor.origin.cell or 0 for edit in edits if edit not in dict(refused)})
+        diff = "".join(_diff(f"{path}:cell {n}", CellView(decoded.text, n).text, CellView(text, n).text) for n in cells)
+    else:
+        diff = _diff(str(path), decoded.text, text)
+    return FileChange(path, before, decoded.encode(text), diff), refused
+
+
+def _bottom_up(edits: list[Edit]) -> list[Edit]:
+    """No edit then moves the line of a later one. On one line additions go first, while their anchors still stand."""
+    return sorted(edits, key=lambda edit: (edit.anchor.origin.line or 0, edit.action == "add"))[::-1]
+
+
+def _edited(text: str, kind: Format, edit: Edit) -> str:
+    cell = CellView(text, edit.anchor.origin.cell or 0) if kind == "notebook" else None
+    plain = PlainView(cell.text if cell else text)
+    splices = [plain.locate(splice) for splice in _EDITORS[kind](plain.text, edit)]
+    return apply(text, map(cell.locate, splices) if cell else splices)
+
+
+def _reason(refusal: Unwritable | InputError) -> str:
+    return f"the file cannot be read again ({refusal.message})" if isinstance(refusal, InputError) else str(refusal)
+
+
+def _diff(name: str, before: str, after: str) -> str:
+    old, new = (normalise_newlines(text).removesuffix("\n").split("\n") for text in (before, after))
+    diff = "".join(redacted(line) + "\n" for line in difflib.unified_diff(old, new, name, name, lineterm=""))
+    return diff.encode(errors="backslashreplace").decode()  # JSON can spell half a character, which cannot be printed

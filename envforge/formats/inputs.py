@@ -1,0 +1,226 @@
+"""Decide what each input is, and hand it to its reader."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Literal
+
+from packaging.utils import canonicalize_name
+
+from envforge.core.errors import InputError, Origin
+from envforge.core.requirements import Inputs
+from envforge.core.text import (
+    MAX_NOTEBOOK_BYTES,
+    check_size,
+    decode,
+    missing_file_hint,
+    normalise_newlines,
+    plain_spaces,
+    read_text,
+    redacted,
+)
+from envforge.formats.locations import ARCHIVE_SUFFIXES, is_url
+from envforge.formats.pip_options import merge_command_indexes
+from envforge.formats.reading import Reading
+from envforge.formats.requirements_file import FileContext, include, read_line, read_requirements
+
+STDIN = "<stdin>"
+# ruamel.yaml is the one common package whose name ends like a file's.
+_FILE_NAME = re.compile(
+    r"(?i)(?!ruamel\.yaml$)[^=<>@;]*\.(txt|in|pip|toml|ipynb|py|ya?ml|lock|cfg|json)|requirements(\.\w*)?|Pipfile"
+)
+Format = Literal["requirements", "notebook", "pyproject", "pylock", "conda", "script"]
+Reader = Callable[[str, str, Path, Reading], None]
+_NOT_READ = {
+    "setup.py": "name the project's folder, such as `.`",
+    "setup.cfg": "name the project's folder, such as `.`",
+    "pipfile": "pipe in the output of `pipenv requirements`",
+    "pipfile.lock": "pipe in the output of `pipenv requirements`",
+    "poetry.lock": "name pyproject.toml, or pipe in the output of `poetry export`",
+    "pdm.lock": "name pyproject.toml, or pipe in the output of `pdm export`",
+    "uv.lock": "name pyproject.toml, or pipe in the output of `uv export`",
+}
+
+
+def read_inputs(
+    arguments: Sequence[str],
+    *,
+    requirement_files: Sequence[str] = (),
+    constraint_files: Sequence[str] = (),
+    extras: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    fetch: Callable[[str], str | None] | None = None,
+) -> Inputs:
+    """Read files, `-` for stdin, requirements, URLs and project paths. Bad input raises an InputError.
+
+    `extras` and `groups` choose from a pyproject.toml or pylock.toml among them. `fetch` returns the text at the URL
+    of a `-r` or `-c`, or None if there is none.
+    """
+    reading = Reading(fetch=fetch, extras=_names(extras), groups=_names(groups))
+    for argument in arguments:
+        if _is_file(argument):
+            _read_file(argument, reading)
+        elif files := _files_in(argument):
+            for file in files:
+                _read_file(file, reading, named=False)
+        else:
+            read_line(plain_spaces(argument).strip(), Origin(), FileContext(None), reading)
+    for file in requirement_files:
+        _read_file(file, reading)
+    for file in constraint_files:
+        _read_file(file, reading, constraint=True)
+    _require_offered("extra", reading.extras, reading.offered_extras)
+    _require_offered("group", reading.groups, reading.offered_groups)
+    merge_command_indexes(reading)
+    return reading.inputs
+
+
+def default_input() -> str | None:
+    """The file in the current folder that is read when the user names none."""
+    if os.path.isfile("requirements.in"):
+        return "requirements.in"
+    if os.path.isfile("pyproject.toml"):
+        from envforge.formats.pyproject import declares_project
+        from envforge.formats.toml_document import TomlDocument
+
+        if declares_project(TomlDocument(read_text(Path("pyproject.toml")), "pyproject.toml")):
+            return "pyproject.toml"
+    return "requirements.txt" if os.path.isfile("requirements.txt") else None
+
+
+def _names(values: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(canonicalize_name(name) for value in values for name in value.replace(",", " ").split()))
+
+
+def _is_file(argument: str) -> bool:
+    if not argument.strip():
+        raise InputError("invalid-requirement", "an argument is empty", hint="check for an unset shell variable")
+    if is_url(argument):
+        return (
+            not argument.startswith("git+") and _FILE_NAME.fullmatch(argument.split("?")[0].split("/")[-1]) is not None
+        )
+    if argument.lower().endswith(ARCHIVE_SUFFIXES) or os.path.isdir(argument):
+        return False
+    if argument == "-" or os.path.exists(argument):
+        return True
+    if _FILE_NAME.fullmatch(argument) and not re.match(r"-|pip3? ", argument):
+        hint = missing_file_hint(Path(argument))
+        if re.fullmatch(r"[\w-]+\.py", argument):
+            hint += f'; for a package of that name, write "{argument[:-3]}-py"'
+        raise InputError("file-not-found", f"there is no file {argument}", hint=hint)
+    return False
+
+
+def _files_in(argument: str) -> list[str]:
+    if not os.path.isdir(argument):
+        return []
+    from envforge.formats.folder import files_in
+
+    return files_in(argument)
+
+
+def _read_file(file: str, reading: Reading, *, constraint: bool = False, named: bool = True) -> None:
+    name = STDIN if file == "-" else redacted(file)
+    if not constraint:
+        reading.inputs.sources.append(name)
+    if is_url(file):
+        include(file, Origin(), (Path(),), reading, constraint=constraint)
+        return
+    text = _read_stdin() if file == "-" else read_text(Path(file), MAX_NOTEBOOK_BYTES)
+    kind = format_of(name, text)
+    if kind != "notebook":
+        check_size(len(text), name)
+    folder = Path(file).parent
+    known = _amount_read(reading)
+    reading.open_files[:] = [(os.path.realpath(file), name)]
+    if kind == "requirements":
+        read_requirements(text, FileContext(name, (folder,), constraint=constraint), reading)
+    elif constraint:
+        own = Reading(Inputs(findings=reading.inputs.findings), reading.fetch)
+        reader_for(kind)(text, name, folder, own)
+        for requirement in own.inputs.requirements:
+            if requirement.name and not requirement.editable:
+                reading.add(requirement, constraint=True)
+    else:
+        reader_for(kind)(text, name, folder, reading)
+    reading.open_files.clear()
+    reading.forget_notebook()
+    has_code = kind in ("notebook", "script") and re.search(r"import \w", text)
+    if named and not (constraint or has_code) and _amount_read(reading) == known:
+        reading.warn("empty-input", "this input names no package", Origin(name), "check that it is the right file")
+
+
+def _amount_read(reading: Reading) -> int:
+    inputs = reading.inputs
+    return len([*inputs.requirements, *inputs.constraints, *inputs.uninstalls, *inputs.findings, *reading.commands])
+
+
+def _read_stdin() -> str:
+    data = sys.stdin.buffer.read(MAX_NOTEBOOK_BYTES + 1)
+    check_size(len(data), STDIN, MAX_NOTEBOOK_BYTES)
+    return normalise_newlines(decode(data, STDIN).text)
+
+
+def _require_offered(kind: str, chosen: Sequence[str], offered: set[str]) -> None:
+    for name in chosen:
+        if name not in offered:
+            hint = (
+                f"choose from: {', '.join(sorted(offered))}" if offered else f"name a pyproject.toml that has {kind}s"
+            )
+            raise InputError(f"unknown-{kind}", f"no input has the {kind} {name}", hint=hint)
+
+
+_BY_SUFFIX: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".yml": "conda", ".yaml": "conda"}
+# No line of a requirements file looks like any of these, except the comment that starts a script block.
+_BY_CONTENT: tuple[tuple[Format, str], ...] = (
+    ("notebook", r'\A\s*\{\s*"'),
+    ("pylock", r"^[ \t]*lock-version *="),
+    ("pyproject", r"^[ \t]*\[ *(project|dependency-groups|build-system|tool)[ .\]]"),
+    ("conda", r"^dependencies *:"),
+    ("script", r"^# /// script|^get_ipython\(\)|^import \w|^from [\w.]+ import "),
+)
+
+
+def format_of(name: str, text: str) -> Format:
+    """By the file's suffix, else by its content: stdin has no name, and Notepad adds `.txt`."""
+    path = Path(name.lower())
+    if hint := _NOT_READ.get(path.name):
+        raise InputError("unsupported-input", "this kind of file is not read", hint=hint, origin=Origin(name))
+    if text.lstrip().startswith("```") and _BY_SUFFIX.get(path.suffix) not in ("conda", "script"):
+        message = "this file starts with a Markdown code fence"
+        raise InputError("unsupported-input", message, hint="delete the fence lines", origin=Origin(name, 1))
+    if path.suffix in _BY_SUFFIX:
+        return _BY_SUFFIX[path.suffix]
+    for kind, pattern in _BY_CONTENT:
+        if re.search(pattern, text, re.MULTILINE):
+            return kind
+    if path.suffix == ".toml":
+        return "pylock" if path.name.startswith("pylock") else "pyproject"
+    return "requirements"
+
+
+def reader_for(kind: Format) -> Reader:
+    """The reader of any format but pip's own, imported only now to keep start-up fast."""
+    if kind == "notebook":
+        from envforge.formats.notebook import read_notebook
+
+        return read_notebook
+    if kind == "pyproject":
+        from envforge.formats.pyproject import read_pyproject
+
+        return read_pyproject
+    if kind == "pylock":
+        from envforge.formats.pylock import read_pylock
+
+        return read_pylock
+    if kind == "conda":
+        from envforge.formats.conda import read_environment
+
+        return read_environment
+    from envforge.formats.script import read_script
+
+    return read_script

@@ -1,0 +1,237 @@
+"""Read and edit the installs in IPython source: a notebook's cell, or a script exported from one."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from envforge.core.errors import Origin
+from envforge.core.requirements import Edit
+from envforge.core.text import plain_spaces
+from envforge.formats.pip_command import NothingLeft, edit_command, run_shell
+from envforge.formats.python_calls import CALL, call_end, called_source, edit_call
+from envforge.formats.reading import Reading
+from envforge.formats.requirements_file import edit_requirements
+from envforge.formats.splices import Splice, Unwritable, blanked, commented_out, continued_end, insertion, line_start
+from envforge.formats.variables import expand_python, note_python
+
+SHELL_CELL = re.compile(r"%%(bash|sh|shell|system|sx|!|script +(\S*/)?(ba|z)?sh)( |$)")
+PYTHON_CELL = re.compile(r"%%(capture|time|timeit|prun)( |$)")
+_SHELL_ESCAPE = re.compile(r"(?:%time +|\w[\w, ]*= *)?(?:!!?|%(?:sx|system) )(?!=)(.*)")
+# IPython also runs these magics without their `%`.
+_MAGIC = re.compile(r"(?:%time +)?% *((?:pip|uv|conda|mamba|micromamba|cd)\b.*)|(pip3? +(?:-\S+ +)*(?:un)?install .*)")
+WRITE_FILE = re.compile(r"""%%(?:writefile|file) +(-a +|--append +)?["']?([^"']+)["']?""")
+_INSTALL_IN_CODE = re.compile(
+    r"""pip3?["'], *["']install\b|^[^#]*(subprocess\.|system\(|executable|: *[!%]).*\bpip3? +install\b"""
+)
+_BRANCH = re.compile(r"(if|elif|else)\b")
+STRING_OR_COMMENT = re.compile(r"""#.*|'''|\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *["']?([A-Za-z_]\w*)""")
+_MAX_CALL_LINES = 30
+Folders = tuple[Path, ...]
+_MARK = r"""["'](?:google\.colab|COLAB_(?:RELEASE_TAG|GPU)?)["']"""
+_TEST = re.compile(
+    r"if +(?P<not>not +)?(?:"
+    rf"{_MARK} +(?P<not_in>not +)?in +(?:sys\.modules|str\(get_ipython\(\)\)|(?:\W\W\.join\()?os\.environ[\w.()]*)"
+    rf"|os\.(?:getenv|environ\.get)\({_MARK}\)"
+    r"|(?i:(?:is|in|on|is_in|running_in|using)_(?:google_)?colab)(?:\(\))?"
+    r") *: *(?:#.*)?"
+)
+_ESCAPE = re.compile(r" *(?:%time +|(?P<assigned>\w[\w, ]*= *)(?=[!%]))?(?:(?P<shell>!!?|%(?:sx|system) )|%)?")
+# A bare `# !pip install` is how an exported script spells a live command.
+_REMOVED = "removed: "
+_WRITTEN_INSTALL = re.compile(r"%pip install( ('[^'\n]*'|\w[\w.=-]*))+(?=\n)")
+_NO_INSTALL_LINE = "there is no install line or requirements file to add it to"
+
+
+class Line(NamedTuple):
+    origin: Origin
+    text: str  # stripped, with its continuations
+    indent: int
+
+
+def read_cell(source: str, start: Origin, folders: Folders, reading: Reading, *, fixed_line: bool = False) -> Folders:
+    """Read a cell that begins at `start`, and return the folders that `%cd` leaves the kernel in."""
+    lines = list(joined_lines(source, start))
+    first = next((at for at, line in enumerate(lines) if not (PYTHON_CELL.match(line.text) or line.text[0] == "#")), 0)
+    lines = lines[first:]
+    if lines and (written := WRITE_FILE.fullmatch(lines[0].text)):
+        heading = lines[0].origin
+        body = source.split("\n")[(heading.line or 1) - (start.line or 1) + 1 :]
+        reading.write_file(folders[0] / written[2], "\n".join(body), heading, append=bool(written[1]))
+        return folders
+    if fixed_line:
+        lines = [line._replace(origin=start) for line in lines]
+    if lines and lines[0].text.startswith("%%"):
+        if SHELL_CELL.match(lines[0].text):
+            _read_shell_script(lines[1:], folders, reading)
+        return folders
+    return read_python(lines, folders, reading)
+
+
+def read_python(lines: list[Line], folders: Folders, reading: Reading) -> Folders:
+    open_string = ""
+    blocks: list[Line] = []  # the lines that the current one is indented under
+    branches = ColabBranches()
+    index = 0
+    while index < len(lines):
+        line = lines[index]
+        index += 1
+        if open_string:
+            open_string = _string_left_open(line.text, open_string)
+            continue
+        if line.text.startswith("#"):
+            continue
+        blocks = [block for block in blocks if block.indent < line.indent]
+        installs = len(reading.commands)
+        text = expand_python(line.text, reading.python_variables)
+        if escape := _SHELL_ESCAPE.fullmatch(text):
+            run_shell(escape[1], line.origin, folders, reading)
+        elif magic := _MAGIC.fullmatch(text):
+            folders = run_shell(magic[1] or magic[2], line.origin, folders, reading).folders
+        elif CALL.match(text) and (call := _whole_call(lines[index - 1 : index + _MAX_CALL_LINES])):
+            folders = read_cell(call[0], line.origin, folders, reading, fixed_line=True)
+            index += call[1] - 1
+        else:
+            if _INSTALL_IN_CODE.search(text[:1000]):
+                reading.warn_of_unread_command(line.origin)
+            open_string = _string_left_open(line.text, "")
+        if len(reading.commands) > installs:
+            decided = {block: branches.on_colab(block.indent, block.text) for block in blocks}
+            _note_condition([block for block in blocks if decided[block] is None], reading)
+            if (on_colab := next((each for each in decided.values() if each is not None), None)) is not None:
+                reading.limit_to_platform(after=installs, on_colab=on_colab)
+        branches.note(line.indent, line.text)
+        note_python(line.text, reading.python_variables, reading.environment, conditional=bool(blocks))
+        blocks.append(line)
+    return folders
+
+
+def joined_lines(source: str, start: Origin) -> Iterator[Line]:
+    """Each line that is not blank. IPython joins a continuation with a space."""
+    parts: list[str] = []
+    for offset, line in enumerate([*plain_spaces(source).split("\n"), ""]):
+        is_comment = not parts and line.lstrip().startswith("#")
+        if line.rstrip().endswith("\\") and not is_comment:
+            parts.append(line.rstrip()[:-1])
+            continue
+        if joined := " ".join([*parts, line]).rstrip():
+            origin = start._replace(line=(start.line or 1) + offset - len(parts))
+            yield Line(origin, joined.lstrip(), len(joined) - len(joined.lstrip()))
+        parts = []
+
+
+def _whole_call(lines: list[Line]) -> tuple[str, int] | None:
+    """The source that the call at the start of `lines` stands for, and how many lines it takes."""
+    depth = 0
+    for count, line in enumerate(lines, 1):
+        code = STRING_OR_COMMENT.sub("", line.text)
+        depth += code.count("(") - code.count(")")
+        if depth <= 0:
+            source = called_source("\n".join(each.text for each in lines[:count]))
+            return (source, count) if source else None
+    return None
+
+
+def _note_condition(blocks: list[Line], reading: Reading) -> None:
+    if branch := next((block for block in reversed(blocks) if _BRANCH.match(block.text)), None):
+        reading.note_condition(branch.origin, is_alternative=not branch.text.startswith("if"))
+
+
+def _read_shell_script(lines: list[Line], folders: Folders, reading: Reading) -> None:
+    environment = dict(reading.environment)
+    here_document_end = None
+    branches: list[Line] = []
+    for line in lines:
+        if here_document_end:
+            here_document_end = None if line.text == here_document_end else here_document_end
+        elif not line.text.startswith("#"):
+            if _BRANCH.match(line.text):
+                branches.append(line)
+            installs = len(reading.commands)
+            folders = run_shell(line.text, line.origin, folders, reading, environment).folders
+            if len(reading.commands) > installs:
+                _note_condition(branches, reading)
+            if re.search(r"(^|; *)fi\b", line.text):
+                while branches and not branches.pop().text.startswith("if"):
+                    pass
+            here_document_end = match[1] if (match := _HERE_DOCUMENT.search(line.text)) else None
+
+
+def _string_left_open(line: str, quotes: str) -> str:
+    """The triple quotes still open after `line`, given those open before it."""
+    position = 0
+    while True:
+        if quotes:
+            end = line.find(quotes, position)
+            if end < 0:
+                return quotes
+            position = end + len(quotes)
+        token = STRING_OR_COMMENT.search(line, position)
+        if token is None:
+            return ""
+        quotes = token[0] if token[0] in ("'''", '"""') else ""
+        position = token.end()
+
+
+class ColabBranches:
+    def __init__(self) -> None:
+        self._if_at: dict[int, bool | None] = {}  # by indent: is the latest `if` there true on Colab?
+
+    def note(self, indent: int, text: str) -> None:
+        if not re.match(r"else\b", text):
+            test = _TEST.fullmatch(text)
+            self._if_at[indent] = (bool(test["not"]) == bool(test["not_in"])) if test else None
+
+    def on_colab(self, indent: int, text: str) -> bool | None:
+        """Do the lines under this one run only on Colab, or only elsewhere? None if it is no such branch."""
+        holds = self._if_at.get(indent) if re.match(r"(if|else)\b", text) else None
+        return None if holds is None else holds != text.startswith("else")
+
+
+def edit_cell(text: str, edit: Edit) -> list[Splice]:
+    magics = [line.text for line in joined_lines(text, Origin()) if line.text.startswith("%%")]
+    if edit.anchor.imported:
+        if any(map(WRITE_FILE.fullmatch, magics)):
+            raise Unwritable(_NO_INSTALL_LINE)
+        heading = re.match(r"(?:\s*(?:%%|#).*\n)*", text)
+        start = heading.end() if heading else 0
+        # One command for all, as pip overlooks the bounds of an earlier one.
+        if written := _WRITTEN_INSTALL.match(text, start):
+            return [insertion(written.end(), f" {shlex.quote(edit.text)}")]
+        return [insertion(start, f"%pip install {shlex.quote(edit.text)}\n")]
+    if any(map(WRITE_FILE.fullmatch, magics)):
+        return edit_requirements(text, edit)
+    return _edit_statement(text, edit, in_shell=any(map(SHELL_CELL.match, magics)))
+
+
+def _edit_statement(text: str, edit: Edit, *, in_shell: bool) -> list[Splice]:
+    start = line_start(text, edit.anchor.origin.line)
+    is_call = not in_shell and CALL.match(text[start:].lstrip(" "))
+    end = call_end(text, start) if is_call else continued_end(text, start)
+    try:
+        if is_call:
+            return edit_call(text, start, end, edit)
+        return _edit_line(text[start:end], start, edit, in_shell=in_shell)
+    except NothingLeft:
+        # It may be all that its block holds.
+        stand_in = ":  " if in_shell else "pass  " if text[start] == " " else ""
+        return commented_out(text, start, end, f"{stand_in}# {_REMOVED}")
+
+
+def _edit_line(line: str, offset: int, edit: Edit, *, in_shell: bool) -> list[Splice]:
+    """NothingLeft comes out only if the whole line can go."""
+    escape = _ESCAPE.match("" if in_shell else line)
+    assert escape
+    try:
+        return edit_command(blanked(r"\\ *(\n|$)", line)[escape.end() :], offset + escape.end(), edit)
+    except NothingLeft as left:
+        opens_block = re.match(r" *(if|then|elif|else|do)\b", line)
+        if left.alone and not (escape["assigned"] or opens_block):
+            raise
+        if in_shell or escape["shell"]:
+            return [left.placeholder]
+        raise Unwritable("its command would be left with nothing to install") from None

@@ -1,0 +1,75 @@
+"""What a lock records besides its pins. Every format stores this same table."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from packaging.utils import is_normalized_name
+
+from envforge.core.errors import InputError, Origin
+from envforge.core.lock import FORMAT_VERSION, Lock, LockedPackage
+from envforge.targets.facts import target_facts, target_from_facts
+
+RELOCK_HINT = "restore the file, or delete it and run `envforge lock` again"
+
+
+def header_table(lock: Lock) -> dict[str, Any]:
+    optional = {
+        "constraints": list(lock.constraints),
+        "exclude-newer": lock.exclude_newer,
+        "left-out": list(lock.left_out),
+    }
+    return {
+        "format": FORMAT_VERSION,
+        "matrix": lock.matrix_date,
+        "inputs": list(lock.inputs),
+        "overlay": lock.overlay,
+        "remove": list(lock.remove),
+        **{key: value for key, value in optional.items() if value},
+        "target": target_facts(lock.target),
+    }
+
+
+def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origin: Origin) -> Lock:
+    version = field(table, "format", int, origin)
+    if version > FORMAT_VERSION:
+        raise InputError(
+            "lock-format",
+            f"this lock has format {version}, and this envforge reads up to {FORMAT_VERSION}",
+            hint="upgrade envforge-ml",
+            origin=origin,
+        )
+    remove = strings(table, "remove", origin)
+    for name in (*remove, *(package.name for package in packages)):
+        if not is_normalized_name(name):
+            raise damaged(f"{name!r} is not a package name", origin)
+    if not packages:
+        raise damaged("it pins no package", origin)
+    return Lock(
+        target=target_from_facts(field(table, "target", dict, origin), origin),
+        packages=tuple(sorted(packages, key=lambda package: package.name)),
+        matrix_date=field(table, "matrix", str, origin),
+        inputs=strings(table, "inputs", origin),
+        constraints=strings(table, "constraints", origin),
+        remove=remove,
+        overlay=field(table, "overlay", bool, origin),
+        left_out=strings(table, "left-out", origin),
+        exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
+    )
+
+
+def field(table: dict[str, Any], key: str, kind: type, origin: Origin) -> Any:
+    if not isinstance(table.get(key), kind):
+        raise damaged(f"`{key}` is missing or has the wrong type", origin)
+    return table[key]
+
+
+def strings(table: dict[str, Any], key: str, origin: Origin) -> tuple[str, ...]:
+    values = table.get(key, [])
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise damaged(f"`{key}` is not a list of strings", origin)
+    return tuple(values)
+
+
+def damaged(problem: str, origin: Origin) -> InputError:
+    return InputError("damaged-lock", f"this lock is damaged: {problem}", hint=RELOCK_HINT, origin=origin)

@@ -1,0 +1,128 @@
+"""Read the install commands of a Jupyter notebook, and edit a cell inside its JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from envforge.core.errors import InputError, Origin
+from envforge.core.requirements import Program
+from envforge.core.text import MAX_NOTEBOOK_BYTES, normalise_newlines, plain_spaces, read_text
+from envforge.formats.ipython import read_cell
+from envforge.formats.reading import Reading
+from envforge.formats.splices import NOT_FOUND, Splice, Unwritable, View
+
+_CELL_TYPES = ("code", "markdown", "raw", "heading")  # nbformat 3 has the last
+_SOURCE_KEYS = ("source", "input")  # nbformat 3 has the second
+_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{},:]', re.DOTALL)
+_CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
+
+
+class Cell(NamedTuple):
+    number: int  # from 1, among all of the notebook's cells
+    source: str
+
+
+def code_cells(path: Path) -> list[Cell]:
+    return _code_cells(read_text(path, MAX_NOTEBOOK_BYTES), str(path))
+
+
+def read_notebook(text: str, file: str, folder: Path, reading: Reading) -> None:
+    folders: tuple[Path, ...] = (Path(), folder)
+    cells = _code_cells(text, file)
+    reading.inputs.programs.append(Program(file, str(folder), tuple(cells)))
+    for cell in cells:
+        folders = read_cell(cell.source, Origin(file, 1, cell.number), folders, reading)
+
+
+def _code_cells(text: str, file: str) -> list[Cell]:
+    document = _parse_json(text, file)
+    try:
+        # nbformat 3 keeps its cells in worksheets, and their code under "input".
+        sheets = document.get("worksheets", [document])
+        cells = [cell for sheet in sheets for cell in sheet["cells"]]
+        for number, cell in enumerate(cells, 1):
+            if cell["cell_type"] not in _CELL_TYPES:
+                cause = f"this cell's type is {json.dumps(cell['cell_type'])[:40]}, not code, markdown or raw"
+                raise _not_a_notebook(cause, Origin(file, cell=number))
+        return [
+            Cell(number, normalise_newlines("".join(cell.get("source") or cell.get("input") or "")))
+            for number, cell in enumerate(cells, 1)
+            if cell["cell_type"] == "code"
+        ]
+    except (AttributeError, KeyError, TypeError):
+        raise _not_a_notebook("its JSON has no list of cells, each with a type and a source", Origin(file)) from None
+
+
+def _parse_json(text: str, file: str) -> Any:
+    try:
+        return json.loads(text, strict=False)
+    except json.JSONDecodeError as error:
+        if (plain := plain_spaces(text)) != text:
+            return _parse_json(plain, file)
+        if not text.strip():
+            cause = "the file is empty"
+        elif text.lstrip().startswith("<") and not text.lstrip().startswith("<<<"):
+            cause = "it is an HTML page"
+        elif "\n<<<<<<< " in text:
+            cause = "it has merge conflict markers"
+        elif text[error.pos :].startswith(("//", "/*", "#")):
+            cause = "JSON allows no comments"
+        elif text[: error.pos + 1].rstrip("]}").rstrip().endswith(",") and text[error.pos :].strip():
+            cause = "JSON allows no comma before a closing bracket"
+        else:
+            cause = f"its JSON is damaged or cut short ({error.msg})"
+        raise _not_a_notebook(cause, Origin(file, error.lineno)) from None
+    except (RecursionError, ValueError):
+        raise _not_a_notebook("its JSON is nested too deeply, or holds an enormous number", Origin(file)) from None
+
+
+def _not_a_notebook(cause: str, origin: Origin) -> InputError:
+    hint = "save or download the raw .ipynb file again"
+    return InputError("invalid-notebook", f"this is not a notebook: {cause}", hint=hint, origin=origin)
+
+
+class CellView(View):
+    def __init__(self, notebook: str, number: int) -> None:
+        self._notebook = notebook
+        self._strings, self._is_list = _source_strings(notebook, number)
+        if not self._strings:
+            raise Unwritable(NOT_FOUND)
+        units = (unit for start, end in self._strings for unit in _CHARACTER.finditer(notebook, start + 1, end - 1))
+        super().__init__((json.loads(f'"{unit[0]}"', strict=False), *unit.span()) for unit in units)
+
+    def locate(self, splice: Splice) -> Splice:
+        start, end, new = super().locate(splice)
+        lines = re.split(r"(?<=\n)", new) if self._is_list else [new]
+        return Splice(start, end, f'"{self._separator()}"'.join(json.dumps(line)[1:-1] for line in lines))
+
+    def _separator(self) -> str:
+        """What stands between the strings of the source's list."""
+        if self._strings[1:]:
+            return self._notebook[self._strings[0][1] : self._strings[1][0]]
+        before = self._notebook[: self._strings[0][0]]
+        return "," + before[len(before.rstrip()) :]
+
+
+def _source_strings(notebook: str, number: int) -> tuple[list[tuple[int, int]], bool]:
+    """Where the strings of a cell's source are, and whether they are in a list."""
+    path: list[str | None] = []  # each open object's current key; None for a list
+    strings, is_list, count, previous = [], False, 0, ""
+    for token in _TOKEN.finditer(notebook):
+        inside = path[2:] if path[:1] == ["worksheets"] else path
+        if token[0] in ("{", "["):
+            count += token[0] == "{" and inside == ["cells", None]
+            if count > number:
+                break
+            path.append("" if token[0] == "{" else None)
+        elif token[0] in ("}", "]"):
+            path.pop()
+        elif token[0][0] == '"' and path[-1] is not None and previous != ":":
+            path[-1] = json.loads(token[0], strict=False)
+        elif token[0][0] == '"' and count == number and inside[:3] in (["cells", None, key] for key in _SOURCE_KEYS):
+            strings.append(token.span())
+            is_list = path[-1] is None
+        previous = token[0]
+    return strings, is_list

@@ -1,0 +1,108 @@
+"""Spell Poetry's dependency tables as PEP 508 requirements."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Container
+from typing import Any
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from envforge.core.errors import InputError, Origin
+from envforge.formats.reading import Reading
+from envforge.formats.toml_document import TomlDocument
+
+DEPENDENCIES = ("tool", "poetry", "dependencies")
+
+_CLAUSE = re.compile(r"(\^|~=?|[<>!=]=?=?)? *([^\s,<>=!^~][^\s,<>=]*)")
+
+
+def is_used(document: TomlDocument) -> bool:
+    return bool(document.get(dict, *DEPENDENCIES) or groups(document))
+
+
+def groups(document: TomlDocument) -> dict[str, tuple[str, ...]]:
+    """The path of each group's table."""
+    found: dict[str, tuple[str, ...]] = {
+        canonicalize_name(name): ("tool", "poetry", "group", name, "dependencies")
+        for name in document.get(dict, "tool", "poetry", "group")
+    }
+    if document.get(dict, "tool", "poetry", "dev-dependencies"):
+        found.setdefault("dev", ("tool", "poetry", "dev-dependencies"))
+    return found
+
+
+def requirements(
+    document: TomlDocument, table: tuple[str, ...], reading: Reading, optional: Container[str] | None = None
+) -> list[tuple[str, Origin]]:
+    """The required entries of `table`, or else the optional ones that `optional` names."""
+    found = []
+    for name, value in document.get(dict, *table).items():
+        origin = document.origin(*table, name)
+        for choice in value if isinstance(value, list) else [value]:
+            entry = choice if isinstance(choice, dict) else {"version": choice}
+            is_optional = bool(entry.get("optional"))
+            chosen = not is_optional if optional is None else is_optional and canonicalize_name(name) in optional
+            if name.lower() == "python" or not chosen:
+                continue
+            if "source" in entry:
+                message = f"Poetry's source for {name} is not read, so it comes from the index"
+                reading.warn("source-ignored", message, origin, "name it with --index-url", canonicalize_name(name))
+            try:
+                found.append((spelled(name, entry), origin))
+            except (TypeError, InvalidVersion, ValueError) as error:
+                cause = "a value has the wrong type" if isinstance(error, TypeError) else str(error)
+                hint = 'write one range as a string, such as "^2.1" or ">=2.1,<3"'
+                raise InputError("invalid-project", f"cannot read {name}: {cause}", hint=hint, origin=origin) from None
+    return found
+
+
+def spelled(name: str, entry: dict[str, Any]) -> str:
+    text = name + (f"[{','.join(entry['extras'])}]" if entry.get("extras") else "")
+    if "git" in entry:
+        url = re.sub(r"^([\w-]+@[^:/]+):", r"ssh://\1/", entry["git"]).removeprefix("git+")
+        revision = entry.get("rev") or entry.get("tag") or entry.get("branch")
+        text += f" @ git+{url}" + (f"@{revision}" if revision else "")
+        text += f"#subdirectory={entry['subdirectory']}" if "subdirectory" in entry else ""
+    elif "url" in entry:
+        text += " @ " + entry["url"]
+    elif "path" in entry:
+        path = entry["path"] if re.match(r"[./]", entry["path"]) else f"./{entry['path']}"
+        text = ("-e " if entry.get("develop") else "") + f"{text} @ {path}"
+    elif "|" in (version := entry.get("version", "*")):
+        raise ValueError("pip has no way to say `||`")
+    else:
+        text += ",".join(operator + bound for operator, bound in _bounds(version))
+    markers = [entry["markers"]] if "markers" in entry else []
+    markers += [_python_marker(entry["python"])] if "python" in entry else []
+    markers += [f'sys_platform == "{entry["platform"]}"'] if "platform" in entry else []
+    markers = [marker for marker in markers if marker]
+    condition = " and ".join(f"({marker})" if markers[1:] else marker for marker in markers)
+    return f"{text} ; {condition}" if condition else text
+
+
+def _python_marker(constraint: str) -> str:
+    return " or ".join(
+        " and ".join(
+            f'{"python_full_version" if bound.count(".") > 1 else "python_version"} {operator} "{bound}"'
+            for operator, bound in _bounds(alternative)
+        )
+        for alternative in re.split(r"\|\|?", constraint)
+    )
+
+
+def _bounds(constraint: str) -> list[tuple[str, str]]:
+    if _CLAUSE.sub("", constraint).strip(" ,"):
+        raise ValueError(f"{constraint!r} is not a version range")
+    bounds = []
+    for operator, version in _CLAUSE.findall(constraint):
+        if operator in ("^", "~"):
+            release = Version(version).release
+            # `^` keeps the first part that is not zero; `~` keeps the minor version, if there is one.
+            first_nonzero = next((index for index, part in enumerate(release) if part), len(release) - 1)
+            kept = first_nonzero if operator == "^" else min(1, len(release) - 1)
+            bounds += [(">=", version), ("<", ".".join(map(str, (*release[:kept], release[kept] + 1))))]
+        elif version != "*":
+            bounds.append(("==" if operator in ("", "=") else operator, version))
+    return bounds

@@ -1,0 +1,280 @@
+"""Read and edit a pyproject.toml: its dependencies, extras, dependency groups and [tool.uv.sources]."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import tomli
+from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
+from packaging.errors import ExceptionGroup
+from packaging.markers import Marker
+from packaging.utils import canonicalize_name
+
+from envforge.core.errors import InputError, Origin
+from envforge.core.requirements import Edit, Inputs, Requirement
+from envforge.core.text import redacted
+from envforge.formats import poetry
+from envforge.formats.reading import Reading
+from envforge.formats.requirements_file import MAX_INCLUDE_DEPTH, MAX_INCLUDES, include
+from envforge.formats.splices import (
+    NOT_FOUND,
+    Splice,
+    Unwritable,
+    apply,
+    edit_array,
+    insertion,
+    line_around,
+    line_start,
+    next_place,
+    quoted_like,
+)
+from envforge.formats.toml_document import TOKEN, TomlDocument, string_value
+
+_EXTRAS = ("project", "optional-dependencies")
+_DYNAMIC = ("tool", "setuptools", "dynamic")
+_LOCATION_KEYS = {"git", "rev", "tag", "branch", "subdirectory", "url", "path"}
+_POETRY_ENTRY = re.compile(r"""( *)["']?([\w.-]+)["']?( *= *)(?:("[^"]*"|'[^']*')|\{.*\}) *(?:#.*)?""")
+_POETRY_VERSION = re.compile(r"""\bversion *= *("[^"]*"|'[^']*')""")
+_PLAIN_REQUIREMENT = re.compile(r"([\w.-]+)(\[[^\]]*\])? *([^;@]*?) *(;.*)?")
+
+
+def declares_project(document: TomlDocument) -> bool:
+    """Many a pyproject.toml holds only the settings of tools."""
+    return "project" in document.data or "dependency-groups" in document.data or poetry.is_used(document)
+
+
+def read_pyproject(text: str, file: str, folder: Path, reading: Reading) -> None:
+    document = TomlDocument(text, file)
+    if not declares_project(document):
+        raise document.invalid(
+            "this file has no [project], [dependency-groups] or Poetry dependencies",
+            hint="name the project's requirements file, or its folder to install the project itself",
+        )
+    _Project(document, folder, reading).read()
+
+
+class _Project:
+    def __init__(self, document: TomlDocument, folder: Path, reading: Reading) -> None:
+        self.document = document
+        self.folder = folder
+        self.reading = reading
+        name = document.get(str, "project", "name") or document.get(str, "tool", "poetry", "name")
+        self.name = canonicalize_name(name)
+        self.extras = self._keys(("tool", "poetry", "extras"), (*_DYNAMIC, "optional-dependencies"), _EXTRAS)
+        self.groups = self._keys(("dependency-groups",))
+        self.seen_extras: set[tuple[str, str]] = set()
+        self.seen_groups: set[str] = set()
+
+    def read(self) -> None:
+        poetry_groups = poetry.groups(self.document)
+        self.reading.offered_extras.update(self.extras)
+        self.reading.offered_groups.update(self.groups, poetry_groups)
+        python = ("project", "requires-python")
+        self.reading.ask_for_python(self.document.get(str, *python), self.document.origin(*python))
+        for requirement in self._dependencies():
+            self._add(requirement)
+        for extra in self.reading.extras:
+            if extra in self.extras:
+                self._add_extra(extra, None)
+        for group in self.reading.groups:
+            if group in self.groups:
+                self._add_group(group, ())
+            if group in poetry_groups:
+                for requirement in self._parse(poetry.requirements(self.document, poetry_groups[group], self.reading)):
+                    self._add(requirement)
+        if self.groups and "project" not in self.document.data and not self.reading.inputs.requirements:
+            message = f"this file has only dependency groups, and none is chosen: {', '.join(self.groups)}"
+            self.reading.warn("no-group-chosen", message, Origin(self.document.file), "choose one with --group")
+
+    def _keys(self, *tables: tuple[str, ...]) -> dict[str, tuple[str, ...]]:
+        """The path of each key in `tables`, by its normalised name."""
+        return {canonicalize_name(key): (*table, key) for table in tables for key in self.document.get(dict, *table)}
+
+    def _dependencies(self) -> Iterator[Requirement]:
+        document = self.document
+        if "dependencies" in document.get(dict, "project"):
+            return self._parse(document.strings("project", "dependencies"))
+        if poetry.is_used(document):
+            return self._parse(poetry.requirements(document, poetry.DEPENDENCIES, self.reading))
+        if "dependencies" in document.get(list, "project", "dynamic"):
+            return self._from_files((*_DYNAMIC, "dependencies"))
+        return iter(())
+
+    def _parse(self, entries: list[tuple[str, Origin]]) -> Iterator[Requirement]:
+        for text, origin in entries:
+            editable = text.startswith("-e ")
+            if requirement := self.reading.parse(text.removeprefix("-e "), origin, (self.folder,), editable=editable):
+                yield requirement
+
+    def _from_files(self, path: tuple[str, ...]) -> Iterator[Requirement]:
+        files = self.document.get(dict, *path).get("file")
+        if files is None:
+            message = "the dependencies are dynamic, and only building the project would show them"
+            hint = "name the project's folder or its requirements file instead"
+            raise self.document.invalid(message, "project", "dynamic", hint=hint)
+        own = dataclasses.replace(self.reading, inputs=Inputs(findings=self.reading.inputs.findings))
+        origin = self.document.origin(*path, "file")
+        for file, _ in [(files, origin)] if isinstance(files, str) else self.document.strings(*path, "file"):
+            include(file, origin, (self.folder,), own, constraint=False)
+        return iter(own.inputs.requirements)
+
+    def _add(self, requirement: Requirement, condition: Marker | None = None) -> None:
+        if condition:
+            requirement = _only_if(requirement, condition)
+        if requirement.name == self.name and requirement.url is None:
+            for extra in sorted(requirement.extras):
+                if extra not in self.extras:
+                    hint = f"its extras are: {', '.join(self.extras) or 'none'}"
+                    raise InputError(
+                        "unknown-extra", f"{self.name} has no extra {extra}", hint=hint, origin=requirement.origin
+                    )
+                self._add_extra(extra, requirement.marker)
+            return
+        if sourced := with_source(requirement, self.document, self.folder, self.reading):
+            self.reading.add(sourced)
+
+    def _add_extra(self, extra: str, condition: Marker | None) -> None:
+        if {(extra, str(condition)), (extra, str(None))} & self.seen_extras:
+            return
+        self.seen_extras.add((extra, str(condition)))
+        path = self.extras[extra]
+        if len(self.seen_extras) > MAX_INCLUDES // 2:
+            raise self.document.invalid("these extras include each other too many times", *path)
+        if path[:2] == _EXTRAS:
+            requirements = self._parse(self.document.strings(*path))
+        elif path[:3] == _DYNAMIC:
+            requirements = self._from_files(path)
+        else:
+            names = {canonicalize_name(name) for name, _ in self.document.strings(*path)}
+            requirements = self._parse(poetry.requirements(self.document, poetry.DEPENDENCIES, self.reading, names))
+        for requirement in requirements:
+            self._add(requirement, condition)
+
+    def _add_group(self, group: str, parents: tuple[str, ...]) -> None:
+        """Walk the includes here, since the library's `resolve` loses the group, and so the line, of each entry."""
+        path = self.groups[group]
+        if group in parents or len(parents) > MAX_INCLUDE_DEPTH:
+            chain = " -> ".join((*parents, group))
+            raise self.document.invalid(f"these groups include each other, or nest too deeply: {chain}", *path)
+        if group in self.seen_groups:
+            return
+        self.seen_groups.add(group)
+        for entry in self.document.get(list, *path):
+            if isinstance(entry, str):
+                for requirement in self._parse([(entry, self.document.origin(*path, value=entry))]):
+                    self._add(requirement)
+            else:
+                self._add_group(self._included_group(entry, path), (*parents, group))
+
+    def _included_group(self, entry: dict[str, str], path: tuple[str, ...]) -> str:
+        try:
+            (item,) = DependencyGroupResolver({"group": [entry]}).lookup("group")
+        except (ExceptionGroup, TypeError, ValueError):
+            item = None
+        name = canonicalize_name(str(item.include_group)) if isinstance(item, DependencyGroupInclude) else None
+        if name is None or name not in self.groups:
+            hint = f'write {{include-group = "NAME"}} with one of: {", ".join(self.groups)}'
+            raise self.document.invalid(f"group {path[-1]} includes something that is not a group", *path, hint=hint)
+        return name
+
+
+def _only_if(requirement: Requirement, condition: Marker) -> Requirement:
+    if requirement.marker is None:
+        return dataclasses.replace(requirement, marker=condition)
+    if str(requirement.marker) in str(condition) and " or " not in str(condition):
+        return dataclasses.replace(requirement, marker=condition)
+    return dataclasses.replace(requirement, marker=Marker(f"({condition}) and ({requirement.marker})"))
+
+
+def with_source(requirement: Requirement, document: TomlDocument, folder: Path, reading: Reading) -> Requirement | None:
+    """None for a path that is not on this machine."""
+    table = document.get(dict, "tool", "uv", "sources")
+    sources: dict[str | None, Any] = {canonicalize_name(name): each for name, each in table.items()}
+    if requirement.name not in sources or requirement.url:
+        return requirement
+    assert requirement.name
+    entry = sources[requirement.name]
+    entry = entry[0] if isinstance(entry, list) and len(entry) == 1 else entry
+    if isinstance(entry, dict) and entry.keys() == {"index"} and (url := _torch_index(entry["index"], document)):
+        if requirement.name == "torch":  # its companions follow it
+            reading.inputs.index_url = reading.inputs.index_url or url
+        return requirement
+    location = {key: value for key, value in entry.items() if key != "editable"} if isinstance(entry, dict) else {}
+    is_plain = location.keys() <= _LOCATION_KEYS and all(isinstance(value, str) for value in location.values())
+    if is_plain and location.keys() & {"git", "url", "path"}:
+        text = poetry.spelled(requirement.name, {**location, "extras": sorted(requirement.extras)})
+        text += f" ; {requirement.marker}" if requirement.marker else ""
+        return reading.parse(text, requirement.origin, (folder,), editable=entry.get("editable") is True)
+    _warn_of_unread(requirement, reading)
+    return requirement
+
+
+def _torch_index(name: object, document: TomlDocument) -> str | None:
+    from envforge.index.selection import folder_on_torch_index
+
+    indexes: list[Any] = document.get(list, "tool", "uv", "index")
+    url = next((each.get("url") for each in indexes if isinstance(each, dict) and each.get("name") == name), None)
+    return url if isinstance(url, str) and folder_on_torch_index(url) is not None else None
+
+
+def _warn_of_unread(requirement: Requirement, reading: Reading) -> None:
+    assert requirement.name
+    findings = reading.inputs.findings
+    for position, earlier in enumerate(findings):
+        if earlier.rule == "source-ignored" and earlier.origin.file == requirement.origin.file:
+            if requirement.name not in earlier.packages:
+                packages, message = (*earlier.packages, requirement.name), f"{earlier.message}, {requirement.name}"
+                findings[position] = dataclasses.replace(earlier, packages=packages, message=message)
+            return
+    message = (
+        "a source in [tool.uv.sources] that has a condition, a workspace or an index of its own is not read, "
+        f"so these come from the index, as they would with pip: {requirement.name}"
+    )
+    reading.warn(
+        "source-ignored", message, requirement.origin, "write `NAME @ URL`, or pass --torch-build", requirement.name
+    )
+
+
+def edit_toml(text: str, edit: Edit, *, margin: str = "") -> list[Splice]:
+    first, last = line_around(text, line_start(text, edit.anchor.origin.line))
+    items = [
+        token
+        for token in TOKEN.finditer(text)
+        if token["string"]
+        and first <= token.start() < last
+        and text[next_place(text, token.end()) :][:1] in (",", "]")
+        and not text[first : token.start()].rstrip().endswith("=")
+        and redacted(string_value(token[0]).removeprefix("-e ").strip()) == edit.anchor.text
+    ]
+    if items and "=" in re.sub(r""""[^"]*"|'[^']*'""", "", text[items[0].start() : items[-1].end()]) and items[1:]:
+        raise Unwritable("several lists on its line name it")
+    if items:
+        return edit_array(text, *items[0].span(), edit, margin=margin)
+    entry = _POETRY_ENTRY.fullmatch(text, first, last)
+    if not (entry and canonicalize_name(entry[2]) == edit.anchor.name):
+        raise Unwritable("this form of Poetry entry is not edited" if "tool.poetry" in text else NOT_FOUND)
+    splice = _edit_poetry(entry, edit)
+    try:
+        tomli.loads(apply(text, [splice]))
+    except tomli.TOMLDecodeError:
+        raise Unwritable("Poetry's table has an entry of that name already") from None
+    return [splice]
+
+
+def _edit_poetry(entry: re.Match[str], edit: Edit) -> Splice:
+    if edit.action == "remove":
+        return insertion(entry.end(1), "# ")
+    new = _PLAIN_REQUIREMENT.fullmatch(edit.text)
+    if new and edit.action == "add" and not (new[2] or new[4]):
+        key = f'"{new[1]}"' if "." in new[1] else new[1]
+        return insertion(entry.end(), f"\n{entry[1]}{key}{entry[3]}" + quoted_like(entry[4] or '"', new[3] or "*"))
+    if new and edit.action == "replace":
+        if entry[4]:
+            return Splice(*entry.span(4), quoted_like(entry[4], new[3] or "*"))
+        if version := _POETRY_VERSION.search(entry.string, entry.end(3), entry.end()):
+            return Splice(*version.span(1), quoted_like(version[1], new[3] or "*"))
+    raise Unwritable("this form of Poetry entry is not edited")

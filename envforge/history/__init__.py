@@ -1,1 +1,0 @@
-"""Which releases have a public name or accept a keyword."""

@@ -1,0 +1,95 @@
+"""Which indexes a resolution uses. PyTorch's is never a general one: its stale copies would shadow other packages."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import quote
+
+from envforge.core.distributions import IndexSettings
+from envforge.core.lock import Lock
+from envforge.core.requirements import Inputs
+from envforge.core.target import Target
+from envforge.core.text import without_credentials
+from envforge.index.credentials import Credentials
+from envforge.index.settings import TORCH_INDEX, default_index_url, torch_index_url
+from envforge.index.shipped import platform_of
+
+
+class Indexes(NamedTuple):
+    settings: IndexSettings
+    hinted_build: str | None  # the build of torch that a URL on PyTorch's index asked for
+
+
+def choose_indexes(command_line: IndexSettings, inputs: Inputs) -> Indexes:
+    builds: list[str] = []
+
+    def general(urls: Iterable[str | None]) -> tuple[str, ...]:
+        kept = []
+        for url in filter(None, urls):
+            folder = folder_on_torch_index(url)
+            if folder is None or (torch_index_url() and re.match("nightly|test|rocm|xpu", folder)):
+                # A space would hide where a password ends.
+                escaped = re.sub(r"\s", lambda space: quote(space[0]), url.strip())
+                kept.append(escaped if "://" in url else Path(os.path.abspath(url)).as_uri())
+            else:
+                builds.extend(re.findall(r"^(?:cpu|cu\d+)", folder))
+        return tuple(dict.fromkeys(kept))
+
+    settings = dataclasses.replace(
+        command_line,
+        index_url=next(iter(general([command_line.index_url, inputs.index_url])), None),
+        extra_index_urls=general([*command_line.extra_index_urls, *inputs.extra_index_urls]),
+        find_links=general([*command_line.find_links, *inputs.find_links]),
+        no_index=command_line.no_index or inputs.no_index,
+    )
+    return Indexes(settings, builds[0] if builds else None)
+
+
+def with_shipped_wheels(settings: IndexSettings, target: Target) -> IndexSettings:
+    return dataclasses.replace(settings, shipped_platform=platform_of(target) if target.overlay else None)
+
+
+def folder_on_torch_index(url: str) -> str | None:
+    address = without_credentials(url).partition("://")[2].rstrip("/") + "/"
+    for root in filter(None, (TORCH_INDEX, torch_index_url())):
+        prefix = without_credentials(root).partition("://")[2] + "/"
+        if address.startswith(prefix):
+            return address.removeprefix(prefix)
+    return None
+
+
+def logins_in(settings: IndexSettings, inputs: Inputs) -> tuple[str, ...]:
+    urls = [settings.index_url, *settings.extra_index_urls, *settings.find_links]
+    urls += [requirement.url for requirement in (*inputs.requirements, *inputs.constraints)]
+    return tuple(url for url in urls if url and url != without_credentials(url))
+
+
+def with_login(url: str, lock: Lock) -> str:
+    """`url` with the login that the lock's inputs gave for its server, unless it has its own."""
+    if not lock.logins:
+        return url
+    credentials = Credentials()
+    for given in lock.logins:
+        credentials.take(given.removeprefix("git+"))
+    address = url.removeprefix("git+")
+    return url.removesuffix(address) + credentials.put_back(address)
+
+
+def indexes_of(lock: Lock, command_line: IndexSettings) -> IndexSettings:
+    """Where to install `lock` from. It holds no credentials, so the same index as the user gives it wins."""
+    index_url = command_line.index_url or lock.index_url
+    if index_url and index_url.rstrip("/") == without_credentials(default := default_index_url()):
+        index_url = command_line.index_url or default
+
+    def merged(given: tuple[str, ...], recorded: tuple[str, ...]) -> list[str]:
+        return [*given, *(with_login(url, lock) for url in recorded if url not in map(without_credentials, given))]
+
+    recorded = Inputs(index_url=index_url and with_login(index_url, lock), no_index=lock.no_index)
+    recorded.extra_index_urls = merged(command_line.extra_index_urls, lock.extra_index_urls)
+    recorded.find_links = merged(command_line.find_links, lock.find_links)
+    return choose_indexes(command_line, recorded).settings

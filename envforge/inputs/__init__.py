@@ -1,1 +1,0 @@
-"""Files and arguments in, requirements with their file and line out."""

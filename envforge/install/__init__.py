@@ -1,0 +1,1 @@
+"""Install a lock in a venv, a running Python or an image, and run the probe there."""

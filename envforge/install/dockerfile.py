@@ -1,0 +1,191 @@
+"""The lock as a Docker build context. No text of a requirement or a path reaches the Dockerfile itself."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from envforge.core.data import TEMPLATES_DIR
+from envforge.core.errors import InputError, Refusal
+from envforge.core.files import Files, sha256_of
+from envforge.core.lock import Lock, LockedPackage
+from envforge.formats.locations import local_path, portable
+from envforge.formats.lock_requirements import render_requirements, requirement_line
+from envforge.install.base_images import checked_reference, cuda_toolkit, default_base, docker_commands, image_data
+from envforge.install.probe import probe_source
+from envforge.matrix.load import load_matrix
+
+#: Layers that are built from source. pip cannot mix git with hashes, and CUDA extensions need torch at build time.
+COMPILED = ("source", "git", "cuda-source", "cuda-git")
+#: Stands for the folder of the Dockerfile, so that no path of this machine reaches the files.
+CONTEXT = Path("/context")
+
+
+def render_context(lock: Lock, *, base_image: str | None = None, probe_options: Sequence[str] | None = ()) -> Files:
+    """Every file that the build needs, by name. With `probe_options` None, the build does not train."""
+    if lock.overlay:
+        raise ValueError("an overlay must be completed before it is installed in an image")
+    lock, layers = split_into_layers(lock)
+    texts = {
+        "Dockerfile": _dockerfile(lock, layers, base_image, probe_options),
+        "requirements.txt": render_requirements(lock, folder=CONTEXT),
+        **{f"layer-{name}.txt": layers[name].listing() for name in sorted(layers)},
+    }
+    if any(name.startswith("cuda") for name in layers):
+        texts["layer-tools.txt"] = "".join(f"{tool}\n" for tool in image_data()["cuda"]["tools"])
+    if indexes := _indexes(lock):
+        texts["pip.conf"] = render_pip_config(indexes)
+    files: dict[str, bytes | Path] = {name: text.encode() for name, text in texts.items()}
+    files |= {"prepare.sh": TEMPLATES_DIR / "docker" / "prepare.sh", "probe.py": probe_source().encode()}
+    for layer in layers.values():
+        files |= layer.files
+    sent = ["# The build sees only these files.", "*", *(f"!{name}" for name in sorted(files))]
+    return {**files, ".dockerignore": "".join(f"{line}\n" for line in sent).encode()}
+
+
+def render_pip_config(options: Mapping[str, str]) -> str:
+    """In `[install]`, which beats the `[global]` of a base image's own settings."""
+    return "[install]\n" + "".join(f"{name} = {' '.join(value.split())}\n" for name, value in options.items())
+
+
+def _indexes(lock: Lock) -> dict[str, str]:
+    """As settings, not as lines of a listing, so that a build secret can override them with their credentials."""
+
+    def spelled(*urls: str | None) -> str:
+        return " ".join(portable(url, CONTEXT) for url in urls if url and not local_path(url))
+
+    options = {
+        "index-url": spelled(lock.index_url),
+        "extra-index-url": spelled(*lock.extra_index_urls),
+        "find-links": spelled(*lock.find_links),
+        "no-index": "true" if lock.no_index else "",
+    }
+    return {name: value for name, value in options.items() if value}
+
+
+def _dockerfile(lock: Lock, layers: dict[str, Layer], base: str | None, probe_options: Sequence[str] | None) -> str:
+    import jinja2
+
+    target = lock.target
+    commands = docker_commands(target)
+    extensions = [package.name for name in layers if name.startswith("cuda") for package in layers[name].packages]
+    # Triton compiles a launcher for each kernel at run time, and torch_xla links to libpython.
+    system_packages = " gcc libc6-dev python-dev" if {"triton", "pytorch-triton"} & lock.versions.keys() else ""
+    system_packages += " libpython" if "torch-xla" in lock.versions else ""
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES_DIR),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return templates.get_template("Dockerfile.j2").render(
+        target=target,
+        commands=commands,
+        base=default_base(target) if base is None else checked_reference(base, digest=True),
+        custom_base=base is not None,
+        cuda=cuda_toolkit(lock, extensions[0]) if extensions else None,
+        prepare=shlex.join(["sh", "prepare.sh", target.python_minor, target.machine, target.glibc or "2.0"]),
+        system_packages=system_packages,
+        has_indexes=bool(_indexes(lock)),
+        layers=layers,
+        compiled=[name for name in COMPILED if name in layers],
+        needs_git=any(name.endswith("git") for name in layers),
+        with_local_files=[name for name, layer in layers.items() if layer.files],
+        probe_options=None if probe_options is None else "".join(f" {shlex.quote(each)}" for each in probe_options),
+    )
+
+
+@dataclasses.dataclass
+class Layer:
+    name: str
+    packages: list[LockedPackage] = dataclasses.field(default_factory=list)
+    files: dict[str, Path] = dataclasses.field(default_factory=dict)  # path in the context -> the original
+
+    def listing(self) -> str:
+        """Pins and hashes alone: a `via` note would change, and the layer with it, when another package is added."""
+        lines = [f"--find-links ./local/{self.name}"] if self.files else []
+        for package in self.packages:
+            hashes = (f"--hash=sha256:{digest}" for digest in package.hashes)
+            lines.append(" \\\n    ".join([requirement_line(package, CONTEXT), *hashes]))
+        return "\n".join(lines) + "\n"
+
+
+def split_into_layers(lock: Lock) -> tuple[Lock, dict[str, Layer]]:
+    """The lock as it reads inside the build context, and the layers that hold something."""
+    for index in filter(None, (lock.index_url, *lock.extra_index_urls)):
+        require_remote_index(index)
+    folders = [path for path in map(local_path, lock.find_links) if path]
+    layers: dict[str, Layer] = {}
+    packages = []
+    for package in lock.packages:
+        _require_reachable(package)
+        name = _layer_of(package)
+        layer = layers.setdefault(name, Layer(name))
+        for original in _local_files(package, folders):
+            copy = f"local/{name}/{original.name}"
+            layer.files[copy] = original
+            if package.url:
+                package = dataclasses.replace(package, url=(CONTEXT / copy).as_uri())
+        layer.packages.append(package)
+        packages.append(package)
+    links = [url for url in lock.find_links if not local_path(url)]
+    links += [(CONTEXT / "local" / name).as_uri() for name in sorted(layers) if layers[name].files]
+    return dataclasses.replace(lock, packages=tuple(packages), find_links=tuple(links)), layers
+
+
+def require_remote_index(url: str) -> None:
+    if path := local_path(url):
+        message = f"an image build cannot reach the index {path} on this machine"
+        raise Refusal("not-in-image", message, hint="serve it over HTTP, or name a folder of wheels with --find-links")
+
+
+def _layer_of(package: LockedPackage) -> str:
+    from_git = (package.url or "").startswith("git+")
+    if from_git or package.from_source:
+        prefix = "cuda-" if package.name in image_data()["cuda"]["packages"] else ""
+        return prefix + ("git" if from_git else "source")
+    is_heavy = package.name in ("torch", "torch-xla", "libtpu") or load_matrix().torch.is_runtime(package.name)
+    return "torch" if is_heavy else "wheels"
+
+
+def _require_reachable(package: LockedPackage) -> None:
+    url = package.url or ""
+    if url.startswith(("git+file:", "git+ssh:")):
+        problem, hint = "a repository that an image build cannot reach", "use its https URL, or name a wheel of it"
+    elif local_path(url) and not package.hashes:
+        problem = "a folder, which no hash pins and which may hold data or secrets"
+        hint = "build a wheel of it (`uv build --wheel`) and name that, or leave it out and mount it at /workspace"
+    elif local_path(url) and "#" in url:
+        problem, hint = "a folder inside a local archive", "build a wheel of it and name that"
+    else:
+        return
+    raise Refusal("not-in-image", f"{package.name} comes from {problem}", hint=hint)
+
+
+def _local_files(package: LockedPackage, folders: list[Path]) -> list[Path]:
+    """The package's files on this machine. Only those with a locked hash count."""
+    if package.url:
+        named = local_path(package.url)
+        if named and sha256_of(named) not in package.hashes:
+            message = f"{named} is missing, or is not the file that was locked"
+            raise Refusal("hash-mismatch", message, hint="restore it, or lock again")
+        found = [named] if named else []
+    else:
+        listed = (path for folder in folders for path in _files_in(folder))
+        alike = (path for path in listed if re.sub(r"[-_.]+", "-", path.name.lower()).startswith(f"{package.name}-"))
+        found = [path for path in alike if sha256_of(path) in package.hashes]
+    for path in found:
+        if not re.fullmatch(r"\w[\w.+-]*", path.name, re.ASCII):
+            raise InputError("unsafe-path", f"an image cannot take a file named {path.name!r}", hint="rename it")
+    return found
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError as error:
+        message = f"cannot copy from --find-links {folder} into an image: {error.strerror}"
+        raise Refusal("not-in-image", message, hint="it must be a folder of wheels, or a URL") from error

@@ -1,0 +1,234 @@
+"""Build a lock into a container image, whose last step trains."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import platform
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import DiskError, EnvforgeError, InputError, NetworkError, Refusal
+from envforge.core.files import write_folder
+from envforge.core.lock import Lock
+from envforge.core.options import ValidationOptions
+from envforge.core.reporting import Reporter
+from envforge.core.validation import Stage, ValidationResult
+from envforge.formats.locations import local_path
+from envforge.index.credentials import Credentials
+from envforge.index.pip_config import pip_settings
+from envforge.index.settings import certificate_bundle, default_index_url, torch_index_url
+from envforge.install.base_images import checked_reference, docker_commands, platform_of
+from envforge.install.dockerfile import render_context, render_pip_config, require_remote_index
+from envforge.install.probe import NOT_VALIDATED
+from envforge.install.uv import relay
+from envforge.logs.causes import find_causes
+from envforge.matrix.assess import judge
+
+SHOWN_LINES = 25
+_LOOPBACK = re.compile(r"[/@](localhost|127(\.\d+){3}|\[::1\])[:/\s]")
+# The first match wins.
+_FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
+    (r"(?i)no space left|quota exceeded", DiskError, "disk", "free some space in the engine's storage"),
+    (r"unfit base image: \w", Refusal, "unfit-base-image", "choose another with --base-image, or lock for this one"),
+    (r"DO NOT MATCH THE HASHES", Refusal, "hash-mismatch", "this is not the file that was locked; find out why"),
+    (r"subprocess-exited-with-error", Refusal, "build-failed", "name a wheel, or a --base-image with what it needs"),
+    (
+        r"Retry\(total=0|Max retries exceeded|Failed to fetch|dial tcp|401 Error|User for \S+:",
+        NetworkError,
+        "network",
+        "check the connection, the index's address and its credentials",
+    ),
+    (r"No matching distribution", Refusal, "not-installable", "check the index, and the base image's glibc"),
+)
+ANSWER_SECONDS = 30
+# A docker client may have no engine behind it, and cache and secret mounts need BuildKit.
+_CHECKS = {"docker": (["info"], ["buildx", "version"]), "podman": (["info"],), "buildah": (["info"],)}
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+def build_image(
+    lock: Lock,
+    tag: str,
+    *,
+    base_image: str | None,
+    settings: IndexSettings,
+    options: ValidationOptions | None,
+    reporter: Reporter,
+) -> ValidationResult:
+    """Build `lock`, which must be complete, as `tag`. `settings` must include the lock's indexes.
+
+    No `options` means no training step. If that step fails, nothing is tagged and the result says why; a build
+    that fails before it raises.
+    """
+    checked_reference(tag, digest=False)
+    validate = docker_commands(lock.target, tag=tag).validate
+    _require_possible(settings, options, validate)
+    folders = [url for url in settings.find_links if local_path(url)]
+    files = render_context(
+        dataclasses.replace(lock, find_links=tuple(dict.fromkeys([*lock.find_links, *folders]))),
+        base_image=base_image,
+        probe_options=["--json", "--timeout", str(options.timeout)] if options else None,
+    )
+    secrets = build_secrets(settings)
+    errors = [finding for finding in judge(lock.versions, lock.target) if finding.severity == "error"]
+    for error in errors:
+        reporter.note(f"The matrix says that this lock will not train: {error.message}  [{error.rule}]")
+    engine = find_engine()
+    reporter.note(f"Using {engine}")
+    command = [*build_command(engine), f"--tag={tag}"]
+    if lock.target.machine != platform.machine():
+        command.append(f"--platform={platform_of(lock.target)}")
+    if _LOOPBACK.search(" ".join([secrets["pip"].decode(), *(package.url or "" for package in lock.packages)])):
+        command.append("--network=host")
+    if options:  # a cached step would print no stages
+        command.append(f"--build-arg=VALIDATION_RUN={os.urandom(8).hex()}")
+    with tempfile.TemporaryDirectory(prefix="envforge-image-") as scratch:  # only its owner can enter it
+        write_folder(Path(scratch, "context"), files)
+        for name, content in secrets.items():
+            Path(scratch, name).write_bytes(content)
+            command.append(f"--secret=id={name},src={Path(scratch, name)}")
+        status, said = _run([*command, str(Path(scratch, "context"))], reporter)
+    stages, summary = _probe_results(said)
+    if summary.get("ok") is False:
+        causes = find_causes(stages, summary, lock.versions, lock.target)
+        return ValidationResult(False, summary.get("device"), stages, causes)
+    if status:
+        raise _failure(engine, status, said)
+    if options and not summary:
+        raise Refusal("image-failed", f"{engine} built {tag}, but showed no training step", hint=f"run: {validate}")
+    reporter.note(f"Built {tag}. Validate it on the target with:\n  {validate}")
+    return ValidationResult(True, summary["device"], stages) if options else NOT_VALIDATED
+
+
+def _require_possible(settings: IndexSettings, options: ValidationOptions | None, validate: str) -> None:
+    if settings.offline:
+        raise InputError("usage", "an image build cannot use envforge's cache", hint="leave out --offline")
+    if options and not options.timeout > 0:
+        raise InputError("usage", "the timeout must be above 0 seconds")
+    if options and options.require_accelerator:
+        hint = f"leave out --require-accelerator, and afterwards run: {validate}"
+        raise InputError("usage", "an image build has no GPU or TPU", hint=hint)
+
+
+def _run(command: list[str], reporter: Reporter) -> tuple[int, list[str]]:
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
+        assert build.stdout
+        said = relay(build.stdout, reporter, stop=build.terminate)
+    return build.returncode, said
+
+
+def _probe_results(said: list[str]) -> tuple[tuple[Stage, ...], dict[str, Any]]:
+    """BuildKit puts a prefix on each line, and prints the end of a failed step twice."""
+    stages, summary = {}, {}
+    for line in said:
+        if found := re.search(r'\{"(stage|ok)": .*', line):
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                event = json.loads(found[0])
+                if found[1] == "stage":
+                    stages[event["stage"]["name"]] = Stage(**event["stage"])
+                elif stages:
+                    summary = event
+    return tuple(stages.values()), summary
+
+
+def _failure(engine: str, status: int, said: list[str]) -> EnvforgeError:
+    message = "\n    ".join([f"{engine} failed with status {status}", *said[-SHOWN_LINES:]])
+    for pattern, kind, name, hint in _FAILURES:
+        if re.search(pattern, "\n".join(said)):
+            return kind(name, message, hint=hint)
+    return Refusal("image-failed", message, hint=f"run again with -v to see all that {engine} printed")
+
+
+def find_engine() -> str:
+    """The first of docker, podman and buildah that answers, or the one that ENVFORGE_ENGINE names."""
+    chosen = os.environ.get("ENVFORGE_ENGINE", "").strip()
+    if chosen and chosen not in _CHECKS:
+        raise InputError("usage", f"ENVFORGE_ENGINE cannot be {chosen!r}", hint=f"use one of {', '.join(_CHECKS)}")
+    faults = []
+    for engine in [chosen] if chosen else _CHECKS:
+        if not (fault := _fault(engine)):
+            return engine
+        faults.append(f"{engine}: {fault}")
+    raise Refusal(
+        "no-engine",
+        "\n    ".join(["no container engine works here", *faults]),
+        hint="start or install one, or write the files with `envforge dockerfile` and build them elsewhere",
+    )
+
+
+def build_command(engine: str) -> list[str]:
+    """The start of a command that builds with a layer cache and prints each step's output."""
+    if engine == "docker":  # the others hand on the proxies unasked
+        proxies = [f"--build-arg={name}" for name in _PROXIES if os.environ.get(name)]
+        return ["docker", "buildx", "build", "--load", "--progress=plain", *proxies]
+    if engine == "podman":
+        return ["podman", "build", "--layers"]
+    # buildah is the last resort, often inside a container, where only a chroot works.
+    isolation = os.environ.get("BUILDAH_ISOLATION") or "chroot"
+    return ["buildah", "bud", "--layers", "--force-rm", f"--isolation={isolation}"]
+
+
+def _fault(engine: str) -> str | None:
+    if not shutil.which(engine):
+        return "not installed"
+    for check in _CHECKS[engine]:
+        asked = f"`{engine} {' '.join(check)}`"
+        try:
+            done = subprocess.run(
+                [engine, *check], stdin=subprocess.DEVNULL, capture_output=True, timeout=ANSWER_SECONDS
+            )
+        except subprocess.TimeoutExpired:
+            return f"{asked} did not answer"
+        except OSError as error:
+            return error.strerror
+        if done.returncode:
+            return f"{asked} failed: " + done.stderr.decode(errors="replace").strip().partition("\n")[0]
+    return None
+
+
+def build_secrets(settings: IndexSettings) -> dict[str, bytes]:
+    """The content of each secret, by the id that the Dockerfile mounts."""
+    pip = pip_settings()
+    credentials = Credentials()
+    credentials.take_from_pip(pip)
+    options = {name: value for name, value in pip.items() if name in ("proxy", "trusted-host", "timeout", "retries")}
+    if settings.no_index:
+        options["no-index"] = "true"
+    else:
+        index = settings.index_url or default_index_url()
+        for url in (index, *settings.extra_index_urls):
+            require_remote_index(url if "://" in url else Path(url).absolute().as_uri())
+        options["index-url"] = credentials.put_back(index)
+        options["extra-index-url"] = " ".join(map(credentials.put_back, settings.extra_index_urls))
+    options["find-links"] = " ".join(credentials.put_back(url) for url in settings.find_links if url.startswith("http"))
+    secrets = {"netrc": _torch_mirror_login() + _read(os.environ.get("NETRC") or "~/.netrc")}
+    certificates = [("cert", "ca", certificate_bundle(pip)), ("client-cert", "client-cert", pip.get("client-cert"))]
+    for option, name, path in certificates:
+        if content := _read(path):
+            secrets[name], options[option] = content, f"/run/secrets/{name}"
+    secrets["pip"] = render_pip_config({name: value for name, value in options.items() if value}).encode()
+    return {name: content for name, content in secrets.items() if content}
+
+
+def _torch_mirror_login() -> bytes:
+    """A lock names that mirror's files by URL, so pip knows no index whose login it could use."""
+    credentials = Credentials()
+    url = credentials.take(torch_index_url() or "")
+    login = credentials.login_for(url) if url != (torch_index_url() or "") else None
+    return f"machine {urlsplit(url).hostname} login {login[0]} password {login[1]}\n".encode() if login else b""
+
+
+def _read(path: str | None) -> bytes:
+    try:
+        return Path(path).expanduser().read_bytes() if path else b""
+    except OSError:
+        return b""

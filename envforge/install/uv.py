@@ -1,0 +1,214 @@
+"""Run uv: the file that it installs from, the Python that it finds, and its failures as envforge's errors."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import DiskError, EnvforgeError, NetworkError, Refusal
+from envforge.core.files import write_atomically
+from envforge.core.lock import Lock, LockedPackage
+from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
+from envforge.formats.lock_requirements import render_requirements, requirement_line
+from envforge.index.selection import with_login
+from envforge.index.settings import installer_environment
+
+SHOWN_LINES = 25
+# The first match wins. A package's build output may hold any words, so a failed build precedes the network.
+_FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
+    (
+        r"No space left|quota exceeded|Read-only file system|File too large",
+        DiskError,
+        "disk",
+        "free some space, or move uv's cache with UV_CACHE_DIR",
+    ),
+    (
+        r"Hash mismatch",
+        Refusal,
+        "hash-mismatch",
+        "this is not the file that was locked; find out why before you lock again with `-P NAME`",
+    ),
+    (
+        r"build backend returned an error",
+        Refusal,
+        "build-failed",
+        "install what the package needs to compile, or lock with --no-build",
+    ),
+    (
+        r"network was disabled|connectivity is disabled",
+        NetworkError,
+        "offline",
+        "uv's cache lacks these files; build once without --offline",
+    ),
+    (
+        r"Failed to (fetch|download `)|error sending request|Git operation failed|401 Unauthorized|403 Forbidden",
+        NetworkError,
+        "network",
+        "check the connection, the index's address and its credentials",
+    ),
+    (r"\(os error (13|20)\)", DiskError, "disk", "check the permissions of the folder and of uv's cache"),
+    (
+        r"No solution found|not compatible|incompatible|Distribution not found",
+        Refusal,
+        "not-installable",
+        "check the index and its credentials, or lock again for this machine with `-t local`",
+    ),
+)
+
+
+def run_uv(
+    arguments: Sequence[str],
+    settings: IndexSettings,
+    reporter: Reporter,
+    variables: Mapping[str, str] | None = None,
+    *,
+    unstoppable: bool = False,
+) -> str:
+    """Return uv's stdout. Its progress becomes the reporter's status. It never downloads a Python.
+
+    An `unstoppable` uv finishes even if envforge's process group is killed: it has its own, and writes to no pipe.
+    """
+    from tempfile import TemporaryFile
+
+    from uv import find_uv_bin
+
+    command = [find_uv_bin(), "--no-python-downloads", "--color=never", *arguments]
+    environment = installer_environment(settings) | {"UV_NO_WRAP": "1", **(variables or {})}
+    with TemporaryFile() as printed, TemporaryFile() as kept:
+        with subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=printed,
+            stderr=kept if unstoppable else subprocess.PIPE,
+            env=environment,
+            start_new_session=unstoppable,
+        ) as uv:
+            if unstoppable:
+                uv.wait()
+                kept.seek(0)
+            said = relay(uv.stderr or kept, reporter, stop=uv.kill)
+        if uv.returncode:
+            _doubt_not_found(said, settings)
+            raise uv_failure(said, uv.returncode)
+        printed.seek(0)
+        return printed.read().decode(errors="replace")
+
+
+def _doubt_not_found(said: list[str], settings: IndexSettings) -> None:
+    """uv takes a refused login, or a login page, for an index that lacks the package. Raises NetworkError for those."""
+    missing = re.search(r"Because (?:([\w.-]+) was not found in|there is no version of ([\w.-]+))", "\n".join(said))
+    if missing and not settings.offline:
+        from envforge.index.client import Index
+
+        with Index(dataclasses.replace(settings, refresh=True), Reporter()) as index:
+            index.releases(missing[1] or missing[2])
+
+
+def uv_failure(said: list[str], status: int) -> EnvforgeError:
+    """The error for a run of uv that printed these lines."""
+    start = next((number for number, line in enumerate(said) if re.match(r"error:|\s*\u00d7", line)), 0)
+    lines = said[start:]
+    shown = lines if len(lines) <= SHOWN_LINES else [*lines[:5], "...", *lines[5 - SHOWN_LINES :]]
+    message = "\n    ".join([f"uv failed with status {status}", *shown])
+    for pattern, kind, name, hint in _FAILURES:
+        if re.search(pattern, "\n".join(lines)):
+            return kind(name, message, hint=hint)
+    return Refusal("install-failed", message, hint="run again with -v to see all that uv printed")
+
+
+def relay(output: Iterable[bytes], reporter: Reporter, *, stop: Callable[[], None]) -> list[str]:
+    """Return the lines, without credentials. `stop` ends the process if the reading is interrupted."""
+    said = []
+    try:
+        for line in output:
+            if text := without_credentials(line.decode(errors="replace").rstrip()):
+                said.append(text)
+                reporter.detail(text)
+                reporter.status(text.strip())
+    except BaseException:
+        stop()
+        raise
+    return said
+
+
+def write_listing(lock: Lock, packages: Sequence[LockedPackage], listing: Path) -> list[str]:
+    """Returns the arguments of `uv pip install`, which needs `login_variables(lock)` too."""
+    pins = dataclasses.replace(
+        lock, packages=tuple(packages), index_url=None, extra_index_urls=(), find_links=(), no_index=False
+    )
+    text = render_requirements(pins, folder=Path.cwd(), always_hash=True)
+    for package in filter(lambda each: _login(each, lock), packages):
+        line = "\n" + requirement_line(package, Path.cwd())
+        text = text.replace(line, line.replace("://", f"://${{{_variable(package)}}}@", 1))
+    write_atomically(listing, text)
+    # Git and folder requirements have no hash. uv checks the hashes that are given even when it requires none.
+    strictness = ["--require-hashes"] if all(package.hashes for package in packages) else []
+    return ["--no-deps", *strictness, "-r", str(listing)]
+
+
+def login_variables(lock: Lock) -> dict[str, str]:
+    """The logins of the packages that come from a URL. The listing only names them, as a killed build leaves it."""
+    return {_variable(package): login for package in lock.packages if (login := _login(package, lock))}
+
+
+def _login(package: LockedPackage, lock: Lock) -> str:
+    url = with_login(package.url, lock) if package.url else None
+    return urlsplit(url).netloc.rpartition("@")[0] if url and url != package.url else ""
+
+
+def _variable(package: LockedPackage) -> str:
+    return "ENVFORGE_LOGIN_" + package.name.upper().replace("-", "_")
+
+
+def find_python(minor: str) -> Path:
+    """A CPython `minor`, such as "3.12", with the GIL: locks hold wheels for no other kind. Nothing is downloaded."""
+    found = set()
+    for version, python in _installed():
+        if version == minor:
+            return python
+        found.add(version)
+    others = ", ".join(sorted(found, key=_numbers)) or "none"
+    raise Refusal(
+        "no-python",
+        f"the lock needs Python {minor}, which is not on PATH, in pyenv or among uv's Pythons (found: {others})",
+        hint=f"install it, for example with `uv python install {minor}`, or lock for one you have with --python X.Y",
+    )
+
+
+def _installed() -> Iterator[tuple[str, Path]]:
+    """Minor versions with their interpreters, the quickest to find first."""
+    if sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED"):
+        yield sysconfig.get_python_version(), Path(sys.executable)
+    yield from _from_pyenv()
+    yield from _from_uv()
+
+
+def _from_pyenv() -> Iterator[tuple[str, Path]]:
+    """pyenv's shims run only the selected versions, so PATH does not show the others."""
+    root = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    releases = [folder for folder in root.glob("versions/*") if re.fullmatch(r"3\.\d+\.\d+", folder.name)]
+    for folder in sorted(releases, key=lambda folder: _numbers(folder.name), reverse=True):
+        if os.access(folder / "bin/python", os.X_OK):
+            yield folder.name.rpartition(".")[0], folder / "bin/python"
+
+
+def _from_uv() -> Iterator[tuple[str, Path]]:
+    """Those on PATH, and those that uv manages."""
+    arguments = ["python", "list", "--only-installed", "--output-format=json"]
+    for python in json.loads(run_uv(arguments, IndexSettings(no_index=True, offline=True), Reporter())):
+        if (python["implementation"], python["variant"]) == ("cpython", "default"):
+            yield "{major}.{minor}".format(**python["version_parts"]), Path(python["path"]).absolute()
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]

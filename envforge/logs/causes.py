@@ -1,0 +1,255 @@
+"""Rank the causes that a log's evidence allows."""
+
+from __future__ import annotations
+
+import collections
+import difflib
+import platform
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, get_args
+
+from envforge.analysis import history
+from envforge.analysis.history import change_behind
+from envforge.core.findings import Finding
+from envforge.core.target import Target
+from envforge.core.validation import Cause, Stage
+from envforge.core.versions import NONE, as_requirement, in_words
+from envforge.logs.packages import (
+    MOST_CASES,
+    concerns_a_library,
+    culprits,
+    for_this_cuda,
+    is_known,
+    named_package,
+    releases_with,
+    rules_with_symptom,
+    statement,
+    traceback_packages,
+)
+from envforge.logs.reading import pieces
+from envforge.logs.scanner import USER, Evidence, Sighting, scan
+from envforge.logs.signatures import Signature, Strength, signatures
+from envforge.matrix.assess import judge
+from envforge.matrix.model import Rule
+
+MOST_CAUSES = 5
+_ALIKE = 0.7  # Python also suggests names that are too far off for a slip of the hand
+_SUGGESTION = re.compile(r"Did you mean:? '(\w+)'")
+_TIERS = {strength: tier for tier, strength in enumerate(get_args(Strength))} | {"general": 1}
+
+
+class _Installed(NamedTuple):
+    versions: Mapping[str, str]
+    findings: tuple[Finding, ...]
+
+
+class _Candidate(NamedTuple):
+    cause: Cause
+    strength: Strength
+    failure: int
+    confirmed: bool = False
+
+
+def explain_log(
+    log: Iterable[str] | str, *, versions: Mapping[str, str] | None = None, target: Target | None = None
+) -> tuple[Cause, ...]:
+    """Likeliest first. `log` is a text or its lines. `versions`, the installed environment, confirms or drops some."""
+    return causes_of(scan(pieces(log)), versions, target)
+
+
+def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Target | None) -> tuple[Cause, ...]:
+    installed = None
+    if versions is not None:
+        findings = judge(versions, target or Target("unknown", "cpu", platform.python_version()))
+        installed = _Installed(versions, tuple(each for each in findings if each.severity != "info"))
+    candidates = [each for seen in _sightings(evidence) if (each := _candidate(seen, installed))]
+    if any(each.strength != "fallback" for each in candidates):
+        candidates = [each for each in candidates if each.strength != "fallback"]
+    # The last failure ended the job, and the sort is stable, so within it the root of a chain comes first.
+    candidates.sort(key=lambda each: (_TIERS[each.strength], -each.failure, not each.confirmed))
+    causes: dict[str, Cause] = {}
+    for each in candidates:
+        causes.setdefault(each.cause.id, each.cause)
+    return tuple(causes.values())[:MOST_CAUSES]
+
+
+def _sightings(evidence: Evidence) -> Iterator[Sighting]:
+    """A line that a particular signature explains needs no general one, and no bare search of the matrix."""
+    fitting = [each for each in evidence.sightings.values() if _applies(each)]
+    for each in fitting:
+        if not any(_outdoes(other, each) for other in fitting) and not _is_beside_the_point(each, evidence):
+            yield each
+    if evidence.stalled and not evidence.last_error:
+        yield from (Sighting(each, {}, "", (), -1) for each in signatures() if each.stall)
+
+
+def _is_beside_the_point(sighting: Sighting, evidence: Evidence) -> bool:
+    """A warning explains nothing if the job went on, and then failed in code that the warning is not about."""
+    if sighting.signature is None or sighting.signature.strength != "warning":
+        return False
+    errors = (each for each in evidence.sightings.values() if each.signature is None and each.frames)
+    later = [traceback_packages(each) for each in errors if each.failure > sighting.failure]
+    warned = set(culprits(sighting, sighting.signature.packages))
+    return bool(later) and not any(warned.intersection(passed) if warned else passed for passed in later)
+
+
+def _outdoes(one: Sighting, other: Sighting) -> bool:
+    if one.signature is None or one.signature.strength == "fallback":
+        return False
+    if one.line.strip() not in other.line and other.line.strip() not in one.line:
+        return False
+    return other.signature is None or _breadth(one.signature) < _breadth(other.signature)
+
+
+def _breadth(signature: Signature) -> int:
+    return 2 if signature.catch_all else 1 if signature.strength == "general" else 0
+
+
+def _applies(sighting: Sighting) -> bool:
+    signature = sighting.signature
+    if signature and signature.known:
+        return is_known(named_package(sighting))
+    return signature is None or signature.strength != "general" or concerns_a_library(sighting)
+
+
+def _misspelling(sighting: Sighting) -> Cause | None:
+    """For a name that no release is known to have had: the script's own, and close to one that the library has."""
+    name, meant = sighting.kept.get("name"), _SUGGESTION.search(sighting.line)
+    if not (name and meant and sighting.frames[-1:] == (USER,) and named_package(sighting) in history.packages()):
+        return None
+    if difflib.SequenceMatcher(None, name, meant[1]).ratio() < _ALIKE:
+        return None
+    signature = next(each for each in signatures() if each.misspelling)
+    return Cause(signature.id, signature.kind, (), signature.message.format(name=name), signature.fix)
+
+
+def _candidate(sighting: Sighting, installed: _Installed | None) -> _Candidate | None:
+    signature, rules = sighting.signature, _matching_rules(sighting, installed)
+    if signature is not None:
+        present = installed.versions if installed else ()
+        packages = tuple(for_this_cuda(each, sighting.line, present) for each in culprits(sighting, signature.packages))
+        named = named_package(sighting) or next(iter(packages), "the package")
+        kept = collections.defaultdict(lambda: "?", sighting.kept, named=named)
+        message, fix = signature.message.format_map(kept), signature.fix.format_map(kept)
+        bare = Cause(signature.id, signature.kind, packages, message, fix)
+        cause = _with_history(bare, sighting, rules)
+        if cause is bare and signature.strength == "general":
+            cause = _misspelling(sighting) or cause
+    elif rules:
+        rule = rules[0]
+        packages = tuple(filter(None, (rule.package, rule.other)))
+        cause = Cause(rule.id, "environment", packages, statement(rules), _fix(rules) or "run `envforge check --env`")
+    else:
+        return None
+    candidate = _Candidate(cause, signature.strength if signature else "likely", sighting.failure)
+    return _checked(candidate, signature, installed) if installed else candidate
+
+
+def _matching_rules(sighting: Sighting, installed: _Installed | None) -> list[Rule]:
+    """The cases of the one rule that best fits the line, its traceback and the environment."""
+    if sighting.signature and sighting.signature.kind != "environment":
+        return []
+    rules = rules_with_symptom(sighting.line)
+    if installed:
+        broken = {(finding.rule, finding.packages[0]) for finding in installed.findings}
+        rules = [rule for rule in rules if (rule.id, rule.package) in broken]
+    passed = traceback_packages(sighting)
+    if passed and (sighting.signature is None or sighting.signature.strength == "general"):
+        rules = [rule for rule in rules if rule.package in passed]
+    elif not installed and not any(rule.package in passed for rule in rules):
+        # Without the importer in sight, a symptom that many packages share points at none of them.
+        is_own_code = bool(sighting.frames) and not passed
+        own = [rule for rule in rules if rule.package == named_package(sighting)]
+        rules = [] if is_own_code else own if len({rule.package for rule in rules}) > 1 else rules
+    rules.sort(key=lambda rule: passed.index(rule.package) if rule.package in passed else len(passed))
+    return [rule for rule in rules if (rule.id, rule.package) == (rules[0].id, rules[0].package)]
+
+
+def _with_history(cause: Cause, sighting: Sighting, rules: list[Rule]) -> Cause:
+    """Name the release that changed, where that is known."""
+    if rules and (not cause.packages or {rules[0].package, rules[0].other} & set(cause.packages)):
+        pair = tuple(filter(None, (rules[0].package, rules[0].other)))
+        wanted = sighting.signature.packages if sighting.signature else ()
+        importer = pair[:1] if wanted[:1] == ("<caller>",) and not sighting.frames else ()
+        packages = tuple(dict.fromkeys((*importer, *cause.packages, *pair)))
+        if len(rules) > MOST_CASES:
+            return replace(cause, packages=packages)
+        fix = (_fix(rules) if sighting.signature and _breadth(sighting.signature) else "") or cause.fix
+        return replace(cause, packages=packages, message=f"{cause.message}: {statement(rules)}", fix=fix)
+    if sighting.signature and sighting.signature.known:
+        return cause  # the error has said which release it wants
+    if change := change_behind(sighting.line, sighting.kept, cause.packages):
+        packages = tuple(dict.fromkeys((*cause.packages, change.package)))
+        return replace(cause, packages=packages, message=f"{cause.message}: {change.message}", fix=change.fix)
+    package, name = named_package(sighting), sighting.kept.get("name") or sighting.kept.get("module")
+    if package and name and (releases := releases_with(package, name)):
+        message = f"{cause.message}: {name} is in {package} {in_words(releases)}"
+        return replace(cause, message=message, fix=f"install {as_requirement(package, releases)}, or {cause.fix}")
+    return cause
+
+
+def _fix(rules: list[Rule]) -> str:
+    rule = rules[0]
+    if rule.fix or rule.other is None or rule.allowed == NONE or len({each.allowed for each in rules}) > 1:
+        return rule.fix
+    return f"install {as_requirement(rule.other, rule.allowed)}, or another release of {rule.package}"
+
+
+def _checked(candidate: _Candidate, signature: Signature | None, installed: _Installed) -> _Candidate | None:
+    cause, versions = candidate.cause, installed.versions
+    if signature and signature.installed and signature.installed not in versions:
+        return None
+    if cause.kind != "environment" or not cause.packages:
+        return candidate
+    about = (each for each in installed.findings if each.rule != "newer-than-matrix")
+    finding = next((each for each in about if _is_about(each, cause.packages)), None)
+    if finding:
+        message = f"{cause.message}. In this environment, {finding.message}"
+        return candidate._replace(cause=replace(cause, message=message, fix=finding.fix or cause.fix), confirmed=True)
+    found = ", ".join(f"{name} {versions[name]}" for name in cause.packages if name in versions)
+    if signature and signature.mismatch and all(name in versions for name in cause.packages):
+        # The matrix does not know every build, so the cause stays, behind its rivals.
+        message = f"{cause.message}. The matrix holds nothing against the installed {found}"
+        return candidate._replace(cause=replace(cause, message=message), strength="warning")
+    return (
+        candidate._replace(cause=replace(cause, message=f"{cause.message} (installed: {found})"))
+        if found
+        else candidate
+    )
+
+
+def _is_about(finding: Finding, packages: tuple[str, ...]) -> bool:
+    return packages[0] in finding.packages and (len(packages) == 1 or set(finding.packages) <= set(packages))
+
+
+def find_causes(
+    stages: Sequence[Stage], summary: Mapping[str, Any], versions: Mapping[str, str], target: Target
+) -> tuple[Cause, ...]:
+    """What the probe measured comes first. `summary` is its last word."""
+
+    failed = [stage for stage in stages if stage.status == "failed"]
+    measured = [Cause(**{**each, "packages": tuple(each["packages"])}) for each in summary.get("causes", ())]
+    text = " ".join(stage.detail + stage.log for stage in failed).replace("_", "-")
+    errors = [finding for finding in judge(versions, target) if finding.severity == "error"]
+    errors.sort(key=lambda finding: sum(name not in text for name in finding.packages))
+    ruled = [Cause(error.rule, "environment", error.packages, error.message, error.fix) for error in errors]
+    mentioned = [cause for cause in ruled if any(name in text for name in cause.packages)]
+    explained = [
+        cause
+        for stage in failed  # the first failure is the likeliest root of the later ones
+        for cause in explain_log(f"{stage.log}\n{stage.detail}", versions=versions or None, target=target)
+        if cause.kind != "user-code"  # none of the user's code has run
+    ]
+    return _without_repeats([*measured, *mentioned], explained, ruled)
+
+
+def _without_repeats(known: Sequence[Cause], explained: Iterable[Cause], others: Sequence[Cause]) -> tuple[Cause, ...]:
+    """A log's cause has a name of its own, so it is a repeat when a known one blames the same packages or hardware."""
+    blamed = {(cause.kind, frozenset(cause.packages)) for cause in known if cause.packages or cause.kind == "hardware"}
+    news = [cause for cause in explained if (cause.kind, frozenset(cause.packages)) not in blamed]
+    unique: dict[tuple[str, frozenset[str]], Cause] = {}
+    for cause in [*known, *news, *others]:
+        unique.setdefault((cause.id, frozenset(cause.packages)), cause)
+    return tuple(unique.values())

@@ -1,0 +1,152 @@
+"""From the modules, files and callables that a log names to the packages that supply them."""
+
+from __future__ import annotations
+
+import functools
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from fnmatch import fnmatchcase
+
+from packaging.utils import canonicalize_name
+
+from envforge.analysis import history
+from envforge.core.versions import ANY, NONE, in_words
+from envforge.logs.scanner import USER, Sighting
+from envforge.logs.signatures import Phrase, vocabulary, words_of
+from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Rule
+
+_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+([\w-]+)")
+_TWO_WORDS = re.compile(r"[a-z\d][A-Z]")
+_CUDA_MAJOR = re.compile(r"(?:\bcu|(?i:cuda)[- ]?|libnvJitLink\.so\.|__nvJitLink[A-Za-z]+_)(1\d)")
+MOST_CASES = 2
+_FEWEST_WORDS = 3  # a shorter symptom, such as a bare exception's name, fits too much
+
+
+def distribution(module: str) -> str | None:
+    """None for the standard library."""
+    modules = {**load_matrix().suppliers, **vocabulary()["modules"]}
+    parts = module.split(".")
+    for name in (".".join(parts[:2]), parts[0]):
+        if name in modules:
+            return str(modules[name])
+    if (lower := canonicalize_name(parts[0])) in modules:  # prose gives a name its capitals
+        return str(modules[lower])
+    return None if parts[0] in sys.stdlib_module_names else canonicalize_name(parts[0].strip("_")) or None
+
+
+def is_known(package: str | None) -> bool:
+    matrix, words = load_matrix(), vocabulary()
+    return package in {*matrix.packages, *matrix.suppliers.values(), *words["modules"].values(), *words["libraries"]}
+
+
+def owner_of_file(path: str) -> str | None:
+    name = re.split(r"[/\\]", path)[-1]
+    known = (package for start, package in vocabulary()["files"].items() if name.startswith(start))
+    installed = _INSTALLED.findall(path)
+    return next(known, None) or (distribution(installed[-1]) if installed else None)
+
+
+def owner_of_callable(name: str, suspects: Collection[str]) -> str | None:
+    """By a class, a function or a keyword, as in `SFTTrainer.__init__`. Of two owners, a suspect comes first."""
+    owners: dict[str, list[str]] = vocabulary()["callables"]
+    for part in name.split("."):
+        if found := [package for package in owners if any(fnmatchcase(part, each) for each in owners[package])]:
+            return next((package for package in found if package in suspects), found[0])
+    return None
+
+
+def owner_in_history(name: str, suspects: Collection[str]) -> str | None:
+    """The one library that has had a class of this name. Anyone may have a `Block`, so it takes a longer name."""
+    cls = name.partition(".")[0]
+    if not (cls[:1].isupper() and _TWO_WORDS.search(cls)):
+        return None
+    owners = _had_class(cls)
+    likely = owners if len(owners) == 1 else [package for package in owners if package in suspects]
+    return likely[0] if len(likely) == 1 else None
+
+
+@functools.cache
+def _had_class(name: str) -> list[str]:
+    histories = ((package, history.load(package)) for package in history.packages())
+    return [package for package, names in histories if names and (names.owners(name) or names.calls(name))]
+
+
+def traceback_packages(sighting: Sighting) -> list[str]:
+    """The installed packages that the traceback passes through, innermost first."""
+    modules = (module for module in reversed(sighting.frames) if module not in (USER, *vocabulary()["bystanders"]))
+    return list(dict.fromkeys(filter(None, map(distribution, modules))))
+
+
+def named_package(sighting: Sighting) -> str | None:
+    """The package of the module, file or callable in the line itself."""
+    kept = sighting.kept
+    if "module" in kept:
+        return distribution(kept["module"])
+    if "path" in kept:
+        return owner_of_file(kept["path"]) or next(iter(traceback_packages(sighting)), None)
+    owner, passed = kept.get("callable", ""), traceback_packages(sighting)
+    listed = owner_of_callable(owner, passed) or owner_of_callable(kept.get("name", ""), passed)
+    return listed or owner_in_history(owner, passed)
+
+
+def culprits(sighting: Sighting, wanted: tuple[str, ...]) -> tuple[str, ...]:
+    """Fill in a signature's `<named>` and `<building>`, and each `<caller>`: the traceback's next other package."""
+    known = {"<named>": named_package(sighting), "<building>": canonicalize_name(sighting.building)}
+    callers = (name for name in traceback_packages(sighting) if name != known["<named>"] and name not in wanted)
+    filled = (next(callers, None) if name == "<caller>" else known.get(name, name) for name in wanted)
+    return tuple(dict.fromkeys(filter(None, filled)))
+
+
+def for_this_cuda(package: str, line: str, installed: Collection[str]) -> str:
+    """NVIDIA names a library's package after its CUDA. Take the one that the line or the environment points to."""
+    by_major: dict[str, str] = vocabulary()["by-cuda"].get(package, {})
+    said = [by_major[major] for major in _CUDA_MAJOR.findall(line) if major in by_major]
+    present = [name for name in by_major.values() if name in installed]
+    return next(iter([name for name in said if name in present] or present or said), package)
+
+
+def concerns_a_library(sighting: Sighting) -> bool:
+    """A missing name or keyword is a matter of versions only if a library lacks it or asks for it."""
+    from_library = bool(sighting.frames) and sighting.frames[-1] != USER
+    if "module" in sighting.kept:
+        return from_library or is_known(named_package(sighting)) or _INSTALLED.search(sighting.line) is not None
+    if "positional" in sighting.line and sighting.frames:
+        # The script's own call is more likely wrong than out of date, and so is a model's forward().
+        owner, _, method = sighting.kept.get("callable", "").rpartition(".")
+        is_hook = bool(owner) and method not in ("forward", "__init__", "__call__") and " takes " in sighting.line
+        return from_library and (is_hook or named_package(sighting) is not None)
+    # Libraries call the user's own classes too, and any object can lack an attribute.
+    return named_package(sighting) is not None or (from_library and "keyword" in sighting.line)
+
+
+def rules_with_symptom(line: str) -> list[Rule]:
+    words = words_of(line)
+    return [rule for rule in _rules() if any(each.search(line, words) is not None for each in _phrases(rule.symptom))]
+
+
+def releases_with(package: str, name: str) -> str | None:
+    """The range of `package` that has a name, a module or a keyword. None if that is not known."""
+    ranges = {rule.allowed for rule in _rules() if rule.other == package and f"'{name}'" in rule.symptom}
+    return ranges.pop() if len(ranges) == 1 and not ranges & {ANY, NONE} else None
+
+
+def statement(cases: Sequence[Rule]) -> str:
+    """One rule in words. Of many cases, which is the user's cannot be told without the versions."""
+    if len(cases) > MOST_CASES:
+        return f"`envforge matrix show {cases[0].package}` lists the releases that fit"
+    said = (rule.statement("" if rule.versions == ANY else in_words(rule.versions)) for rule in cases)
+    return "; ".join(" ".join(text.split()) for text in said)
+
+
+def _rules() -> Iterator[Rule]:
+    return (rule for rules in load_matrix().rules.values() for rule in rules if rule.symptom)
+
+
+@functools.cache
+def _phrases(symptom: str) -> list[Phrase]:
+    """Wrappers change an error's type, and Python releases differ in how they spell its owner."""
+    texts = (re.sub(r"^\w+(?:Error|Warning): (?:[\w.]+\(\) )?", "", text) for text in symptom.split(", or "))
+    phrases = (Phrase(re.sub(r"[{}]", "...", text)) for text in texts)
+    return [phrase for phrase in phrases if len(phrase.words) >= _FEWEST_WORDS]

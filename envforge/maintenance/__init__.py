@@ -1,0 +1,1 @@
+"""Tools that keep compat/ and the docs' picture up to date."""

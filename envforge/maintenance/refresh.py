@@ -1,0 +1,104 @@
+"""Read the covered packages' wheels, and write the rules that follow from them."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli_w
+from packaging.version import Version
+
+from envforge.analysis.binary import faults as binaries
+from envforge.analysis.binary.torch_builds import measure
+from envforge.analysis.faults import Fault, rule_tables
+from envforge.analysis.history import path_in
+from envforge.analysis.releases import ReleaseStore
+from envforge.analysis.source import faults as sources
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
+from envforge.core.files import write_atomically
+from envforge.core.reporting import Reporter
+from envforge.index.client import Index
+from envforge.maintenance.history import write_history
+from envforge.matrix.derived import FIRST_LINE, FORMAT, TORCH_BUILDS, Derived, own_folder, read_document
+from envforge.matrix.load import forget_matrix, load_matrix
+
+
+class Refreshed(NamedTuple):
+    package: str
+    releases: int
+    newest: str
+    rules: int
+    changes: list[str]
+
+
+def refresh(names: Sequence[str], folder: Path, settings: IndexSettings, reporter: Reporter) -> Iterator[Refreshed]:
+    """Each package's file is written as soon as it is known."""
+    for name in (*names, TORCH_BUILDS):
+        _require_replaceable(folder / f"{name}.toml")
+        _require_replaceable(path_in(folder, name))
+    with Index(settings, reporter) as index:
+        store = ReleaseStore(index, load_matrix())
+        in_source = sources.faults(store, names, reporter)
+        for name in names:
+            if not (releases := store.releases(name)):
+                reporter.note(f"{name} is not on this index, so its rules stay as they are")
+                continue
+            found: dict[Version, list[Fault]] = {}
+            for part in (in_source.get(name, {}), binaries.faults(store, name, reporter)):
+                for version, faults in part.items():
+                    found.setdefault(version, []).extend(faults)
+            tables = rule_tables(name, found, lambda other: [release.version for release in store.releases(other)])
+            newest = str(releases[-1].version)
+            changes = _save(folder / f"{name}.toml", newest, tables)
+            write_history(store, name, folder, reporter)
+            if name == "torch":
+                builds = tomli_w.dumps(measure(store, reporter))
+                write_atomically(folder / f"{TORCH_BUILDS}.toml", f"{_head(newest)}\n{builds}")
+            yield Refreshed(name, len(releases), newest, len(tables), changes)
+    forget_matrix()
+
+
+def _require_replaceable(path: Path) -> None:
+    if path.exists() and not path.read_bytes().startswith(FIRST_LINE.encode()):
+        raise InputError("would-overwrite", f"{path} was not written by envforge", hint="move it, or change --into")
+
+
+def _save(path: Path, newest: str, tables: list[dict[str, Any]]) -> list[str]:
+    """Returns what changed, against that file or else against the rules in use."""
+    try:
+        before = read_document(path) if path.exists() else Derived(own_folder()).document(path.stem)
+    except InputError:
+        before = {}
+    body = "".join("\n[[rule]]\n" + "".join(f"{k} = {_toml(v)}\n" for k, v in table.items()) for table in tables)
+    write_atomically(path, _head(newest) + body)
+    old, new = ({_summary(table): None for table in each} for each in (before.get("rule", ()), tables))
+    covered = [f"now covers {newest}, after {before['newest']}"] if before.get("newest", newest) != newest else []
+    return [
+        *covered,
+        *(f"- {each}" for each in old if each not in new),
+        *(f"+ {each}" for each in new if each not in old),
+    ]
+
+
+def _head(newest: str) -> str:
+    return f'{FIRST_LINE}format = {FORMAT}\ndate = "{datetime.date.today()}"\nnewest = "{newest}"\n'
+
+
+def _summary(table: dict[str, Any]) -> str:
+    versions, allowed = next(iter(table.get("cases", {table.get("versions"): ""}).items()))
+    return str(table["message"]).replace("{version}", versions).replace("{allowed}", allowed)
+
+
+def _toml(value: Any) -> str:
+    """Tables stay on one line, so that a rule is one short block in a diff."""
+    if isinstance(value, dict):
+        keys = (key if re.fullmatch(r"[A-Za-z0-9_-]+", key) else _toml(key) for key in value)
+        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in zip(keys, value.values(), strict=True)) + " }"
+    if isinstance(value, (list, tuple)):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(re.sub(r"[^ -~]", "?", value) if isinstance(value, str) else value)

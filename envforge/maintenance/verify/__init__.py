@@ -1,0 +1,1 @@
+"""Test the matrix by installing and training."""

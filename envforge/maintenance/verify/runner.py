@@ -1,0 +1,208 @@
+"""Resolve, install and run one set of requirements after another, as cheaply as can be."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import hashlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+
+from packaging.utils import canonicalize_name
+
+from envforge.core.data import cache_dir
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import DiskError, Origin, Refusal
+from envforge.core.findings import Finding
+from envforge.core.reporting import Reporter
+from envforge.core.requirements import Inputs
+from envforge.core.target import Target
+from envforge.formats.requirement import parse_requirement
+from envforge.install.probe import probe_file
+from envforge.install.uv import find_python, run_uv
+from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in, without_places
+from envforge.matrix.assess import judge
+from envforge.matrix.model import Matrix
+from envforge.resolver.locker import Locker
+from envforge.runtime.probe import FIRST_USE
+
+TIMEOUT = 900
+ERROR_LENGTH = 400
+_ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_IMPORT_EACH = "import importlib.util, sys; [__import__(m) for m in sys.argv[1:] if importlib.util.find_spec(m)]"
+_EXCEPTION = re.compile(r"(?m)^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*(?:\n\S.*)?)")
+
+
+class TrialRunner:
+    """Each thread keeps one venv and changes only the packages that differ, so torch's bytecode is compiled once."""
+
+    def __init__(
+        self,
+        matrix: Matrix,
+        target: Target,
+        settings: IndexSettings,
+        ledger: Ledger,
+        script: Path | None,
+        reporter: Reporter,
+    ) -> None:
+        self.matrix, self.target, self.runner = matrix, target, runner_name(script)
+        self._settings, self._ledger, self._script, self._reporter = settings, ledger, script, reporter
+        self._python = find_python(target.python_minor)
+        self._own = threading.local()
+        self._urls: dict[str, str] = {}  # the pins that a lock takes from PyTorch's index
+
+    def __enter__(self) -> TrialRunner:
+        try:  # uv can hardlink only within the file system of its cache, which is likely that of ours
+            cache_dir().mkdir(parents=True, exist_ok=True)
+            self._root = Path(tempfile.mkdtemp(prefix="trials-", dir=cache_dir()))
+        except OSError as error:
+            message = f"cannot write in {cache_dir()}: {error.strerror}"
+            raise DiskError("cannot-write", message, hint="set ENVFORGE_CACHE_DIR") from error
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        shutil.rmtree(self._root, ignore_errors=True)
+
+    def resolve(
+        self, requirements: Sequence[str], *, limits: Sequence[str] = (), keep: Mapping[str, str] | None = None
+    ) -> dict[str, str]:
+        """uv's choice, which knows no matrix. It departs from `keep` only where it must. Raises Refusal."""
+        with tempfile.TemporaryDirectory(dir=self._root) as scratch:
+            asked, bounds, chosen = (Path(scratch, name) for name in ("asked.txt", "bounds.txt", "chosen.txt"))
+            for path, lines in (asked, requirements), (bounds, limits), (chosen, as_pins(dict(keep or {}))):
+                path.write_text("\n".join(lines), encoding="utf-8")
+            # uv splits the value of -c at spaces, but not a file: URL.
+            files = [str(asked), "-c", bounds.as_uri(), "-o", str(chosen)]
+            self._uv("pip", "compile", "--quiet", f"--python={self._python}", *files)
+            return dict(re.findall(r"(?m)^([\w.-]+)==(\S+)", chosen.read_text(encoding="utf-8")))
+
+    def lock(self, requirements: Sequence[str]) -> dict[str, str]:
+        """envforge's choice. Raises Refusal."""
+        inputs = Inputs(requirements=[parse_requirement(text, Origin()) for text in requirements])
+        lock = Locker(self._settings, Reporter()).lock(inputs, self.target).lock
+        self._urls |= {
+            f"{each.name}=={each.version}": f"{each.name} @ {each.url}" for each in lock.packages if each.url
+        }
+        return lock.versions
+
+    def objections(self, versions: Mapping[str, str]) -> list[Finding]:
+        """The errors that a CPU can confirm."""
+        hardware = {rule.id for rules in self.matrix.rules.values() for rule in rules if rule.when.accelerator}
+        findings = judge(versions, self.target, self.matrix)
+        return [each for each in findings if each.severity == "error" and each.rule not in hardware]
+
+    def run(self, requirements: Sequence[str], versions: dict[str, str], *, locked: bool = False) -> Trial:
+        predicted = tuple(dict.fromkeys(each.rule for each in self.objections(versions)))
+        trial = Trial(tuple(requirements), versions, None, predicted=predicted)
+        if known := self._ledger.outcome(self._line(trial, locked)):
+            errors, blamed = tuple(known.get("errors", ())), tuple(known.get("blamed", ()))
+        else:
+            try:
+                started = time.monotonic()
+                python = self._install(versions)
+                installed = time.monotonic()
+                errors, blamed = exercise(python, self._script, names_in(requirements), versions)
+            except Refusal as refusal:
+                return self.refused(requirements, refusal, locked=locked)
+            self._reporter.detail(
+                f"installed in {installed - started:.1f} s, ran in {time.monotonic() - installed:.1f} s"
+            )
+        trial = trial._replace(works=not errors, errors=errors, blamed=blamed)
+        self._ledger.add(self._line(trial, locked) | ({"date": known["date"]} if known else {}))
+        return trial
+
+    def refused(self, requirements: Sequence[str], refusal: Refusal, *, locked: bool = False) -> Trial:
+        reason = " ".join(without_places(refusal.message).split())
+        trial = Trial(tuple(requirements), {}, None, (f"{refusal.id}: {reason}",))
+        self._ledger.add(self._line(trial, locked))
+        return trial
+
+    def _line(self, trial: Trial, locked: bool) -> dict[str, object]:
+        line = {"python": self.target.python_minor, "date": str(datetime.date.today()), **trial.to_json()}
+        return line | {"runner": self.runner} | ({"locked": True} if locked else {})
+
+    def _install(self, versions: dict[str, str]) -> Path:
+        venv = self._root / f"venv-{threading.get_ident()}"
+        # CUDA packages share files, so removing one can break another: other ones get a new venv.
+        runtime = sorted(name for name in versions if self.matrix.torch.is_runtime(name))
+        foundation, self._own.foundation = getattr(self._own, "foundation", None), None
+        if foundation != runtime:
+            shutil.rmtree(venv, ignore_errors=True)
+            self._uv("venv", "--no-project", f"--python={self._python}", str(venv))
+        listing = venv / "pins.txt"
+        listing.write_text("\n".join(self._urls.get(pin, pin) for pin in as_pins(versions)), encoding="utf-8")
+        self._uv("pip", "sync", f"--python={venv}", str(listing))
+        self._own.foundation = runtime
+        return venv / "bin/python"
+
+    def _uv(self, *arguments: str) -> None:
+        run_uv(arguments, self._settings, Reporter())
+
+
+def runner_name(script: Path | None) -> str:
+    """An edited script is another experiment."""
+    path = script or probe_file()
+    return f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
+
+
+def exercise(
+    python: Path, script: Path | None, asked: Sequence[str], installed: Collection[str]
+) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The errors, of which there are none if it trained, and the packages that they pass through."""
+    accelerator = "tpu" if "torch-xla" in installed else "cpu"
+    arguments = [str(script), *asked] if script else [str(probe_file()), "--json", "--accelerator", accelerator]
+    status, printed, log = _run([str(python), *arguments])
+    unprobed = [name.replace("-", "_") for name in asked if name not in FIRST_USE]
+    importing = status == 0 and not script and bool(unprobed)
+    if importing:  # or a rule about a package that the probe never touches would seem false
+        status, printed, log = _run([str(python), "-c", _IMPORT_EACH, *unprobed])
+    if status == 0:
+        return (), ()
+    if script or importing:
+        errors = _EXCEPTION.findall(log)
+    else:
+        stages = [json.loads(line)["stage"] for line in printed.splitlines() if line.startswith('{"stage"')]
+        failed = [stage for stage in stages if stage["status"] == "failed"]
+        errors, log = [stage["detail"] for stage in failed], failed[0]["log"] if failed else log
+    ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
+    errors = errors or [": ".join([ending, *log.strip().splitlines()[-1:]])]
+    cleaned = tuple(dict.fromkeys(without_places(error)[:ERROR_LENGTH] for error in errors))
+    return cleaned, _blamed(cleaned[0], log, installed)
+
+
+def _run(command: list[str]) -> tuple[int, str, str]:
+    # Dropping PYTHON* keeps other packages out, and lets the venv keep its bytecode for the next trial.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    variables |= dict.fromkeys(_ONE_THREAD, "1")
+    variables |= {"CUDA_VISIBLE_DEVICES": "", "PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "HF_HUB_OFFLINE": "1"}
+    done = None
+    with (
+        tempfile.TemporaryDirectory(prefix="envforge-trial-") as scratch,
+        contextlib.suppress(subprocess.TimeoutExpired),
+    ):
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, cwd=scratch, env=variables, timeout=TIMEOUT
+        )
+    # A busy machine, a lack of memory or Ctrl-C is no evidence against the packages.
+    if done is None:
+        raise Refusal("trial-stopped", f"the trial took more than {TIMEOUT} s")
+    if -done.returncode in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM) or done.returncode == 128 + signal.SIGINT:
+        raise Refusal("trial-stopped", "the trial was stopped from outside")
+    return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
+
+
+def _blamed(error: str, log: str, installed: Collection[str]) -> tuple[str, ...]:
+    """Those that the error names, then those of the first traceback from the inside out."""
+    first = _EXCEPTION.search(log)
+    frames = re.findall(r"site-packages/(\w+)", first[0] if first else log)
+    words = map(canonicalize_name, [*re.findall(r"[A-Za-z][\w-]+", error), *reversed(frames)])
+    return tuple(dict.fromkeys(word for word in words if word in installed))

@@ -1,0 +1,155 @@
+"""The one function that judges a set of versions on a target."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Container, Iterator, Mapping
+
+from packaging.version import InvalidVersion, Version
+
+from envforge.core.findings import Finding, worst_first
+from envforge.core.target import Target
+from envforge.core.versions import NONE, as_requirement, covers
+from envforge.matrix.builds import label_clash, names_a_torch
+from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Matrix, Rule
+
+Versions = Mapping[str, Version]
+
+
+def judge(
+    versions: Mapping[str, str], target: Target, matrix: Matrix | None = None, *, unused: Container[str] = ()
+) -> tuple[Finding, ...]:
+    """What the matrix holds against `versions`, the whole environment. The `unused` are at most imported."""
+    matrix = matrix or load_matrix()
+    installed: dict[str, Version] = {}
+    for name, version in versions.items():
+        with contextlib.suppress(InvalidVersion):  # system packages have versions such as 2.4.0ubuntu1
+            installed[name] = Version(version)
+    ruled = list(_rule_findings(installed, target, matrix, unused))
+    # A companion for another release of torch is for another CUDA too, which is the same cause.
+    pairs = {finding.packages for finding in ruled if finding.severity == "error"}
+    built = [each for each in _build_findings(installed, target, matrix) if each.packages not in pairs]
+    return worst_first(
+        [
+            *built,
+            *(each for each in ruled if all(each.rule != other.rule for other in built)),
+            *_coverage_findings(installed, matrix),
+        ]
+    )
+
+
+def _rule_findings(installed: Versions, target: Target, matrix: Matrix, unused: Container[str]) -> Iterator[Finding]:
+    reported = set()
+    for name in matrix.rules:
+        if name not in installed:
+            continue
+        for rule in sorted(matrix.rules_for(name, installed[name], target), key=lambda rule: rule.severity != "error"):
+            if rule.when_used and name in unused:
+                continue
+            if rule.other == "torch" and names_a_torch(installed[name]):
+                continue  # the wheel itself says which torch it is for
+            pair = frozenset((name, rule.other or rule.id))
+            if pair not in reported and is_broken(rule, installed):  # one cause is one finding
+                reported.add(pair)
+                yield rule_finding(rule, installed)
+
+
+def is_broken(rule: Rule, installed: Versions) -> bool:
+    if not all(name in installed and covers(versions, installed[name]) for name, versions in rule.when.beside):
+        return False
+    if any(name in installed for name in rule.when.without):
+        return False
+    if rule.other is None:
+        return True
+    return not covers(rule.allowed, installed[rule.other]) if rule.other in installed else rule.required
+
+
+def rule_finding(rule: Rule, installed: Versions) -> Finding:
+    message = rule.statement(installed[rule.package].public)
+    if rule.other is None:
+        packages: tuple[str, ...] = (rule.package,)
+        fix = f"use another version of {rule.package}"
+    else:
+        packages = (rule.package, rule.other)
+        found = installed.get(rule.other)
+        message += f", but {rule.other} is {found.public if found else 'missing'}"
+        fix = f"remove {rule.other}" if rule.allowed == NONE else as_requirement(rule.other, rule.allowed)
+    return Finding(rule.id, rule.severity, packages, message, rule.fix or fix, rule.symptom, rule.evidence)
+
+
+def _build_findings(installed: Versions, target: Target, matrix: Matrix) -> Iterator[Finding]:
+    torch = installed.get("torch")
+    if torch is None:
+        return
+    if misfit := matrix.torch.misfit(torch, matrix.torch.build_of(torch, target), target):
+        yield dataclasses.replace(misfit, fix=torch_that_fits(torch, target, matrix))
+    for name, version in installed.items():
+        # One cause is one finding.
+        yield from worst_first(build_clashes(name, version, torch, target, matrix))[:1]
+
+
+def torch_that_fits(torch: Version, target: Target, matrix: Matrix) -> str:
+    """The ways to a torch that can use the target's GPUs: the nearest default build, or another build of this one."""
+    fitting = [
+        version
+        for release in matrix.torch.releases
+        if covers(release.python, Version(target.python_minor))
+        for version in map(Version, release.versions)
+        if not matrix.torch.misfit(version, matrix.torch.build_of(version, target), target)
+    ]
+    nearest = [version for version in fitting if version <= torch][-1:] or fitting[:1]
+    ways = [f"torch=={version}" for version in nearest]
+    ways += [f"the {build} build from PyTorch's index" for build in matrix.torch.fitting_builds(torch, target)[:1]]
+    return ", or ".join(ways) or "no torch for this Python fits: change the Python, the GPU or the driver"
+
+
+def _coverage_findings(installed: Versions, matrix: Matrix) -> Iterator[Finding]:
+    for name, coverage in matrix.packages.items():
+        if name in installed and matrix.is_newer(name, installed[name]):
+            yield Finding(
+                "newer-than-matrix",
+                "warning",
+                (name,),
+                f"{name} {installed[name]} is newer than the matrix of {matrix.date}, so it is unverified",
+                fix=f"{name}<={coverage.newest}, or prove it with `envforge build`",
+            )
+
+
+def minds_the_build(name: str, version: Version, matrix: Matrix) -> bool:
+    """Can `build_clashes` find anything against this release?"""
+    builds = matrix.torch
+    if builds.companion(name, version) or builds.shared_libraries.major_of(name) or names_a_torch(version):
+        return True
+    return any(limit.package == name and covers(limit.versions, version) for limit in matrix.build_limits)
+
+
+def build_clashes(name: str, version: Version, torch: Version, target: Target, matrix: Matrix) -> Iterator[Finding]:
+    builds = matrix.torch
+    yield from filter(
+        None,
+        (
+            builds.clash(name, version, torch, target),
+            builds.mixed_cuda(name, version, torch, target),
+            label_clash(name, version, torch, builds, target),
+        ),
+    )
+    build = builds.build_of(torch, target)
+    for limit in matrix.build_limits if target.system == "linux" else ():
+        applies = limit.package == name and covers(limit.versions, version) and limit.when.holds_on(target)
+        if applies and build in limit.builds and covers(limit.torch, torch):
+            message = limit.statement(version.public, build)
+            yield Finding(limit.id, limit.severity, (name, "torch"), message, limit.fix, limit.symptom, limit.evidence)
+
+
+def misfit_bystanders(job: set[str], versions: Mapping[str, str], target: Target, matrix: Matrix) -> dict[str, Finding]:
+    """The preinstalled packages beside `job` that would break `versions` if they stayed, each with the reason."""
+    importers = {name: versions.get(name, "") for name in job}
+    strays = {name: target.preinstalled[name] for name in matrix.bystanders(importers, target.preinstalled)}
+    return {
+        name: finding
+        for name, version in strays.items()
+        for finding in reversed(judge({**versions, name: version}, target, matrix, unused=strays))
+        if finding.severity == "error" and name in finding.packages
+    }

@@ -1,0 +1,55 @@
+"""Which distribution supplies a module, and what a mistaken name may have meant."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import sys
+from typing import Any
+
+from packaging.utils import canonicalize_name
+
+from envforge.core.data import read_compat
+
+_LIKENESS = 0.85  # one slip in a name of seven letters
+
+
+def _table() -> dict[str, Any]:
+    return read_compat("imports.toml")
+
+
+@functools.cache
+def _distributions() -> dict[str, tuple[str, ...]]:
+    table = _table()
+    renamed = {module: (each,) if isinstance(each, str) else tuple(each) for module, each in table["modules"].items()}
+    return {**{name.replace("-", "_"): (name,) for name in table["same-name"]}, **renamed}
+
+
+def distributions_of(dotted: str) -> tuple[str, ...]:
+    """Those that supply it, the usual one first. Empty unless that is certain."""
+    parts = dotted.split(".")
+    prefixes = (".".join(parts[:length]) for length in range(len(parts), 0, -1))
+    return next((_distributions()[prefix] for prefix in prefixes if prefix in _distributions()), ())
+
+
+def known_distributions() -> set[str]:
+    return {name for each in _distributions().values() for name in each}
+
+
+def distribution_meant_by(name: str) -> str | None:
+    """For a module's name that was written as a requirement: cv2, or sklearn."""
+    meant = next((each for module, each in _distributions().items() if canonicalize_name(module) == name), ())
+    return meant[0] if meant and name not in meant else _table()["misnomers"].get(name)
+
+
+def name_advice(name: str) -> str | None:
+    """Only ever suggests a well-known package, as a guess at any other could lead to a squatter's."""
+    known = known_distributions()
+    if name in known:
+        return None
+    if meant := distribution_meant_by(name):
+        return f"that is not its package's name: ask for {meant}"
+    if name in sys.stdlib_module_names:
+        return f"remove {name}: it comes with Python"
+    close = difflib.get_close_matches(name, sorted(known), n=1, cutoff=_LIKENESS)
+    return f"did you mean {close[0]}?" if close else None

@@ -1,0 +1,1 @@
+"""Which change makes a failing set of requirements succeed?"""

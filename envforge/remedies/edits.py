@@ -1,0 +1,211 @@
+"""The smallest set of edits that clears the errors. A bound is added before a pin is moved."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import sys
+from collections.abc import Iterable, Iterator
+
+from packaging.version import Version
+
+from envforge.checks.environment import barred_packages
+from envforge.checks.examiner import Examination, Examiner, anchor_of
+from envforge.checks.prediction import Prediction
+from envforge.core.errors import Refusal
+from envforge.core.findings import Finding
+from envforge.core.requirements import Edit, Inputs, Requirement, without_marker
+from envforge.core.versions import covers
+from envforge.formats.requirement import parse_requirement
+from envforge.matrix.assess import judge
+from envforge.matrix.load import load_matrix
+from envforge.matrix.modules import distribution_meant_by
+from envforge.remedies.pins import PinMover, Working
+from envforge.resolver.roots import pinned_build
+
+MAX_ROUNDS = 12
+MANY_EDITS = 10
+_PARTS = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)([^;]*?)(\s*;.*)?", re.DOTALL)
+
+
+def plan_edits(examiner: Examiner, inputs: Inputs, before: Examination) -> list[Edit]:
+    """Empty when nothing that can be written in the inputs helps."""
+    corrections = list(corrections_of(inputs, before))
+    remaining = with_edits(inputs, corrections)
+    state = examiner.examine(remaining) if corrections else before
+    try:
+        working = PinMover(examiner, remaining, state).find() if state.errors else None
+    except Refusal:
+        working = None
+    edits = _add_bounds(examiner, remaining, working) if working else []
+    left = len(examiner.examine(with_edits(remaining, edits)).errors)
+    # Each move was needed when it was made. Trying a freeze without each of dozens again would take a minute.
+    trusted = [requirement for requirement, _ in working.moved] if working and len(edits) > MANY_EDITS else []
+    for edit in reversed(edits):
+        if edit.action == "replace" and edit.anchor in trusted:
+            continue
+        fewer = [each for each in edits if each is not edit]
+        if len(examiner.examine(with_edits(remaining, fewer)).errors) <= left:
+            edits = fewer
+    return _composed(corrections, edits if left < len(state.errors) else [])
+
+
+def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:
+    """Edits of the files as they stand, though `then` were made to what `first` leaves."""
+    rewritten = {(edit.anchor.origin, edit.text): edit for edit in first}
+    edits = list(first)
+    for edit in then:
+        earlier = rewritten.get((edit.anchor.origin, edit.anchor.text))
+        if earlier and edit.action == "replace":
+            edits.remove(earlier)
+        edits.append(edit._replace(anchor=earlier.anchor) if earlier else edit)
+    return edits
+
+
+def with_edits(inputs: Inputs, edits: Iterable[Edit]) -> Inputs:
+    requirements, constraints = list(inputs.requirements), list(inputs.constraints)
+    for action, anchor, text in edits:
+        if action == "add":
+            new = parse_requirement(text, anchor.origin)
+            requirements.append(dataclasses.replace(new, step=anchor.step, upgrade=anchor.upgrade))
+            continue
+        for group in (requirements, constraints):
+            if anchor in group and action == "remove":
+                group.remove(anchor)
+            elif anchor in group:
+                new = parse_requirement(text, anchor.origin)
+                group[group.index(anchor)] = dataclasses.replace(
+                    anchor,
+                    name=new.name,
+                    text=text,
+                    specifier=new.specifier,
+                    marker=new.marker or anchor.marker,
+                    url=None,
+                )
+    return dataclasses.replace(inputs, requirements=requirements, constraints=constraints)
+
+
+def _add_bounds(examiner: Examiner, inputs: Inputs, working: Working) -> list[Edit]:
+    """Move the pins that must move. Then, for each error left, steer one of its packages to the working version."""
+    edits = {
+        requirement.name: Edit("replace", requirement, _respelled(requirement, f"=={to.public}"))
+        for requirement, to in working.moved
+    }
+    settled = set(edits)
+    originals = examiner.examine(inputs).prediction
+    for _ in range(MAX_ROUNDS):
+        state = examiner.examine(with_edits(inputs, edits.values()))
+        steered: set[str] = set()
+        for error in state.errors:
+            name = _to_steer(error, state, working, examiner, settled)
+            anchor = anchor_of(error, originals) or next(iter(inputs.requirements), None)
+            if name is None or anchor is None or steered & set(error.packages):
+                continue
+            bound = _bound(name, state, working, examiner, examiner.code_bounds(inputs))
+            own = originals.asked.get(name)
+            if name in edits and edits[name].text != name:  # the first bound overshot
+                bound = f"=={working.resolved.whole.pins[name].version}".partition("+")[0]
+                settled.add(name)
+            if own and own in (*inputs.requirements, *inputs.constraints):
+                edits[name] = Edit("replace", own, _respelled(own, bound))
+            else:
+                edits[name] = Edit("add", _place_to_add(anchor, inputs, originals), name + bound)
+            steered.add(name)
+        if not steered:
+            break
+    return list(edits.values())
+
+
+def _place_to_add(anchor: Requirement, inputs: Inputs, prediction: Prediction) -> Requirement:
+    """An install line. If there is none, the first import, above which one is written."""
+    if inputs.requirements:
+        return anchor if anchor in inputs.requirements else inputs.requirements[-1]
+    imports = (each for each in prediction.asked.values() if each.imported and each.origin.file == anchor.origin.file)
+    return min(imports, key=lambda each: (each.origin.cell or 0, each.origin.line or 0), default=anchor)
+
+
+def _to_steer(
+    error: Finding, state: Examination, working: Working, examiner: Examiner, settled: set[str | None]
+) -> str | None:
+    """One of the error's packages that is not at its working version, or else what brings it in."""
+    pins, present = working.resolved.whole.pins, _present(state, examiner)
+    parents = (
+        edge.parent.name for edge in state.prediction.edges if edge.parent and edge.dependency.name in error.packages
+    )
+    for name in (*reversed(error.packages), *parents):
+        requirement = state.prediction.asked.get(name)
+        if name in pins and name not in settled and not (requirement and requirement.url):
+            relabel = requirement and pinned_build(requirement, examiner.matrix) and name == error.packages[0]
+            if (
+                relabel
+                or error.rule == "import-not-installed"
+                or name not in present
+                or Version(present[name]).public != str(pins[name].version).partition("+")[0]
+            ):
+                return name
+    return None
+
+
+def _present(state: Examination, examiner: Examiner) -> dict[str, str]:
+    return {**(examiner.target.preinstalled if examiner.target.overlay else {}), **state.versions}
+
+
+def _bound(name: str, state: Examination, working: Working, examiner: Examiner, code: list[Requirement]) -> str:
+    pins, present = working.resolved.whole.pins, _present(state, examiner)
+    good = Version(str(pins[name].version).partition("+")[0])
+    if name not in present or any(each.name == name for each in state.prediction.not_installed):
+        return ""
+    found = Version(Version(present[name]).public)
+    releases = sorted(
+        each for each in working.resolved.catalog.versions(name) if not (each.is_prerelease or each.local)
+    )
+    if good == found:
+        return f"=={good}"  # only the build was wrong
+    if good < found:
+        above = next((each for each in releases if each > good), found)
+        # As few digits as will do: numpy<2, not numpy<2.0.0.
+        shortened = (Version(".".join(map(str, above.release[:digits]))) for digits in range(1, len(above.release) + 1))
+        return next((f"<{each}" for each in shortened if each > good), f"<={good}")
+    others = {other: str(pin.version) for other, pin in pins.items()}
+
+    def is_sound(version: Version) -> bool:
+        if not all(covers(each.bound.versions, version) for each in code if each.bound and each.name == name):
+            return False
+        findings = judge({**others, name: str(version)}, examiner.target)
+        return not any(each.severity == "error" and name in each.packages for each in findings)
+
+    return f">={next((each for each in releases if found < each < good and is_sound(each)), good)}"
+
+
+def _respelled(requirement: Requirement, bound: str) -> str:
+    """The requirement as the user wrote it, with `bound` in place of what it supersedes."""
+    parts = _PARTS.fullmatch(requirement.text)
+    assert parts
+    superseded = {"<": ("<",), ">": (">",)}.get(bound[:1], ("",))
+    kept = [clause.strip() for clause in parts[2].strip(" ()").split(",") if not clause.strip().startswith(superseded)]
+    spaced = re.match(r"[=<>~!]+\s", parts[2])
+    new = re.sub(r"^[=<>]+", r"\g<0> ", bound) if spaced else bound
+    return parts[1] + ",".join(filter(None, [*kept, new])) + (parts[3] or "")
+
+
+def corrections_of(inputs: Inputs, examination: Examination) -> Iterator[Edit]:
+    def failing(*rules: str) -> set[str]:
+        return {name for error in examination.errors if error.rule in rules for name in error.packages}
+
+    barred, absent = barred_packages(examination.errors), failing("missing-package")
+    named = {requirement.name for requirement in inputs.requirements}
+    for requirement in inputs.requirements:
+        name = requirement.name or ""
+        is_culprit = any(error.packages == (name,) for error in examination.errors)
+        meant = distribution_meant_by(name) if is_culprit else None
+        if meant and meant not in named:
+            yield Edit("replace", requirement, meant)
+        elif meant or name in barred or (name in absent and name in sys.stdlib_module_names):
+            yield Edit("remove", requirement)
+        elif name in examination.prediction.foreign and requirement.marker is None:
+            yield Edit(
+                "replace", requirement, f'{requirement.text} ; sys_platform == "{examination.prediction.foreign[name]}"'
+            )
+        elif requirement.url and name in failing("wrong-wheel") & set(load_matrix().packages):
+            # The index's package of any other name may be a stranger's.
+            yield Edit("replace", requirement, name + requirement.text.removeprefix(without_marker(requirement.text)))

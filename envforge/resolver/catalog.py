@@ -1,0 +1,233 @@
+"""The candidates for a package, best first, and the reason for each one that is turned down."""
+
+from __future__ import annotations
+
+import bisect
+import contextlib
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from packaging.version import InvalidVersion, Version
+
+from envforge.core.distributions import DistFile
+from envforge.core.versions import covers
+from envforge.index.client import Index
+from envforge.index.releases import builds_of
+from envforge.matrix.builds import label_of
+from envforge.resolver.files import FileSelector
+from envforge.resolver.model import Candidate, Dependency, DependencyKind, Specified
+from envforge.resolver.policy import Policy
+
+Releases = Mapping[Version, Sequence[DistFile]]
+
+
+class Catalog:
+    def __init__(self, index: Index, policy: Policy, roots: Sequence[Dependency]) -> None:
+        self.index = index
+        self.policy = policy
+        self.selector = FileSelector(policy)
+        self.rejections: dict[str, dict[Version, str]] = {}
+        self._user_pins = [
+            dependency for dependency in roots if dependency.exact and dependency.kind is DependencyKind.USER
+        ]
+        self._examine = functools.cache(self._examine_release)
+        self.versions = functools.cache(self._versions)
+        self._ascending = functools.cache(self._sort_positions)
+
+    def candidates(
+        self, name: str, dependencies: Sequence[Dependency], first: Version | None = None
+    ) -> Iterator[Candidate]:
+        """Lazily, so that a package whose favourite version fits never has its index page read."""
+        source = next((dependency.source for dependency in dependencies if dependency.source), None)
+        if source:
+            files = (source.file,) if source.file else ()
+            if reason := self.objection(name, source.metadata.version, known_build=False):
+                self.reject(name, source.metadata.version, reason)
+            else:
+                yield Candidate(name, source.metadata.version, source=source, files=files)
+            return
+        favourites = list(dict.fromkeys(filter(None, (first, *self.favourites(name)))))
+        yield from self._usable(name, favourites, dependencies)
+        to_compile = []
+        others = (each for each in self.within_bounds(name, dependencies) if each not in favourites)
+        for candidate in self._usable(name, others, dependencies):
+            assert candidate.version
+            if self._is_needlessly_old(name, candidate.version, dependencies):
+                self.reject(name, candidate.version, "is older than the matrix, so it is taken only if you ask for it")
+            elif self.policy.obey_matrix and self.needs_compiler(candidate):
+                to_compile.append(candidate)
+            else:
+                yield candidate
+        yield from to_compile
+
+    def within_bounds(self, name: str, dependencies: Sequence[Dependency]) -> list[Version]:
+        """`versions`, less some that the needs refuse. Testing botocore's thousands for every boto3 takes a minute."""
+        specifiers = [dependency.accepts for dependency in dependencies if isinstance(dependency.accepts, Specified)]
+        if pin := next((each.pin for each in specifiers if each.pin), None):
+            return self.versions(name, pin)
+        versions, positions = self.versions(name), self._ascending(name)
+        start, end = 0, len(positions)
+        for bounds in specifiers:
+            if lowest := bounds.lowest:
+                start = bisect.bisect_left(positions, lowest, start, end, key=versions.__getitem__)
+            if highest := bounds.highest:
+                end = bisect.bisect_right(positions, highest, start, end, key=versions.__getitem__)
+        return [versions[position] for position in sorted(positions[start:end])]
+
+    def _sort_positions(self, name: str) -> list[int]:
+        versions = self.versions(name)
+        return sorted(range(len(versions)), key=versions.__getitem__)
+
+    def favourites(self, name: str) -> list[Version]:
+        """The previous lock's pin, then the image's version."""
+        image = self.image_version(name)
+        previous = self.policy.previous.get(name)
+        if image and previous and previous == Version(image.public):
+            return [image]
+        return [version for version in (previous, None if name in self.policy.upgrade else image) if version]
+
+    def image_version(self, name: str) -> Version | None:
+        target = self.policy.target
+        with contextlib.suppress(InvalidVersion):
+            if target.overlay and name in target.preinstalled:
+                return Version(target.preinstalled[name])
+        return None
+
+    def needs_compiler(self, candidate: Candidate) -> bool:
+        """It has wheels for other platforms and only source for this one."""
+        if candidate.preinstalled or candidate.source or candidate.files[0].is_wheel or not candidate.version:
+            return False
+        wheels = [file for file in self.index.release(candidate.name, candidate.version) if file.is_wheel]
+        return any(not wheel.filename.endswith("-any.whl") for wheel in wheels)
+
+    def objection(self, name: str, version: Version, *, known_build: bool = True) -> str | None:
+        """What the matrix, or the chosen build, holds against this release whatever else is installed."""
+        matrix, target, channel = self.policy.matrix, self.policy.target, self.policy.channel
+        if not self.policy.obey_matrix:
+            return None
+        if name == "torch" and (known_build or version.local):
+            build = matrix.torch.build_of(version, target)
+            if misfit := matrix.torch.misfit(version, build, target):
+                return f"({build})" + misfit.message.partition(f"({build})")[2]
+            if known_build and channel.build not in (None, build):
+                return f"is a {build} build here, not {channel.build}"
+        for rule in matrix.rules_for(name, version, target):
+            if rule.other is None and rule.severity == "error" and not rule.when.beside:
+                return f"{rule.statement('').removeprefix(name).strip()} [{rule.id}]"
+        return None
+
+    def reject(self, name: str, version: Version, reason: str) -> None:
+        self.rejections.setdefault(name, {})[version] = reason
+
+    def _usable(
+        self, name: str, versions: Iterable[Version], dependencies: Sequence[Dependency]
+    ) -> Iterator[Candidate]:
+        for version in versions:
+            if all(dependency.accepts(version) for dependency in dependencies) and (
+                candidate := self._examine(name, version)
+            ):
+                yield candidate
+
+    def _is_needlessly_old(self, name: str, version: Version, dependencies: Sequence[Dependency]) -> bool:
+        """Below the floor, though the user and the packages themselves would accept a release above it."""
+        matrix = self.policy.matrix
+        if not (self.policy.obey_matrix and matrix.is_older(name, version)):
+            return False
+        recent = (each for each in self.versions(name) if not matrix.is_older(name, each))
+        return any(
+            self._usable(
+                name, recent, [dependency for dependency in dependencies if dependency.kind is not DependencyKind.RULE]
+            )
+        )
+
+    def _versions(self, name: str, pin: Version | None = None) -> list[Version]:
+        """Best first. With a `pin`, those that cannot meet it may be left out."""
+        policy = self.policy
+        releases = {} if name == "torch" and policy.channel.index_url else self.index.releases(name)
+        on_default = builds_of(pin, releases) if pin else list(releases)
+        if variants := self._variant_releases(name):
+            replaced = {Version(version.public) for version in variants}
+            on_default = sorted([*variants, *(each for each in on_default if each not in replaced)], reverse=True)
+
+        def lateness(version: Version) -> tuple[bool, bool]:
+            unverified = policy.obey_matrix and policy.matrix.is_newer(name, version)
+            return version.is_prerelease and not policy.prereleases, unverified
+
+        if (image := self.image_version(name)) and image not in on_default:
+            on_default = sorted([image, *on_default], reverse=True)
+        return sorted(on_default, key=lateness)
+
+    def _variant_releases(self, name: str) -> Releases:
+        policy, channel = self.policy, self.policy.channel
+        if channel.index_url is None or not policy.matrix.is_torch_family(name):
+            return {}
+        releases = self.index.releases(name, index_url=channel.index_url)
+        # A variant's page lists other variants' files too.
+        return {version: releases[version] for version in releases if version.local in (None, channel.build)}
+
+    def _examine_release(self, name: str, version: Version) -> Candidate | None:
+        objection = self.objection(name, version)
+        if objection and name == "torch":
+            objection = self._python_objection(version) or objection  # if so, another GPU or driver would not help
+        verdict = objection or self._candidate(name, version)
+        if isinstance(verdict, str):
+            self.reject(name, version, verdict)
+            return None
+        return verdict
+
+    def _python_objection(self, torch: Version) -> str | None:
+        release = self.policy.matrix.torch.release(torch)
+        if release is None or covers(release.python, Version(self.policy.target.python_minor)):
+            return None
+        verdict = self._candidate("torch", torch)
+        return verdict if isinstance(verdict, str) and "Python" in verdict else None
+
+    def _candidate(self, name: str, version: Version) -> Candidate | str:
+        image = self.image_version(name)
+        preinstalled = version == image
+        if image and image.local and version == Version(image.public):
+            return f"would not replace the image's {image}, which meets the same pin"
+        variant_files = () if preinstalled else self._variant_releases(name).get(version)
+        if variant_files:
+            if reason := self._variant_objection(name, version):
+                return reason
+            # That index gives the time of its last copy, not of the release.
+            files: Sequence[DistFile] = [file._replace(uploaded=None) for file in variant_files]
+        elif name == "torch" and self.policy.channel.index_url and not preinstalled:
+            return f"has no {self.policy.channel.build} build"
+        else:
+            files = self.index.release(name, Version(version.public) if preinstalled else version)
+        if not files:
+            return Candidate(name, version, preinstalled=True) if preinstalled else "is not on the index"
+        chosen = self._select(name, version, files)
+        if isinstance(chosen, str):
+            return chosen
+        matrix = self.policy.matrix
+        if self.policy.obey_matrix and not chosen[0].is_wheel and matrix.is_older(name, version):
+            return "has only a source archive, and is too old to promise that it builds"
+        return Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
+
+    def _select(self, name: str, version: Version, files: Sequence[DistFile]) -> tuple[DistFile, ...] | str:
+        kept = version in (self.image_version(name), self.policy.previous.get(name))
+        allow_yanked = kept or any(pin.name == name and pin.accepts(version) for pin in self._user_pins)
+        chosen = self.selector.select(name, files, allow_yanked=allow_yanked)
+        if files[0].url or chosen[:1] == (files[0],):
+            return chosen
+        # A shipped list holds only the wheels that fit. If its best is refused, any of the index's files may do.
+        listed = self.index.releases(name).get(Version(version.public))
+        return self.selector.select(name, listed, allow_yanked=allow_yanked) if listed else "is not on the index"
+
+    def _variant_objection(self, name: str, version: Version) -> str | None:
+        policy = self.policy
+        public = Version(version.public)
+        if name == "torch" and label_of(version) is None and policy.target.machine == "x86_64":
+            return f"has no {policy.channel.build} build"
+        if name == "torch" and policy.channel.fills_gaps:
+            default = policy.matrix.torch.build_of(public, policy.target)
+            if not policy.matrix.torch.misfit(public, default, policy.target):
+                return "has a default build that fits"
+        if cutoff := policy.exclude_newer:
+            times = [file.uploaded or "" for file in self.index.release(name, public)]
+            if times and min(times)[:19] > cutoff[:19]:
+                return f"was uploaded after {cutoff}"
+        return None

@@ -1,0 +1,141 @@
+"""Choose where torch may come from. Local labels sort as text, so the matrix picks the build, never the resolver."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from packaging.version import Version
+
+from envforge.core.errors import NetworkError
+from envforge.core.findings import Finding
+from envforge.core.reporting import Reporter
+from envforge.core.requirements import Inputs
+from envforge.core.versions import covers
+from envforge.index.client import Index
+from envforge.index.settings import torch_index_url
+from envforge.matrix.builds import CPU, label_of
+from envforge.remedies.search import way_out
+from envforge.resolver.conflict import NoSolution, describe
+from envforge.resolver.model import Conflict, Dependency
+from envforge.resolver.policy import Channel, Policy
+from envforge.resolver.resolver import Resolved, Resolver
+from envforge.resolver.roots import demanded_build, direct_source, root_dependencies
+
+
+def channels(
+    policy: Policy, roots: Sequence[Dependency], *, build: str | None, hinted: str | None, index: str
+) -> list[Channel]:
+    """The channels to try, in order. `build` is demanded; `hinted` is only preferred. `index` is PyTorch's."""
+
+    def variant(name: str, *, fills_gaps: bool = False) -> Channel:
+        return Channel(name, f"{index.rstrip('/')}/{name}/", fills_gaps)
+
+    target = policy.target
+    if target.system == "darwin":
+        return [Channel()]
+    if build:
+        options = [Channel(build), variant(build)]
+    elif target.accelerator != "gpu":
+        # The CPU build saves 3 GB. An overlay keeps the image's, and other systems' default build is that already.
+        options = [Channel()] if target.overlay or target.system != "linux" else [variant(CPU), Channel()]
+    else:
+        builds = dict.fromkeys(name for release in policy.matrix.torch.releases for name in release.builds)
+        newest_cuda_first = sorted(builds, key=lambda name: int(name[2:]), reverse=True)
+        options = [Channel(), *(variant(name, fills_gaps=True) for name in newest_cuda_first)]
+    previous = policy.previous.get("torch")
+    if previous and not build and (label := label_of(previous)):
+        options = [variant(label), *options]
+    if hinted and not build:
+        options = [Channel(hinted), variant(hinted), *options]
+
+    reach = {channel: _newest_on(channel, policy, roots) for channel in options}
+
+    def rank(channel: Channel) -> tuple[bool, bool, bool, Version]:
+        label = channel.build if channel.index_url else None
+        keeps_pin = previous is not None and label == label_of(previous)
+        keeps_image = target.overlay and channel.index_url is None
+        asked_for = hinted is not None and channel.build == hinted and not channel.fills_gaps
+        return asked_for, keeps_pin, keeps_image, reach[channel] or Version("0")
+
+    last_resort = Channel(build)  # always tried: it may hold releases that the matrix lacks, and it explains a failure
+    useful = [each for each in reach if reach[each] or each == last_resort or (build and each.index_url)]
+    return sorted(useful, key=rank, reverse=True)
+
+
+def _newest_on(channel: Channel, policy: Policy, roots: Sequence[Dependency]) -> Version | None:
+    """The newest torch that the matrix expects this channel to offer."""
+    builds, target = policy.matrix.torch, policy.target
+    dependencies = [dependency for dependency in roots if dependency.name == "torch"]
+    for release in reversed(builds.releases):
+        exists = channel.index_url is None or channel.build in (CPU, *release.builds)
+        if not (exists and covers(release.python, Version(target.python_minor))):
+            continue
+        for version in map(Version, reversed(release.versions)):
+            default = builds.build_of(version, target)
+            default_fits = not builds.misfit(version, default, target)
+            if channel.index_url is None:
+                offered = default_fits and channel.build in (None, default)
+            else:
+                fits = not builds.misfit(version, channel.build, target)
+                offered = fits and not (channel.fills_gaps and default_fits)
+            if offered and all(dependency.accepts(version) for dependency in dependencies):
+                return version
+    return None
+
+
+def resolve(
+    inputs: Inputs, policy: Policy, index: Index, reporter: Reporter, *, hinted_build: str | None, finds_way_out: bool
+) -> Resolved:
+    """Raises NoSolution, with the reasons and a way out."""
+    roots = root_dependencies(inputs, policy, lambda requirement: direct_source(requirement, policy, index))
+    build = demanded_build(inputs, policy)
+    torch_index = torch_index_url()
+    silence: NetworkError | None = None
+    skipped: list[Channel] = []
+    failure: tuple[Resolver, Conflict] | None = None
+    for channel in channels(policy, roots, build=build, hinted=hinted_build, index=torch_index or ""):
+        if channel.index_url and torch_index and not silence:
+            silence = _probe_torch_index(channel, index)
+        # That index says 403 for "not there", and so does a firewall.
+        if (page := channel.index_url) and (silence or not torch_index or not index.releases("torch", index_url=page)):
+            skipped.append(channel)
+            continue
+        resolver = Resolver(index, dataclasses.replace(policy, channel=channel), roots)
+        reporter.status("Resolving" + (f" with the {channel.build} build of torch" if channel.build else ""))
+        try:
+            resolved = resolver.resolve()
+        except Conflict as conflict:
+            if failure is None or channel == Channel(build):
+                failure = resolver, conflict
+            continue
+        if skipped:
+            state = "does not answer" if silence else "lists nothing suitable" if torch_index else "is off"
+            lost = "the smaller CPU build" if skipped[0].build == CPU else f"a {skipped[0].build} build"
+            reporter.note(f"PyTorch's index {state}, so torch comes from the default index and not as {lost}")
+        return resolved
+    assert failure
+    resolver, dead_end = failure
+    finding = describe(dead_end, resolver.catalog, way_out(resolver, dead_end) if finds_way_out else None)
+    raise _refusal(finding, resolver, skipped, silence)
+
+
+def _probe_torch_index(channel: Channel, index: Index) -> NetworkError | None:
+    try:
+        index.releases("torch", index_url=channel.index_url)
+    except NetworkError as error:
+        return error
+    return None
+
+
+def _refusal(finding: Finding, resolver: Resolver, skipped: list[Channel], silence: NetworkError | None) -> Exception:
+    turned_down = resolver.catalog.rejections.get("torch", {}).values()
+    build_matters = any(reason.startswith("(") or " build here" in reason for reason in turned_down)
+    if skipped and build_matters and "torch" in finding.packages:
+        if silence:
+            message = f"only a build of torch from PyTorch's index can fit, and it does not answer: {silence.message}"
+            return NetworkError("torch-index", message, hint="try again, or set ENVFORGE_TORCH_INDEX to a mirror")
+        remedy = "point ENVFORGE_TORCH_INDEX at" if torch_index_url() else "unset ENVFORGE_TORCH_INDEX for"
+        advice = f"{remedy} the {skipped[0].build} build"
+        finding = dataclasses.replace(finding, fix=f"{finding.fix}; or {advice}")
+    return NoSolution(finding)

@@ -1,0 +1,107 @@
+"""Which of a release's files the target can install, or why it can install none."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from envforge.core.distributions import DistFile
+from envforge.resolver.policy import Policy
+from envforge.targets.tags import python_version, wheel_tags
+
+
+class FileSelector:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._ranks = wheel_tags(policy.target)
+        self._python = python_version(policy.target)
+        self._rank_of_ending = functools.cache(self._best_rank)
+
+    def select(self, name: str, files: Sequence[DistFile], *, allow_yanked: bool) -> tuple[DistFile, ...] | str:
+        """Every wheel that fits, best first; else the source archive; else the reason, to follow "it"."""
+        remaining = list(files)
+        for keep, reason in self._filters(name, files, allow_yanked):
+            remaining = [file for file in remaining if keep(file)]
+            if not remaining:
+                return reason
+        wheels = (file for file in remaining if file.is_wheel)
+        ranked = [(rank, file) for file in wheels if (rank := self._rank(file.filename)) is not None]
+        if ranked:
+            return tuple(file for _, file in sorted(ranked, key=lambda pair: (pair[0], -_build_number(pair[1]))))
+        archives = sorted((file for file in remaining if not file.is_wheel), key=lambda file: file.filename)
+        if archives and not self._would_compile_the_stack(name, remaining):
+            return (archives[0],)
+        return f"has no wheel for {self._platform()}"
+
+    def python_misfit(self, requires_python: str | None) -> str | None:
+        if requires_python is None or _admits(requires_python, self._python):
+            return None
+        return f"needs Python {requires_python}, and the target has {self._policy.target.python}"
+
+    def wheel_misfit(self, filename: str) -> str | None:
+        if self._rank(filename) is not None:
+            return None
+        return f"is not a wheel for {self._platform()}"
+
+    def _filters(
+        self, name: str, files: Sequence[DistFile], allow_yanked: bool
+    ) -> Iterator[tuple[Callable[[DistFile], bool], str]]:
+        policy = self._policy
+        if cutoff := policy.exclude_newer:
+            yield (lambda file: (file.uploaded or "")[:19] <= cutoff[:19]), f"was uploaded after {cutoff}"
+        if not allow_yanked:
+            why = " ".join((files[0].yanked or "").split())[:120]
+            yield (lambda file: file.yanked is None), "was yanked" + (f" ({why})" if why else "")
+        misfit = next(filter(None, (self.python_misfit(file.requires_python) for file in files)), None)
+        if misfit:
+            yield (lambda file: not self.python_misfit(file.requires_python)), misfit
+        if _names(policy.only_binary, name) and name not in policy.no_binary:
+            yield (lambda file: file.is_wheel), "has no wheel, and --only-binary is set"
+        elif _names(policy.no_binary, name):
+            yield (lambda file: not file.is_wheel), "has no source archive, and --no-binary is set"
+        if accepted := policy.hashes.get(name):
+            yield (lambda file: file.sha256 is None or file.sha256 in accepted), "has no file with your hashes"
+
+    def _rank(self, filename: str) -> int | None:
+        return self._rank_of_ending(filename.split("-", 2)[-1])
+
+    def _best_rank(self, ending: str) -> int | None:
+        """`ending` is what follows the version in a wheel's name."""
+        parts = ending[:-4].lower().split("-")[-3:]
+        if len(parts) < 3:
+            return None
+        pythons, abis, platforms = (part.split(".") for part in parts)
+        tags = (f"{python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms)
+        return min((self._ranks[tag] for tag in tags if tag in self._ranks), default=None)
+
+    def _would_compile_the_stack(self, name: str, files: Sequence[DistFile]) -> bool:
+        """NumPy 1.26 on Python 3.13 has a source archive, but a lock that compiles it promises nothing."""
+        return (
+            self._policy.obey_matrix and name in self._policy.matrix.packages and any(file.is_wheel for file in files)
+        )
+
+    def _platform(self) -> str:
+        target = self._policy.target
+        libc = f" with glibc {target.glibc}" if target.glibc else ""
+        return f"Python {target.python_minor} on {target.system} {target.machine}{libc}"
+
+
+def _names(option: frozenset[str], name: str) -> bool:
+    return name in option or ":all:" in option
+
+
+def _build_number(wheel: DistFile) -> int:
+    parts = wheel.filename.split("-")
+    digits = "".join(filter(str.isdecimal, parts[2])) if len(parts) == 6 else ""
+    return int(digits or 0)
+
+
+@functools.cache
+def _admits(requires_python: str, python: Version) -> bool:
+    try:
+        return SpecifierSet(requires_python).contains(python, prereleases=True)
+    except InvalidSpecifier:
+        return True  # pip ignores one that it cannot read

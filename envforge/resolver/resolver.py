@@ -1,0 +1,162 @@
+"""Resolve on one channel: the job first, then the image's bystanders."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from envforge.core.errors import Refusal
+from envforge.index.client import Index
+from envforge.matrix.assess import is_broken
+from envforge.resolver.catalog import Catalog
+from envforge.resolver.dependencies import DependencyReader
+from envforge.resolver.model import Candidate, Conflict, Dependency, DependencyKind, Solution, exactly
+from envforge.resolver.policy import Policy
+from envforge.resolver.rules import Family, Pair, family, first_avoidable_warning, first_broken, ways_to_obey
+from envforge.resolver.search import Search
+
+WARNING_SEARCH_STEPS = 3_000  # a lock is in hand by then, and a warning is not worth a long wait
+
+
+@dataclass(frozen=True)
+class Resolved:
+    job: Solution  # what the inputs need
+    whole: Solution  # the same, with the bystanders that stay or move
+    remove: tuple[str, ...]  # bystanders that can do neither
+    catalog: Catalog
+    reader: DependencyReader
+
+
+class Resolver:
+    """Resolves one set of roots on one channel."""
+
+    def __init__(self, index: Index, policy: Policy, roots: Sequence[Dependency]) -> None:
+        self.roots = list(roots)
+        self.catalog = Catalog(index, policy, roots)
+        self.reader = DependencyReader(self.catalog, roots)
+        self._search = Search(self.catalog, self.reader)
+
+    def resolve(self) -> Resolved:
+        named = {dependency.name for dependency in self.roots if not dependency.optional}
+        for dependency in self._bystanders(named, {}):
+            self.reader.prefetch(dependency)
+        job = self._without_avoidable_warnings(self.solve_job(self.roots))
+        bystanders = self._bystanders(
+            set(job.pins), {name: pin.version for name, pin in job.pins.items() if pin.version}
+        )
+        if not bystanders:
+            return Resolved(job, job, (), self.catalog, self.reader)
+        self.reader.unused = {dependency.name for dependency in bystanders}
+        # The job's pins come first, so that a package nobody asked for never holds back one that they did.
+        settled = [exactly(pin, DependencyKind.SAME) for pin in job.pins.values()]
+        whole = self._holding([*settled, *self.roots, *bystanders], self._holds(set(job.pins)))
+        for bystander in bystanders:
+            if bystander.name not in whole.pins and (rescued := self._rescue(bystander, bystanders, job, whole)):
+                whole = rescued
+                job = self.solve_job(
+                    [*self.roots, *(exactly(p, DependencyKind.SAME, optional=True) for p in whole.pins.values())]
+                )
+        remove = tuple(sorted(dependency.name for dependency in bystanders if dependency.name not in whole.pins))
+        return Resolved(job, whole, remove, self.catalog, self.reader)
+
+    def _without_avoidable_warnings(self, job: Solution) -> Solution:
+        """trl 0.9 imports beside transformers 5, but cannot train. torch and pins that others chose stay."""
+        policy = self.catalog.policy
+        costly = {"torch", *policy.target.platform_pins}
+        kept = (pin for name, pin in job.pins.items() if name in costly or policy.previous.get(name) == pin.version)
+        roots = [*self.roots, *(exactly(pin, DependencyKind.SAME, optional=True) for pin in kept)]
+        tried: set[Pair] = set()
+        patience, self._search.max_steps = self._search.max_steps, WARNING_SEARCH_STEPS
+        while pair := first_avoidable_warning(job, policy, tried):
+            tried.add(pair)
+            self.reader.heeded.add(pair)
+            try:
+                job = self.solve_job(roots)
+            except (Conflict, Refusal):
+                self.reader.heeded.remove(pair)
+        self._search.max_steps = patience
+        return job
+
+    def _rescue(
+        self, lost: Dependency, bystanders: list[Dependency], job: Solution, whole: Solution
+    ) -> Solution | None:
+        """Keep a bystander after all, by upgrading others: a newer datasets is better than no torchvision."""
+        staying = [
+            dataclasses.replace(dependency, optional=False)
+            for dependency in bystanders
+            if dependency is lost or dependency.name in whole.pins
+        ]
+        floors = []
+        for name, pin in whole.pins.items():
+            chosen = name in self.catalog.policy.previous or (name in job.pins and not pin.preinstalled)
+            assert pin.version
+            floors.append(
+                exactly(pin, DependencyKind.SAME, optional=True)
+                if chosen or name == "torch"
+                else Dependency(name, DependencyKind.SAME, pin.version.__le__, optional=True)
+            )
+        try:
+            return self._solve([*self.roots, *floors, *staying, *self._holds(set())])
+        except (Conflict, Refusal):
+            return None
+
+    def solve_job(self, roots: Sequence[Dependency]) -> Solution:
+        return self._holding(roots, self._holds(set()))
+
+    def _holding(self, roots: Sequence[Dependency], holds: list[Dependency]) -> Solution:
+        while True:
+            try:
+                return self._solve([*roots, *holds])
+            except Conflict as conflict:
+                if not holds:
+                    raise
+                blamed = {edge.dependency for edge in conflict.edges}
+                holds = [hold for hold in holds if hold not in blamed] if blamed.intersection(holds) else []
+
+    def _solve(self, roots: Sequence[Dependency], enforced: Mapping[Family, int] | None = None) -> Solution:
+        self.reader.enforced = enforced = enforced or {}
+        solution = self._search.solve(roots)
+        rule = first_broken(solution, self.catalog.policy, self.reader.unused)
+        if rule is None:
+            return solution
+        conflicts = []
+        for way, _ in enumerate(ways_to_obey(rule)):
+            try:
+                return self._solve(roots, {**enforced, family(rule): way})
+            except Conflict as conflict:
+                conflicts.append(conflict)
+        raise conflicts[0]
+
+    def _holds(self, settled: set[str]) -> list[Dependency]:
+        """Replacing the image's torch costs gigabytes, and replacing what Colab pins can break the notebook."""
+        policy = self.catalog.policy
+        names = ("torch", *policy.target.platform_pins) if policy.obey_matrix else ()
+        return [
+            exactly(Candidate(name, image), DependencyKind.HOLD, optional=True)
+            for name in names
+            if name not in settled and (image := self.catalog.image_version(name))
+            if self.catalog.favourites(name)[:1] == [image]
+        ]
+
+    def _bystanders(self, job: set[str], versions: Mapping[str, Version]) -> list[Dependency]:
+        policy = self.catalog.policy
+        if not (policy.target.overlay and policy.obey_matrix):
+            return []
+
+        def accepts(name: str, version: Version) -> bool:
+            """Removing it is safer than moving it to a version that the matrix has any doubt about."""
+            rules = policy.matrix.rules_for(name, version, policy.target)
+            doubts = (rule for rule in rules if rule.other in versions and is_broken(rule, versions))
+            return version == self.catalog.image_version(name) or not any(doubts)
+
+        # A bystander may yet move, so its version in the image says nothing of what it will import.
+        known = {name: str(versions.get(name, "")) for name in job}
+        names = policy.matrix.bystanders(known, dict.fromkeys(policy.target.preinstalled, ""))
+        return [
+            Dependency(name, DependencyKind.BYSTANDER, functools.partial(accepts, name), optional=True)
+            for name in names
+        ]

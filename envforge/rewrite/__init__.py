@@ -1,1 +1,0 @@
-"""Put edits into the files that people wrote, and leave every other byte as it was."""

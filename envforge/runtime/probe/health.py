@@ -1,0 +1,135 @@
+"""The health of each GPU, as nvidia-smi reports it. It needs no torch."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+
+from envforge.runtime.probe.machine import LOST_GPU, SMI_TIMEOUT, nvidia_smi, visible_devices
+from envforge.runtime.probe.plan import ProbeSettings
+from envforge.runtime.probe.verdicts import Diagnosed, Skipped
+
+VOLATILE = "ecc.errors.uncorrected.volatile.total"
+AGGREGATE = "ecc.errors.uncorrected.aggregate.total"
+RETIRED = ("retired_pages.single_bit_ecc.count", "retired_pages.double_bit.count")
+REMAPPED = "remapped_rows.uncorrectable"
+FLAGS = {
+    "retired_pages.pending": "memory pages that wait to be retired",
+    "remapped_rows.pending": "memory rows that wait to be remapped",
+    "remapped_rows.failure": "a memory row that could not be remapped",
+}
+GPU_FIELDS = (VOLATILE, AGGREGATE, *RETIRED, "retired_pages.pending")
+ROW_FIELDS = (REMAPPED, "remapped_rows.pending", "remapped_rows.failure")
+RETIRED_LIMIT = 60  # a card can retire 64 pages in all
+REPAIR = "reset the card or reboot, and have it replaced if the fault returns. Reinstalling packages will not help"
+
+
+@dataclass
+class Card:
+    index: str
+    uuid: str
+    name: str
+    readings: dict[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"GPU {self.index} ({self.name})"
+
+    def count(self, *fields: str) -> int:
+        """Yes counts as 1, since drivers differ in how they print a flag. `[N/A]` counts as 0."""
+        values = [self.readings.get(name, "").lower() for name in fields]
+        return sum(int(value) if value.isdigit() else value == "yes" for value in values)
+
+    def reports(self) -> bool:
+        return any(re.fullmatch(r"\d+|Yes|No", value) for value in self.readings.values())
+
+    def is_among(self, entries: list[str] | None) -> bool:
+        if entries is None or any(entry.startswith("MIG-") for entry in entries):  # a slice does not name its card
+            return True
+        return any(entry == self.index or self.uuid.startswith(entry) for entry in entries)
+
+    def faults(self) -> list[str]:
+        if state := re.search(r"GPU is lost|GPU requires reset", " ".join([self.name, *self.readings.values()])):
+            return [f'the state "{state[0]}"']
+        found = [meaning for name, meaning in FLAGS.items() if self.count(name)]
+        if self.count(VOLATILE):
+            found.insert(0, f"{self.count(VOLATILE)} uncorrectable ECC errors since the driver loaded")
+        elif self.count(AGGREGATE) and not self.count(*RETIRED, REMAPPED):
+            found.append(f"{self.count(AGGREGATE)} uncorrectable ECC errors in its life, with no memory set aside")
+        if self.count(*RETIRED) >= RETIRED_LIMIT:
+            found.append(f"{self.count(*RETIRED)} retired memory pages, which is about all that it can retire")
+        return found
+
+    def history(self) -> str:
+        counts = {
+            "earlier uncorrectable ECC errors": [AGGREGATE],
+            "retired pages": RETIRED,
+            "remapped rows": [REMAPPED],
+        }
+        return ", ".join(f"{self.count(*names)} {what}" for what, names in counts.items() if self.count(*names))
+
+
+def check_health(plan: ProbeSettings) -> str:
+    visible = visible_devices()
+    if visible == []:
+        raise Skipped("CUDA_VISIBLE_DEVICES hides every GPU")
+    try:
+        cards, lost = read_cards()
+    except subprocess.TimeoutExpired:
+        message = f"nvidia-smi did not answer in {SMI_TIMEOUT} s, so a GPU or its driver is stuck"
+        raise Diagnosed("gpu-stuck", message, "reboot the machine", kind="hardware") from None
+    used = [card for card in cards if card.is_among(visible)]
+    if visible and len(used) == len(visible) and not any(map(str.isdigit, visible)):
+        lost = []  # every card is chosen by its UUID, and each one answers
+    faults = [f"{card} has {' and '.join(card.faults())}" for card in used if card.faults()]
+    faults += [f"a GPU is lost ({line})" for line in lost]
+    if faults:
+        fix = avoiding([card for card in used if not card.faults()], renumbered=bool(lost))
+        raise Diagnosed("gpu-faulty", "; ".join(faults), fix, kind="hardware")
+    if not used:
+        raise Skipped("nvidia-smi lists no visible GPU" if shutil.which("nvidia-smi") else "nvidia-smi is not on PATH")
+    remarks = [f"{card} has {card.history()}" for card in used if card.history()]
+    remarks += [f"{card} reports no memory counters" for card in used if not card.reports()]
+    remarks += [f"{card} is faulty, but hidden" for card in cards if card.faults()]
+    if not any(card.reports() for card in used):
+        raise Skipped("; ".join(remarks))
+    return "; ".join([f"no memory fault on GPU {', '.join(card.index for card in used if card.reports())}", *remarks])
+
+
+def avoiding(healthy: list[Card], *, renumbered: bool) -> str:
+    if not healthy:
+        return f"no other GPU answers as healthy: move to another machine, or {REPAIR}"
+    if renumbered:  # CUDA's numbers may close the gap that a lost card leaves
+        return f"avoid it with CUDA_VISIBLE_DEVICES={','.join(card.uuid for card in healthy)}; then {REPAIR}"
+    numbers = ",".join(card.index for card in healthy)  # CUDA numbers as nvidia-smi does only in bus order
+    return f"avoid it with CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={numbers}; then {REPAIR}"
+
+
+def read_cards() -> tuple[list[Card], list[str]]:
+    """The cards that answer, and nvidia-smi's line on each that does not."""
+    said = nvidia_smi("--query-gpu=index,uuid,name", "--format=csv,noheader")
+    cards = [Card(*row) for row in re.findall(r"(?m)^(\d+), *([^,]+), *(.*?)\s*$", said)]
+    if not cards:  # a lost card can end the query, while the list goes on past it
+        said = nvidia_smi("-L") or said
+        listed = re.findall(r"(?m)^GPU (\d+): (.*) \(UUID: (\S+)\)", said)
+        cards = [Card(index, uuid, name) for index, name, uuid in listed]
+    by_index, by_uuid = {card.index: card for card in cards}, {card.uuid: card for card in cards}
+    if cards:
+        read_fields("--query-gpu=index", GPU_FIELDS, by_index)
+        if not read_fields("--query-remapped-rows=gpu_uuid", ROW_FIELDS, by_uuid):
+            read_fields("--query-gpu=index", ROW_FIELDS, by_index)
+    return cards, list(dict.fromkeys(map(str.strip, re.findall(LOST_GPU, said))))
+
+
+def read_fields(query: str, fields: tuple[str, ...], cards: dict[str, Card]) -> bool:
+    """A driver refuses the whole query for one field that it lacks, so then each is asked for alone."""
+    said = nvidia_smi(",".join([query, *fields]), "--format=csv,noheader,nounits")
+    rows = [[value.strip() for value in line.split(",")] for line in said.splitlines()]
+    rows = [row for row in rows if row[0] in cards and len(row) == len(fields) + 1]
+    for key, *values in rows:
+        cards[key].readings.update({name: values[column] for column, name in enumerate(fields)})
+    if rows or len(fields) == 1:
+        return bool(rows)
+    answered = [read_fields(query, (name,), cards) for name in fields]
+    return any(answered)

@@ -1,1 +1,0 @@
-"""Proving an environment with a training step."""

@@ -1,0 +1,43 @@
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+from envforge.core.errors import Refusal
+from envforge.install.uv import find_python
+from support.fake_stack import THIS_PYTHON
+
+
+@pytest.fixture(autouse=True)
+def pyenv(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYENV_ROOT", str(tmp_path))
+    monkeypatch.setenv("PATH", str(tmp_path / "on-path"))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "uv"))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "automatic")
+    for name in ("3.77.2", "3.77.10", "3.77.11t", "3.78.0t", "pypy3.78-7.3"):
+        python = tmp_path / "versions" / name / "bin/python"
+        python.parent.mkdir(parents=True)
+        python.touch(0o755)
+
+
+def test_the_running_python_comes_first():
+    assert find_python(THIS_PYTHON) == Path(sys.executable)
+
+
+def test_pyenv_gives_its_newest_ordinary_build(tmp_path):
+    assert find_python("3.77") == tmp_path / "versions/3.77.10/bin/python"
+
+
+def test_path_is_searched(tmp_path, monkeypatch):
+    (tmp_path / "on-path").mkdir()
+    (tmp_path / "on-path/python3").symlink_to(os.path.realpath(sys.executable))
+    monkeypatch.setattr("sysconfig.get_python_version", lambda: "3.79")
+    assert find_python(THIS_PYTHON) == tmp_path / "on-path/python3"
+
+
+def test_a_missing_python_names_those_found():
+    with pytest.raises(Refusal) as caught:
+        find_python("3.78")
+    assert f"found: {THIS_PYTHON}, 3.77)" in caught.value.message
+    assert "--python" in caught.value.hint

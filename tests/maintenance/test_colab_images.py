@@ -1,0 +1,51 @@
+import pytest
+
+from envforge.core.distributions import IndexSettings
+from envforge.core.reporting import Reporter
+from envforge.core.target import Target
+from envforge.index.client import Index
+from envforge.maintenance.colab_images import training_packages
+from support.index_server import LoopbackIndex
+
+
+@pytest.fixture
+def server():
+    with LoopbackIndex() as server:
+        yield server
+
+
+def recorded(server, *others, reporter=None, **versions):
+    image = Target("colab-gpu", "gpu", "3.12.1", preinstalled=dict.fromkeys(others, "1.0") | versions)
+    with Index(IndexSettings(server.url), Reporter()) as index:
+        return training_packages(image, index, reporter or Reporter())
+
+
+def test_dependencies_are_those_of_the_images_version_and_platform(server):
+    requires = ["sympy", "colorama; sys_platform == 'win32'", "seaborn; extra == 'plots'"]
+    server.add("torch", "2.9.0", requires=["colorama"], tag="cp312-cp312-win_amd64")
+    server.add("torch", "2.9.0", requires=requires, tag="cp312-cp312-manylinux_2_28_x86_64")
+    server.add("torch", "2.10.0", requires=["seaborn"])
+    server.add("sympy", "1.0", requires=["mpmath", "torch"])
+    found = recorded(server, "sympy", "mpmath", "colorama", "seaborn", torch="2.9.0+cu126")
+    assert found == {"torch", "sympy", "mpmath"}
+
+
+def test_what_the_image_lacks_brings_the_needs_of_its_newest_release(server):
+    server.add("trl", "1.0", requires=["old"])
+    server.add("trl", "2.0", requires=["bridge[fast]"])
+    server.add("trl", "3.0rc1", requires=["old"])
+    server.add("bridge", "1.0", requires=["rich; extra == 'fast'"], extras=["fast"])
+    assert recorded(server, "old", "rich") == {"rich"}
+
+
+def test_the_images_cuda_libraries_stay_and_the_indexs_are_not_followed(server):
+    server.add("torch", "1.0", requires=["nvidia-cublas"])
+    assert recorded(server, "torch", "nvidia-cublas-cu12") == {"torch", "nvidia-cublas-cu12"}
+    assert not server.paths("nvidia")
+
+
+def test_unknown_dependencies_are_reported(server):
+    reporter, notes = Reporter(), []
+    reporter.note = notes.append
+    assert recorded(server, "peft", reporter=reporter) == {"peft"}
+    assert any("peft's dependencies are left out" in note for note in notes)

@@ -1,0 +1,192 @@
+import json
+
+import pytest
+from packaging.utils import canonicalize_name
+
+from envforge.core.target import Target
+from envforge.matrix.assess import judge
+from envforge.targets.hardware import parse_gpus
+
+CPU = Target("cpu", "cpu", "3.11")
+TPU = Target("tpu", "tpu", "3.11")
+V100 = Target("gpu", "gpu", "3.11", gpus=parse_gpus(["V100"]))
+
+
+def findings(pins, target=CPU):
+    return judge({canonicalize_name(name): version for name, version in (pin.split("==") for pin in pins)}, target)
+
+
+def errors(pins, target=CPU):
+    return [finding.rule for finding in findings(pins, target) if finding.severity == "error"]
+
+
+@pytest.fixture
+def trials(shared):
+    return [json.loads(line) for line in (shared / "cases" / "trials.jsonl").read_text().splitlines()]
+
+
+def test_no_environment_that_trained_gets_an_error(trials):
+    working = [trial for trial in trials if "errors" not in trial]
+    assert working
+    assert [(trial["requirements"], found) for trial in working if (found := errors(trial["freeze"]))] == []
+
+
+@pytest.mark.parametrize(
+    ("symptom", "rule"),
+    [
+        ("pyarrow requires NumPy 2.0", "pyarrow-numpy-2"),
+        ("Numpy is not available", "torch-numpy-2"),
+        ("requires PyTorch >=", "transformers-torch-floor"),
+    ],
+)
+def test_environments_that_failed_get_the_rule_for_their_symptom(trials, symptom, rule):
+    failed = [trial for trial in trials if symptom in str(trial.get("errors"))]
+    assert failed
+    assert [trial["requirements"] for trial in failed if rule not in errors(trial["freeze"])] == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "beside", "good", "bad"),
+    [
+        ("transformers-torch-floor", "torch==2.0.1", "transformers==4.51.3", "transformers==4.52.0"),
+        ("transformers-torch-pytree", "torch==2.1.2", "transformers==4.55.4", "transformers==4.56.0"),
+        ("transformers-torch-floor", "torch==2.3.1", "transformers==5.0.0", "transformers==5.1.0"),
+        ("transformers-torch-floor", "torch==2.4.1", "transformers==5.14.1", "transformers==5.15.0"),
+        ("transformers-torch-floor", "torch==2.5.1", "transformers==5.19.0", "transformers==5.20.0"),
+        ("trainer-accelerate-floor", "accelerate==0.25.0", "transformers==4.44.2", "transformers==4.45.0"),
+        ("trainer-accelerate-floor", "accelerate==1.0.1", "transformers==4.57.6", "transformers==5.0.0"),
+        ("accelerate-pkg-resources", "accelerate==0.20.3", "setuptools==81.0.0", "setuptools==82.0.0"),
+        ("accelerate-pkg-resources", "numpy==1.26.4", "accelerate==0.21.0", "accelerate==0.20.3"),
+        ("accelerate-grad-scaler", "accelerate==1.16.0", "torch==2.3.0", "torch==2.2.2"),
+        ("accelerate-grad-scaler", "torch==2.2.2", "accelerate==1.15.0", "accelerate==1.16.0"),
+        ("pyarrow-numpy-2", "numpy==1.26.4", "pyarrow==25.0.1", "pyarrow==26.0.0"),
+        ("datasets-video-reader", "torchvision==0.26.0", "datasets==3.3.2", "datasets==3.4.0"),
+        ("datasets-video-reader", "torchvision==0.26.0", "datasets==4.8.4", "datasets==4.8.3"),
+        ("datasets-video-reader", "datasets==4.0.0", "torchvision==0.25.0", "torchvision==0.26.0"),
+        ("torchvision-abi", "torch==2.15.0", "torchvision==0.29.1", "torchvision==0.29.0"),
+        ("peft-torchao-floor", "peft==0.20.0", "torchao==0.16.0", "torchao==0.10.0"),
+        ("peft-torchao-floor", "torchao==0.10.0", "peft==0.22.0", "peft==0.21.3"),
+        ("bitsandbytes-triton-ops", "triton==3.2.0", "bitsandbytes==0.45.1", "bitsandbytes==0.45.0"),
+        ("bitsandbytes-triton-ops", "bitsandbytes==0.45.0", "triton==3.1.0", "triton==3.2.0"),
+        ("triton-key", "torch==2.8.0", "triton==3.4.0", "triton==3.5.0"),
+        ("pyarrow-numpy-1", "numpy==2.0.2", "pyarrow==16.0.0", "pyarrow==15.0.2"),
+        ("datasets-numpy-2", "numpy==2.0.2", "datasets==2.21.0", "datasets==2.20.0"),
+        ("datasets-pyarrow-extension", "pyarrow==21.0.0", "datasets==2.14.7", "datasets==2.14.6"),
+        ("datasets-fsspec", "datasets==2.14.4", "fsspec==2023.9.2", "fsspec==2023.10.0"),
+        ("transformers-tokenizers", "tokenizers==0.15.0", "transformers==4.35.2", "transformers==4.35.1"),
+        ("transformers-torch-fp8", "torch==2.6.0", "transformers==5.11.0", "transformers==5.10.4"),
+        ("trainer-dispatch-batches", "accelerate==1.0.0", "transformers==4.40.0", "transformers==4.39.3"),
+        ("peft-cache-classes", "peft==0.14.0", "transformers==4.43.0", "transformers==4.42.4"),
+        ("tensorboard-pkg-resources", "setuptools==82.0.0", "tensorboard==2.21.0", "tensorboard==2.20.0"),
+        ("wandb-pkg-resources", "setuptools==82.0.0", "wandb==0.13.3", "wandb==0.13.2"),
+        ("lightning-pkg-resources", "setuptools==82.0.0", "lightning==2.4.0", "lightning==2.3.3"),
+        ("torchmetrics-pkg-resources", "setuptools==82.0.0", "torchmetrics==1.0.0", "torchmetrics==0.11.4"),
+        ("librosa-pkg-resources", "setuptools==82.0.0", "librosa==0.10.2", "librosa==0.10.1"),
+        ("torchaudio-abi", "torch==2.12.1", "torchaudio==2.11.0", "torchaudio==2.11.1"),
+        ("trl-finds-liger", "trl==0.11.4", "transformers==5.2.0", "transformers==5.3.0"),
+        ("trl-finds-liger", "transformers==5.3.0", "trl==0.12.0", "trl==0.11.4"),
+        ("torchao-registers-ops", "torch==2.2.2", "torchao==0.9.0", "torchao==0.10.0"),
+        ("torchao-registers-ops", "torchao==0.12.0", "torch==2.5.0", "torch==2.4.1"),
+        ("peft-distributed-tensor", "torch==2.9.0 peft==0.22.0", "transformers==4.47.0", "transformers==4.46.3"),
+        ("peft-distributed-tensor", "torch==2.9.0 transformers==4.46.3", "peft==0.17.1", "peft==0.18.1"),
+        ("peft-distributed-tensor", "peft==0.22.0 transformers==4.46.3", "torch==2.4.1", "torch==2.5.0"),
+        ("timm-torch-import", "timm==0.6.13", "torch==2.15.0", "torch==2.16.0"),
+        ("optimum-transformers-import", "optimum==1.16.2", "transformers==4.57.6", "transformers==5.0.0"),
+        ("pytorch-lightning-torchmetrics", "pytorch-lightning==1.7.7", "torchmetrics==0.11.4", "torchmetrics==1.0.0"),
+        ("lightning-numpy-inf", "numpy==2.0 torchmetrics==1.5.1", "lightning==2.1.0", "lightning==2.0.9"),
+        ("pytorch-lightning-numpy-inf", "numpy==2 pytorch-lightning==1.9", "torchmetrics==1.5.2", "torchmetrics==1.5"),
+        ("tensorboard-protobuf", "tensorboard==2.9.0", "protobuf==3.20.3", "protobuf==4.21.12"),
+        ("tensorboard-numpy-aliases", "numpy==2.5.5", "tensorboard==2.11.1", "tensorboard==2.11.0"),
+        ("librosa-numpy-complex", "librosa==0.8.1", "numpy==1.23.5", "numpy==1.24.0"),
+        ("librosa-numpy-complex", "numpy==1.24.0", "librosa==0.9.0", "librosa==0.8.1"),
+        ("pytorch-placeholder", "numpy==2.0", "torch==2.9.0", "pytorch==1.0.2"),
+        ("sklearn-placeholder", "numpy==2.0", "sklearn==0.0", "sklearn==0.0.post1"),
+    ],
+)
+def test_each_side_of_a_boundary(rule, beside, good, bad):
+    assert rule not in errors([*beside.split(), good])
+    assert rule in errors([*beside.split(), bad])
+
+
+@pytest.mark.parametrize(
+    ("rule", "beside", "good", "bad"),
+    [
+        ("trl-finds-every-extra", "trl==0.24.0", "transformers==5.2.0", "transformers==5.3.0"),
+        ("trl-finds-every-extra", "transformers==5.3.0", "trl==0.29.0", "trl==0.28.0"),
+        ("trl-neftune", "trl==0.9.6", "transformers==4.35.0", "transformers==4.34.1"),
+        ("trl-neftune", "transformers==4.34.1", "trl==0.7.2", "trl==0.7.3"),
+        ("trl-kernel-on-cpu", "triton==3.9.0", "trl==1.16.0", "trl==1.15.0"),
+        ("peft-lora-defaults", "numpy==2.0", "peft==0.4.0", "peft==0.3.0"),
+        ("diffusers-disables-peft", "diffusers==0.43.0", "peft==0.17.0", "peft==0.16.0"),
+        ("trl-grpo-requests", "numpy==2.0", "trl==1.14.2", "trl==1.14.1"),
+        ("optimum-exporters-requests", "numpy==2.0", "optimum==1.8.8", "optimum==1.9.0"),
+        ("transformers-autocast-device", "transformers==5.0.0", "torch==2.4.0", "torch==2.3.1"),
+        ("transformers-autocast-device", "torch==2.2.2", "transformers==4.57.6", "transformers==5.0.0"),
+        ("sentencepiece-protobuf", "sentencepiece==0.1.99", "protobuf==3.20.3", "protobuf==4.21.12"),
+        ("sentencepiece-protobuf", "sentencepiece==0.2.0", "protobuf==3.20.3", "protobuf==3.19.6"),
+        ("sentencepiece-protobuf", "sentencepiece==0.2.3", "protobuf==7.36.1", "protobuf==7.36.0"),
+        ("datasets-read-csv", "pandas==2.0.0", "datasets==2.11.0", "datasets==2.10.1"),
+        ("datasets-read-csv", "pandas==3.0.0", "datasets==2.17.1", "datasets==2.17.0"),
+        ("xformers-mslk", "mslk==0.0.0", "xformers==0.0.35", "xformers==0.0.36"),
+        ("torchcodec-ffmpeg", "torch==2.11.0", "torchcodec==0.16.0", "torchcodec==0.15.0"),
+    ],
+)
+def test_each_side_of_a_boundary_that_not_every_job_meets(rule, beside, good, bad):
+    assert rule not in [finding.rule for finding in findings([beside, good])]
+    assert rule in [finding.rule for finding in findings([beside, bad]) if finding.severity != "error"]
+
+
+@pytest.mark.parametrize(("torch", "warned"), [("2.0.1", False), ("2.9.0", True)])
+def test_an_early_bitsandbytes_is_doubted_under_a_later_cuda(torch, warned):
+    found = findings([f"torch=={torch}", "bitsandbytes==0.37.1"], V100)
+    assert ("bitsandbytes-system-cuda" in [finding.rule for finding in found]) == warned
+
+
+@pytest.mark.parametrize(("transformers", "count"), [("4.28.0", 0), ("4.39.3", 1)])
+def test_a_peft_that_nobody_asked_for_matters_once_trainer_imports_it(transformers, count):
+    found = judge({"peft": "0.20.0", "transformers": transformers}, CPU, unused={"peft"})
+    assert sum(finding.rule.startswith("peft-cache-classes") for finding in found) == count
+
+
+def test_a_floor_that_is_only_declared_is_a_warning():
+    [finding] = findings(["accelerate==1.16.0", "torch==2.5.1", "numpy==2.0"])
+    assert (finding.rule, finding.severity, finding.fix) == ("accelerate-torch-floor", "warning", "torch>=2.6")
+
+
+def test_torch_xla_is_judged_by_the_target():
+    pins = ["torch==2.9.0", "torch-xla==2.9.0"]
+    assert errors(pins, TPU) == errors(pins, CPU) == []
+    assert errors(pins, V100) == ["torch-xla-on-gpu"]
+
+
+def test_a_finding_names_both_versions():
+    [finding] = findings(["torch==2.9.0+cpu", "torch-xla==2.8.1", "numpy==2.0"], TPU)
+    assert finding.message == "torch-xla 2.8.1 is built for torch 2.8, but torch is 2.9.0"
+
+
+def test_a_rule_that_waits_for_further_packages():
+    pins = ["torch==2.9.0", "numpy==2.0", "accelerate==1.9.0", "transformers==4.54.0"]
+    assert findings(pins, TPU) == ()
+    assert [finding.rule for finding in findings([*pins, "torch-xla==2.9.0"], TPU)] == ["xla-fused-optimizer"]
+
+
+def test_the_fix_for_an_old_gpu_offers_both_ways():
+    [finding] = findings(["torch==2.11.0", "numpy==2.0"], V100)
+    assert finding.fix == "torch==2.10.0, or the cu126 build from PyTorch's index"
+
+
+def test_a_newer_release_is_unverified_and_an_unreadable_one_is_skipped():
+    assert [finding.rule for finding in findings(["trl==99", "numpy==2.4.0ubuntu1"])] == ["newer-than-matrix"]
+
+
+@pytest.mark.parametrize(
+    ("pins", "broken"),
+    [
+        ("transformers==4.46.3", True),
+        ("transformers==4.46.3 torchvision==0.24.0", False),
+        ("transformers==4.45.2 torchvision==0.24.0", True),
+        ("transformers==4.45.2 torchvision==0.24.0 bitsandbytes==0.50.2", False),
+    ],
+)
+def test_a_package_can_mend_a_fault_by_being_there(pins, broken):
+    assert bool(errors(["torch==2.9.0", "peft==0.22.0", *pins.split()])) == broken

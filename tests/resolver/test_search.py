@@ -1,0 +1,136 @@
+"""The search against brute force, on small random graphs. ENVFORGE_TEST_GRAPHS sets how many."""
+
+import itertools
+import os
+import random
+from typing import NamedTuple
+
+import pytest
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envforge.core.distributions import DistFile, Metadata
+from envforge.core.requirements import Requirement
+from envforge.matrix.load import load_matrix
+from envforge.resolver.catalog import Catalog
+from envforge.resolver.conflict import describe
+from envforge.resolver.dependencies import DependencyReader
+from envforge.resolver.model import Conflict, DependencyKind, specified
+from envforge.resolver.policy import Policy
+from envforge.resolver.search import Search
+from envforge.targets.builtin import builtin_target
+
+GRAPHS = int(os.environ.get("ENVFORGE_TEST_GRAPHS", "300"))
+EXTRAS = ("x", "y")
+
+
+class Ask(NamedTuple):
+    name: str
+    versions: frozenset
+    extras: frozenset
+    when: str | None = None  # the asker's extra that switches it on
+
+    @property
+    def specifier(self):
+        if len(self.versions) == 1:
+            return f"=={min(self.versions)}"
+        low, high = min(self.versions), max(self.versions)
+        holes = (f"!={number}" for number in range(low, high) if number not in self.versions)
+        return ",".join([f">={low}", f"<{high + 1}", *holes])
+
+    def __str__(self):
+        marker = f' ; extra == "{self.when}"' if self.when else ""
+        return f"{self.name}[{','.join(sorted(self.extras))}]{self.specifier}{marker}"
+
+
+class Graph:
+    """Also stands in for the index. A release in `broken` reveals only in its metadata that it cannot be used."""
+
+    def __init__(self, seed):
+        self._random = chance = random.Random(seed)
+        self.sizes = {name: chance.randint(2, 4) for name in "abcdef"[: chance.randint(3, 6)]}
+        self._tightness = chance.uniform(0.4, 0.8)
+        self.asks = {
+            (name, number): [self._ask(chance.choice((None, None, None, *EXTRAS))) for _ in range(chance.randint(0, 4))]
+            for name, size in self.sizes.items()
+            for number in range(1, size + 1)
+        }
+        self.broken = {release for release in self.asks if chance.random() < 0.05}
+        self.roots = [self._ask() for _ in range(chance.randint(1, 3))]
+        self.constraints = [self._ask()._replace(extras=frozenset()) for _ in range(chance.randint(0, 2))]
+
+    def _ask(self, when=None):
+        chance = self._random
+        name = chance.choice(list(self.sizes))
+        numbers = range(1, self.sizes[name] + 1)
+        versions = [number for number in numbers if chance.random() < self._tightness] or [chance.choice(numbers)]
+        return Ask(name, frozenset(versions), frozenset(each for each in EXTRAS if chance.random() < 0.15), when)
+
+    def reached(self, chosen):
+        """The packages that `chosen` installs, or None if it breaks a requirement or a constraint."""
+        active, queue = set(), list(self.roots)
+        for ask in queue:
+            release = ask.name, chosen.get(ask.name)
+            if release[1] not in ask.versions or release in self.broken:
+                return None
+            for extra in (None, *ask.extras):
+                if (ask.name, extra) not in active:
+                    active.add((ask.name, extra))
+                    queue += [each for each in self.asks[release] if each.when == extra]
+        names = {name for name, _ in active}
+        return names if all(chosen[ask.name] in ask.versions for ask in self.constraints if ask.name in names) else None
+
+    def is_solvable(self):
+        choices = itertools.product(*(range(1, size + 1) for size in self.sizes.values()))
+        return any(self.reached(dict(zip(self.sizes, choice, strict=True))) for choice in choices)
+
+    def dependencies(self):
+        for asks, optional in ((self.roots, False), (self.constraints, True)):
+            for ask in asks:
+                specifier, requirement = SpecifierSet(ask.specifier), Requirement(ask.name, str(ask))
+                yield from specified(
+                    ask.name, specifier, ask.extras, DependencyKind.USER, optional=optional, requirement=requirement
+                )
+
+    def releases(self, name):
+        numbers = range(self.sizes[name], 0, -1)
+        return {Version(str(number)): [DistFile(f"{name}-{number}-py3-none-any.whl", "")] for number in numbers}
+
+    def release(self, name, version):
+        return self.releases(name)[version]
+
+    def metadata(self, name, version, file, **_):
+        release = name, version.major
+        requires_python = "<3" if release in self.broken else None
+        return Metadata(name, version, tuple(map(str, self.asks[release])), requires_python, frozenset(EXTRAS))
+
+    def prefetch(self, *_, **__):
+        """Everything is at hand."""
+
+
+@pytest.fixture(scope="module")
+def policy():
+    return Policy(builtin_target("cpu"), load_matrix(), obey_matrix=False)
+
+
+def verdict(graph, policy):
+    roots = list(graph.dependencies())
+    catalog = Catalog(graph, policy, roots)
+    try:
+        solution = Search(catalog, DependencyReader(catalog, roots)).solve(roots)
+    except Conflict as conflict:
+        if graph.is_solvable():
+            return "false impossible"
+        return "impossible" if "\n" in describe(conflict, catalog, None).message else "unexplained"
+    chosen = {name: pin.version.major for name, pin in solution.pins.items()}
+    return "solved" if graph.reached(chosen) == set(chosen) else "invalid"
+
+
+def test_search_agrees_with_brute_force(policy):
+    seeds = {}
+    for seed in range(GRAPHS):
+        seeds.setdefault(verdict(Graph(seed), policy), []).append(seed)
+    print({name: len(found) for name, found in seeds.items()})
+    solved, impossible = seeds.pop("solved"), seeds.pop("impossible")
+    assert seeds == {}
+    assert min(len(solved), len(impossible)) > GRAPHS / 5
