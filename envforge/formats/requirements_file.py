@@ -72,9 +72,9 @@ def read_line(line: str, origin: Origin, source: FileContext, reading: Reading) 
     if len(line) > MAX_LINE_LENGTH:
         message = f"this line is longer than the limit of {MAX_LINE_LENGTH} characters"
         raise InputError("input-too-large", message, hint="check that it is the right file", origin=origin)
-    if not source.constraint and PASTED_COMMAND.match(line[:300]) and (pasted := PASTED_COMMAND.match(line)):
-        if run_shell(pasted[1], origin, (Path(), *source.folders), reading).pip_commands:
-            return
+    pasted = not source.constraint and PASTED_COMMAND.match(line[:300]) and PASTED_COMMAND.match(line)
+    if pasted and run_shell(pasted[1], origin, (Path(), *source.folders), reading).pip_commands:
+        return
     findings = reading.inputs.findings
     known = len(findings)
     try:

@@ -116,8 +116,9 @@ def _rules(edges: Sequence[Edge], turned_down: dict[tuple[str, str], set[Version
 
 
 def code_use(requirement: Requirement) -> str:
-    assert requirement.bound
-    return f"{requirement.bound.where} uses {requirement.bound.use}, which needs {requirement.name}{requirement.bound.versions}"
+    bound = requirement.bound
+    assert bound
+    return f"{bound.where} uses {bound.use}, which needs {requirement.name}{bound.versions}"
 
 
 def _asked(edges: Sequence[Edge]) -> Iterator[str]:

@@ -1,14 +1,15 @@
 """An interpreter's account of itself. Other interpreters run this file's text, so it needs only Python 3.6."""
 
-import json
-import os
-import platform
 import sys
-from typing import Any
 
 if __name__ == "__main__":
     # `python -c` searches the current folder first, where a json.py would be run.
     sys.path[:] = filter(None, sys.path)
+
+import json
+import os
+import platform
+from typing import Any
 
 
 def describe_self() -> "dict[str, Any]":

@@ -65,7 +65,7 @@ def test_build(stack, envforge, stalled, sent):
 def test_the_draft_of_a_write_that_was_killed_goes_with_a_later_write(stack, envforge):
     envforge("lock", *TARGET, "torch")
     before = Path("requirements.cpu.txt").read_bytes()
-    script = "import os; from envforge.files import *; os.fsync = lambda _: os.kill(os.getpid(), 9); "
+    script = "import os; from envforge.core.files import *; os.fsync = lambda _: os.kill(os.getpid(), 9); "
     subprocess.run([sys.executable, "-c", script + "write_atomically(Path('requirements.cpu.txt'), 'half')"])
     assert Path("requirements.cpu.txt").read_bytes() == before
     (draft,) = Path().glob(".*")
@@ -105,7 +105,7 @@ def test_uv_finishes_a_change_in_place_though_envforge_is_killed(tmp_path):
     uv.write_text("#!/bin/sh\nexec 3>done\nread line <go-on\necho Installed >&2\necho whole >&3\n")
     uv.chmod(0o755)
     script = (
-        f"import uv; uv.find_uv_bin = lambda: {str(uv)!r}; from envforge.build.uv import *; "
+        f"import uv; uv.find_uv_bin = lambda: {str(uv)!r}; from envforge.install.uv import *; "
         "run_uv([], IndexSettings('http://127.0.0.1:1'), Reporter(), unstoppable=True)"
     )
     process = subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, start_new_session=True)
