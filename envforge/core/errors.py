@@ -22,16 +22,32 @@ class Origin(NamedTuple):
 
 
 class EnvforgeError(Exception):
-    """A failure with a stable `id`, a message for people and, where there is one, a way out."""
+    """A failure with a stable `id`, a message for people and, where there is one, a way out. It is read-only."""
 
     exit_status = 2
+    id: str
+    message: str
+    hint: str | None
+    origin: Origin
 
     def __init__(self, id: str, message: str, *, hint: str | None = None, origin: Origin | None = None) -> None:
-        self.id = id
-        self.message = message
-        self.hint = hint
-        self.origin = origin or Origin()
+        vars(self).update(id=id, message=message, hint=hint, origin=origin or Origin())
         super().__init__(f"{self.origin}: {message}" if self.origin.file else message)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name in vars(self) and not name.startswith("_"):
+            raise AttributeError(f"cannot assign to {name!r}")
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # The default would call `__init__` with `args`, which is only the joined message.
+        return _restore, (type(self), self.args, dict(vars(self)))
+
+
+def _restore(kind: type[EnvforgeError], args: tuple[object, ...], fields: dict[str, object]) -> EnvforgeError:
+    error = kind.__new__(kind, *args)
+    vars(error).update(fields)
+    return error
 
 
 class Refusal(EnvforgeError):
@@ -50,6 +66,20 @@ class NetworkError(EnvforgeError):
     """A server gave no usable answer. Never a stand-in for "not found"."""
 
     exit_status = 3
+
+    def __init__(
+        self,
+        id: str,
+        message: str,
+        *,
+        hint: str | None = None,
+        origin: Origin | None = None,
+        url: str | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(id, message, hint=hint, origin=origin)
+        self.url = url  # what was asked for, without credentials
+        self.status = status  # the HTTP status, if there was an answer
 
 
 class DiskError(EnvforgeError):
