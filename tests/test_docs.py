@@ -20,7 +20,7 @@ from support.machines import publish
 
 #: By how the line starts. These are only parsed; any other command is run.
 NOT_RUN = {
-    "envforge matrix verify": "it installs real torches, for hours; tests/evidence/test_verify.py runs it on stand-ins",
+    "envforge matrix verify": "it installs real torches, for hours; test_verify.py runs it on stand-ins",
     "gcloud ": "it needs a Google Cloud project",
     "docker ": "it needs a Docker daemon; tests/real/test_images.py builds the image with buildah",
     "torchrun ": "it needs a second machine",
@@ -188,9 +188,9 @@ def test_links_resolve(page):
         assert not anchor or anchor in docs.anchors(target), link
 
 
-def test_every_page_is_in_the_readmes_table():
-    listed = re.findall(r"^\| \[.*?\]\(docs/(.*?)\)", docs.prose(docs.ROOT / "README.md"), re.MULTILINE)
-    assert sorted(listed) == [page.name for page in docs.PAGES[1:]]
+def test_every_page_is_in_the_readmes_tables():
+    listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", docs.prose(docs.ROOT / "README.md"), re.MULTILINE)
+    assert sorted(docs.ROOT / link for link in listed) == sorted(docs.ROOT.glob("docs/**/*.md"))
 
 
 def test_no_page_installs_the_other_envforge():
