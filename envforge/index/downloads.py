@@ -80,6 +80,7 @@ def check_hash(file: DistFile, actual: str) -> None:
             "hash-mismatch",
             f"{file.url} has sha256 {actual}, but it is listed with {file.sha256}",
             hint="the file was changed, or damaged on its way: try again, then check the hash with its publisher",
+            url=file.url,
         )
 
 

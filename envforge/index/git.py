@@ -80,12 +80,14 @@ class Repository:
         except FileNotFoundError:
             raise InputError("git-missing", f"git is needed to read {self._url}", hint="install git") from None
         except subprocess.TimeoutExpired:
-            raise NetworkError("git", f"git timed out on {self._url}", hint="check the network") from None
+            raise NetworkError(
+                "git", f"git timed out on {self._url}", hint="check the network", url=self._url
+            ) from None
         if done.returncode and check:
             reason = without_credentials(" ".join(done.stderr.split()))[:400]
-            raise (InputError if self._url.startswith("file:") else NetworkError)(
-                "git",
-                f"git cannot read {self._url}: {reason}",
-                hint=f"check that `git ls-remote {self._url}` works without asking for a password",
-            )
+            message = f"git cannot read {self._url}: {reason}"
+            hint = f"check that `git ls-remote {self._url}` works without asking for a password"
+            if self._url.startswith("file:"):
+                raise InputError("git", message, hint=hint)
+            raise NetworkError("git", message, hint=hint, url=self._url)
         return "" if done.returncode else done.stdout.strip()

@@ -153,6 +153,7 @@ class MetadataStore:
                     "damaged-download",
                     f"cannot use {key.partition(' ')[0]}: {error}",
                     hint="no hash tells if the download or the file is damaged: try again, then exclude this version",
+                    url=key.partition(" ")[0],
                 ) from error
             # Without a hash, the file may yet be replaced by a sound one.
             needs_build = isinstance(error, BuildNeeded)

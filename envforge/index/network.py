@@ -67,7 +67,7 @@ class Network:
             raise offline_miss(url)
         with self._lock:
             if self._closed.is_set():
-                raise NetworkError("closed", "the index client is closed")
+                raise NetworkError("closed", "the index client is closed", url=url)
             if self._transport is None:
                 from envforge.index.transport import Transport
 
@@ -82,7 +82,7 @@ class Network:
 
 
 def offline_miss(url: str) -> NetworkError:
-    return NetworkError("offline", f"{url} is not in the cache", hint="run the command once without --offline")
+    return NetworkError("offline", f"{url} is not in the cache", hint="run the command once without --offline", url=url)
 
 
 def local_path(location: str) -> Path | None:

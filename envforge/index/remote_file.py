@@ -71,7 +71,9 @@ class _RangedFile(io.RawIOBase):
             return 0
         answer = _get_range(self._network, self._url, self._position, end)
         if answer is None:
-            raise NetworkError("no-ranges", f"{self._url} stopped answering range requests", hint="try again")
+            raise NetworkError(
+                "no-ranges", f"{self._url} stopped answering range requests", hint="try again", url=self._url
+            )
         data = answer[0]
         view[: len(data)] = data
         self._position = end

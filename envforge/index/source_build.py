@@ -93,6 +93,7 @@ def _install(
         "offline" if "UV_OFFLINE" in environment else "network",
         f"cannot install the build requirements of {project.name}: {_ending(failure)}",
         hint="a source package's first build needs the index: check the network, and leave out --offline",
+        url=without_credentials(environment["UV_DEFAULT_INDEX"]),
     )
 
 

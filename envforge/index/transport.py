@@ -63,6 +63,7 @@ class Transport:
         tries = 0
         while True:
             tries += 1
+            response = None
             try:
                 with self._in_use(), contextlib.closing(self._follow(url, headers, timeout)) as response:
                     return consume(self._reply(url, response, statuses))
@@ -70,11 +71,12 @@ class Transport:
                 reason, hint, retries = _diagnose(error)
                 pause = max(_FIRST_PAUSE * 2 ** (tries - 1), error.pause if isinstance(error, _Busy) else 0)
                 if tries > min(self._retries, retries, 1 if impatient else math.inf) or pause > longest_pause:
-                    raise NetworkError("network", f"cannot fetch {url}: {reason}", hint=hint) from error
+                    message, status = f"cannot fetch {url}: {reason}", response.status_code if response else None
+                    raise NetworkError("network", message, hint=hint, url=url, status=status) from error
                 if not self._closed.is_set():
                     self._reporter.status(f"Trying {url} again: {reason}")
                 if self._closed.wait(pause):
-                    raise NetworkError("closed", "the index client is closed") from error
+                    raise NetworkError("closed", "the index client is closed", url=url) from error
 
     def close(self) -> None:
         """Close the sockets now or, if abandoned requests still hold some, when the last of them ends."""
@@ -119,14 +121,16 @@ class Transport:
         if status in (408, 425, 429) or status >= 500:
             raise _Busy(response)
         if status in (401, 403):
-            raise NetworkError("unauthorized", f"{url} refuses access (HTTP {status})", hint=_CHECK_LOGIN)
+            raise NetworkError(
+                "unauthorized", f"{url} refuses access (HTTP {status})", hint=_CHECK_LOGIN, url=url, status=status
+            )
         hint = _CHECK_URL if status in (404, 410) else _CHECK_NETWORK
-        raise NetworkError("http-status", f"cannot fetch {url}: HTTP {status}", hint=hint)
+        raise NetworkError("http-status", f"cannot fetch {url}: HTTP {status}", hint=hint, url=url, status=status)
 
     def _chunks(self, response: httpx.Response) -> Iterator[bytes]:
         for chunk in response.iter_bytes():
             if self._closed.is_set():
-                raise NetworkError("closed", "the index client is closed")
+                raise NetworkError("closed", "the index client is closed", url=str(response.url))
             yield chunk
 
 

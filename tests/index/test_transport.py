@@ -33,6 +33,9 @@ def test_a_lasting_fault_is_a_network_error_and_is_not_remembered(server, client
         with pytest.raises(NetworkError) as caught:
             client().read()
     assert caught.value.hint
+    assert caught.value.url.startswith(server.origin)
+    if isinstance(fault, int):
+        assert caught.value.status == fault
     server.heal()
     assert client().read().requires == ("six",)
 
@@ -118,6 +121,15 @@ def test_a_redirect_to_nowhere_is_a_fault(server, client, location):
     server.fail("^/simple", 302, headers={"Location": location})
     with pytest.raises(NetworkError):
         client().versions()
+
+
+@pytest.mark.parametrize("status", [404, 410])
+def test_a_missing_file_is_told_by_its_status(server, client, status):
+    url = f"{server.origin}/demo-1.0.zip"
+    server.fail("zip", status)
+    with pytest.raises(NetworkError) as caught:
+        client().pin(url.replace("://", "://me:s3cret@"))
+    assert (caught.value.id, caught.value.url, caught.value.status) == ("http-status", url, status)
 
 
 def test_fetch_text(server, client):
