@@ -10,11 +10,12 @@ import click
 
 from envforge.cli.options import index_options, output_options, target_options
 from envforge.cli.output import Output
+from envforge.commands.targets import list_age
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.target import Target, TargetOptions
 from envforge.targets.builtin import TARGET_NAMES, images_of
-from envforge.targets.colab import colab_settings, list_age
+from envforge.targets.colab import colab_settings
 from envforge.targets.facts import target_facts
 from envforge.targets.load import load_target
 

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Literal
+import datetime
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from envforge.core.data import read_compat
+from envforge.core.frozen import FrozenDict
 
 Accelerator = Literal["gpu", "tpu", "cpu"]
 
@@ -17,6 +22,63 @@ class Gpu:
     @property
     def has_bf16(self) -> bool:
         return self.capability >= (8, 0)
+
+
+@dataclass(frozen=True)
+class Platform:
+    """Where a job runs: one entry of compat/platforms.toml."""
+
+    name: str
+    targets: tuple[str, ...]  # the names that `--target` takes
+    is_colab: bool = False
+    is_this_machine: bool = False  # its facts are detected, and its packages are the user's own, not an image's
+    python_comes_with_image: bool = False  # the only way to another Python is another image
+
+
+@dataclass(frozen=True)
+class Backend:
+    """How torch reaches the hardware: one entry of compat/backends.toml."""
+
+    name: str
+    accelerator: Accelerator
+    hardware: str  # as a message says it: "a GPU"
+    device: str  # the type of torch's device, which is also what `--device` takes
+    docker_flags: str  # what `docker run` needs for training on that hardware
+    uses_cuda: bool = False  # so torch must be a CUDA build, and the target has GPUs and an NVIDIA driver
+    packages: tuple[str, ...] = ()  # what every lock holds for it, besides torch
+
+    @property
+    def is_accelerated(self) -> bool:
+        return self.accelerator != "cpu"
+
+
+@functools.cache
+def platforms() -> Mapping[str, Platform]:
+    return FrozenDict((fields["name"], Platform(**fields)) for fields in _entries("platforms.toml"))
+
+
+@functools.cache
+def backends() -> Mapping[str, Backend]:
+    return FrozenDict((fields["name"], Backend(**fields)) for fields in _entries("backends.toml"))
+
+
+@functools.cache
+def platform_of(target_name: str) -> Platform:
+    return next((each for each in platforms().values() if target_name in each.targets), platforms()["generic"])
+
+
+@functools.cache
+def default_backend(accelerator: str) -> Backend:
+    return next(each for each in backends().values() if each.accelerator == accelerator)
+
+
+def _entries(file: str) -> Iterator[dict[str, Any]]:
+    """Each table of a file in compat/, as the arguments of a frozen dataclass."""
+    for name, table in read_compat(file).items():
+        fields: dict[str, Any] = {"name": name}
+        for key, value in table.items():
+            fields[key.replace("-", "_")] = tuple(value) if isinstance(value, list) else value
+        yield fields
 
 
 @dataclass(frozen=True)
@@ -38,10 +100,46 @@ class Target:
     preinstalled: Mapping[str, str] = field(default_factory=dict)  # normalised name -> version, local label included
     preinstalled_note: str = ""  # one line: where that list came from, and how old it is
     platform_pins: tuple[str, ...] = ()  # preinstalled packages that the platform itself pins, as google-colab does
+    preinstalled_date: datetime.date | None = None  # when a published list was current
+    preinstalled_is_partial: bool = False  # cut down to the training packages: the image has many more
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "preinstalled", FrozenDict(self.preinstalled))
+
+    @property
+    def platform(self) -> Platform:
+        """Known by the name alone, since that is all a lock's header says of it."""
+        return platform_of(self.name)
+
+    @property
+    def backend(self) -> Backend:
+        return default_backend(self.accelerator)
+
+    @property
+    def looks_like_colab(self) -> bool:
+        """Whether a notebook's own test for Colab passes: also on a live runtime, and for a file based on Colab."""
+        return self.platform.is_colab or self.name.startswith("colab-") or bool(self.platform_pins)
 
     @property
     def python_minor(self) -> str:
         return ".".join(self.python.split(".")[:2])
+
+    def with_preinstalled(self, packages: Mapping[str, str], note: str = "") -> Target:
+        """With a whole, undated list in place of its own."""
+        return replace(
+            self, preinstalled=packages, preinstalled_note=note, preinstalled_date=None, preinstalled_is_partial=False
+        )
+
+    def with_preinstalled_of(self, other: Target) -> Target:
+        """With the other's list, and all that is known about that list."""
+        return replace(
+            self,
+            preinstalled=other.preinstalled,
+            preinstalled_note=other.preinstalled_note,
+            preinstalled_date=other.preinstalled_date,
+            preinstalled_is_partial=other.preinstalled_is_partial,
+            platform_pins=other.platform_pins,
+        )
 
 
 @dataclass(frozen=True)

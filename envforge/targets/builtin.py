@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from envforge.core.data import read_compat
 from envforge.core.errors import InputError, Origin, did_you_mean
-from envforge.core.target import Target
-from envforge.targets.colab import COLAB_TARGETS, colab_images, colab_target
+from envforge.core.target import Target, platforms
+from envforge.targets.colab import COLAB_TARGETS, colab_images, colab_target, recorded_images
 from envforge.targets.facts import target_from_facts
 from envforge.targets.gcp import GCP_VM, gcp_images, gcp_target
 
 LOCAL = "local"
-TARGET_NAMES = (*COLAB_TARGETS, GCP_VM, "cpu", LOCAL)
+TARGET_NAMES = tuple(name for platform in platforms().values() for name in platform.targets)
 
 
 def builtin_target(name: str, image: str | None = None) -> Target:
@@ -33,6 +35,12 @@ def builtin_target(name: str, image: str | None = None) -> Target:
 def images_of(name: str) -> list[str]:
     """What `--image` takes for that target, newest first."""
     return colab_images(name) if name in COLAB_TARGETS else list(gcp_images()) if name == GCP_VM else []
+
+
+def on_other_images(target: Target) -> list[Target]:
+    """The target, with its own GPUs, on each other image that the user could switch to. Newest first."""
+    images = recorded_images(target.name) if target.platform.is_colab else []
+    return [replace(colab_target(target.name, image), gpus=target.gpus) for image in images if image != target.image]
 
 
 def no_images(name: str) -> InputError:

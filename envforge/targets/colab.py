@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import datetime
 import json
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -50,7 +49,8 @@ def colab_target(name: str, image: str | None = None) -> Target:
         raise InputError("unknown-image", f"{name} has no image {image!r}", hint=hint)
     date = colab_settings()["dates"].get(image, image.replace(".", "-"))
     note = f"the training packages of Colab image {image}, as of {date}"
-    return listed_target(name, image, read_compat(f"targets/{name}/{image}.toml"), date, note)
+    target = listed_target(name, image, read_compat(f"targets/{name}/{image}.toml"), date, note)
+    return replace(target, preinstalled_is_partial=True)
 
 
 def live_colab_target(name: str) -> Target | None:
@@ -81,8 +81,17 @@ def listed_target(name: str, image: str, listing: dict[str, Any], date: str, not
         overlay=True,
         preinstalled=dict(listing["packages"]),
         preinstalled_note=note,
+        preinstalled_date=_first_day(date),
         platform_pins=tuple(pin for pin in settings["platform-pins"]["names"] if pin in listing["packages"]),
     )
+
+
+def _first_day(date: str) -> datetime.date | None:
+    """A month counts from its first day."""
+    try:
+        return datetime.date.fromisoformat(date if date.count("-") == 2 else f"{date}-01")
+    except ValueError:
+        return None
 
 
 def _downloaded(name: str) -> dict[str, Any] | None:
@@ -94,14 +103,3 @@ def _downloaded(name: str) -> dict[str, Any] | None:
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     return listing if usable else None
-
-
-def list_age(target: Target) -> int | None:
-    """Days since the date that the preinstalled list's note gives. A month counts from its first day."""
-    dated = re.search(r"(?:as of|fetched on) (\d{4})-(\d\d)(?:-(\d\d))?", target.preinstalled_note)
-    if dated is None:
-        return None
-    try:
-        return max(0, (datetime.date.today() - datetime.date(*map(int, dated.groups("1")))).days)
-    except ValueError:
-        return None

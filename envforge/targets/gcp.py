@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from typing import Any
 
 from envforge.core.data import read_compat
@@ -34,6 +35,7 @@ def gcp_target(image: str | None = None) -> Target:
         image=family,
         preinstalled=dict(entry.get("preinstalled", {})),
         preinstalled_note=f"the torch family only, partly inferred from Google's image notes as of {data['date']}",
+        preinstalled_date=datetime.date.fromisoformat(data["date"]),
     )
 
 

@@ -58,18 +58,13 @@ def _resume(recorded: Target, options: TargetOptions) -> Target:
     if source is None:
         return recorded
     capped = any(str(last_driver_branch(gpu)) == recorded.driver for gpu in recorded.gpus)
-    return replace(
-        recorded,
-        # A driver that was lowered for the recorded GPU does not outlive that GPU.
-        driver=source.driver if capped and options.gpus else recorded.driver,
-        preinstalled=source.preinstalled,
-        preinstalled_note=source.preinstalled_note,
-        platform_pins=source.platform_pins,
-    )
+    if capped and options.gpus:  # a driver that was lowered for the recorded GPU does not outlive that GPU
+        recorded = replace(recorded, driver=source.driver)
+    return recorded.with_preinstalled_of(source)
 
 
 def _list_source(recorded: Target) -> Target | None:
-    if recorded.name == LOCAL:
+    if recorded.platform.is_this_machine:
         here = builtin_target(LOCAL)
         return here if here.python_minor == recorded.python_minor else None
     owner = _image_owner(recorded)

@@ -27,15 +27,15 @@ def apply_options(target: Target, options: TargetOptions) -> Target:
         packages = read_freeze(path)
         # An empty environment and a failed export leave the same file, so say what was read.
         note = f"the list in {path.name}" + ("" if packages else ", which is empty")
-        target = replace(target, preinstalled=packages, preinstalled_note=note)
+        target = target.with_preinstalled(packages, note)
     return target
 
 
 def with_hardware(target: Target, gpus: tuple[Gpu, ...], driver: str | None) -> Target:
     """A driver that was asked for must support every GPU. One that was not is lowered until it does."""
-    if gpus and target.name == "local":  # locking here for a GPU that is not plugged in, or is hidden
+    if gpus and target.platform.is_this_machine:  # locking here for a GPU that is not plugged in, or is hidden
         target = replace(target, accelerator="gpu")
-    if target.accelerator != "gpu":
+    if not target.backend.uses_cuda:
         raise InputError(
             "target-has-no-gpu",
             f"the target {target.name} is a {target.accelerator.upper()} machine: it has no GPU or NVIDIA driver",
@@ -59,9 +59,9 @@ def _with_python(target: Target, python: str) -> Target:
     if python == target.python_minor:
         return target
     changed = replace(target, python=python)
-    if target.name == "local" and changed.python_minor != target.python_minor:
+    if target.platform.is_this_machine and changed.python_minor != target.python_minor:
         # What this interpreter has installed says nothing about another.
-        return replace(changed, overlay=False, preinstalled={}, preinstalled_note="", platform_pins=())
+        return replace(changed.with_preinstalled({}), overlay=False, platform_pins=())
     return changed
 
 

@@ -92,4 +92,4 @@ def _machine(target: Target) -> str:
 
 
 def _is_this_machine(target: Target) -> bool:
-    return target.name == "local" and (target.system, target.machine) == (sys.platform, platform.machine())
+    return target.platform.is_this_machine and (target.system, target.machine) == (sys.platform, platform.machine())

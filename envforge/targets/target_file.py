@@ -46,12 +46,11 @@ class _TargetFile:
             with self._blaming("driver" if "driver" in self.table else "gpus"):
                 target = with_hardware(target, (), self.table.get("driver"))
         if base:
-            listed = {key: getattr(base, key) for key in ("preinstalled", "preinstalled_note", "platform_pins")}
-            target = replace(target, **listed)
+            target = target.with_preinstalled_of(base)
         if "preinstalled" in self.table:
             # No longer that image: a lock must not bring the image's list back in place of this one.
             note = f"the list given in {self.path.name}"
-            target = replace(target, image=None, preinstalled=self._preinstalled(), preinstalled_note=note)
+            target = replace(target.with_preinstalled(self._preinstalled(), note), image=None)
         if "platform-pins" in self.table:
             target = replace(target, platform_pins=self._platform_pins())
         return target

@@ -18,7 +18,7 @@ def test_every_image_survives_a_lock_header(name):
     for image in images_of(name) or [None]:
         target = builtin_target(name, image)
         read = target_from_facts(tomli.loads(tomli_w.dumps(target_facts(target))), ORIGIN)
-        assert read == replace(target, preinstalled={}, preinstalled_note="", platform_pins=())
+        assert read == replace(target.with_preinstalled({}), platform_pins=())
 
 
 def test_unknown_gpus_round_trip():
