@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from packaging.markers import Marker
 from packaging.specifiers import SpecifierSet
@@ -14,12 +14,9 @@ from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 from envforge.core.target import Target
 
-if TYPE_CHECKING:
-    from envforge.core.target import Target
-
 
 class Program(NamedTuple):
-    """A notebook or a script, for envforge.code to read."""
+    """A notebook or a script, for envforge.analysis to read."""
 
     file: str
     folder: str
@@ -77,6 +74,7 @@ class Inputs:
     uninstalls: list[Requirement] = field(default_factory=list)
     index_url: str | None = None
     extra_index_urls: list[str] = field(default_factory=list)
+    command_index_urls: list[str] = field(default_factory=list)  # the `--index-url` of every install command
     find_links: list[str] = field(default_factory=list)  # URLs; a local folder is an absolute `file://` URL
     no_index: bool = False
     prereleases: bool = False

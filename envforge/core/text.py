@@ -2,28 +2,24 @@
 
 from __future__ import annotations
 
-import codecs
+import math
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tomli
 
 from envforge.core.errors import InputError, Origin
 
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
+
 MIB = 1024 * 1024
 MAX_TEXT_BYTES = 8 * MIB
 MAX_NOTEBOOK_BYTES = 256 * MIB
-# UTF-32 comes first, because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
-_CODING_LINE = re.compile(rb"\A(?:[^\r\n]*(?:\r\n|\r|\n))??[ \t]*#[^\r\n]*?coding[:=][ \t]*([-\w.]+)")
+# latin_1 covers the five bytes that cp1252 leaves undefined, so any bytes fit one of these.
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\x1f\x8b", b"%PDF-", b"\x89PNG")
 _ODD_SPACE = re.compile(r"[\t\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile(r"[\xad\u200b-\u200f\u2060\ufeff]")
@@ -35,68 +31,51 @@ class Decoded:
     """A file's text, with its original line ends, and the way to write it back."""
 
     text: str
-    encoding: str = "utf-8"
-    bom: bytes = b""
+    encoding: str
+    has_bom: bool
+    data: bytes
 
     def encode(self, new_text: str) -> bytes:
         """Encode as the original was. A character that its encoding lacks becomes `?`."""
-        return self.bom + new_text.encode(self.encoding, errors="replace")
+        bom = "\ufeff" if self.has_bom else ""
+        codec = self.encoding
+        if codec in ("utf_16", "utf_32"):  # these would write this machine's byte order, not the file's
+            codec += "_le" if self.data.startswith(bom.encode(f"{codec}_le")) else "_be"
+        return (bom + new_text).encode(codec, errors="replace")
+
+
+def _match(data: bytes) -> CharsetMatch:
+    """The encoding that a BOM names, else UTF-8 if the bytes are valid in it, else cp1252.
+
+    The library's scoring is switched off, by a one-byte sample and no threshold: it is made for prose, and on short
+    lists of packages it takes UTF-8 for cp1252 and rejects cp1252.
+    """
+    from charset_normalizer import from_bytes
+
+    return from_bytes(
+        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=math.inf, preemptive_behaviour=False
+    )[0]
 
 
 def decode(data: bytes, file: str) -> Decoded:
-    """Decode by the BOM, the pattern of zero bytes, a PEP 263 coding line, UTF-8 or cp1252, in that order."""
-    bom, encodings = _likely_encodings(data)
-    for encoding in encodings:
-        try:
-            text = data[len(bom) :].decode(encoding)
-        except (UnicodeError, LookupError):
-            continue
-        if "\0" not in text:
-            return Decoded(text, encoding, bom)
-    raise InputError(
-        "not-text",
-        "this is binary data, or text in a mix of encodings",
-        hint="save it as plain UTF-8 text; PowerShell's `>>` appends UTF-16 to a file of any encoding",
-        origin=Origin(file),
-    )
+    """The text of a whole file. Binary data raises an InputError."""
+    match = _match(data)
+    text = str(match)
+    if "\0" in text or data.startswith(_ARCHIVE_MAGIC):
+        raise InputError(
+            "not-text",
+            "this is binary data, UTF-16 without a BOM, or text in a mix of encodings",
+            hint="save it as plain UTF-8 text; PowerShell's `>>` appends UTF-16 to a file of any encoding",
+            origin=Origin(file),
+        )
+    return Decoded(text, match.encoding, match.bom, data)
 
 
-def _likely_encodings(data: bytes) -> tuple[bytes, list[str]]:
-    if data.startswith(_ARCHIVE_MAGIC):
-        return b"", []
-    for bom, encoding in _MARKS:
-        if data.startswith(bom):
-            return bom, [encoding]
-    if b"\0" in data:
-        return b"", _wide_encodings(data[:4096])
-    declared = _CODING_LINE.match(data[:4096])
-    # latin-1 covers the five bytes that cp1252 leaves undefined.
-    fallbacks = ["utf-8", "cp1252", "latin-1"]
-    if declared and _keeps_ascii(name := declared[1].decode()):
-        return b"", [name, *fallbacks]
-    return b"", fallbacks
-
-
-def _keeps_ascii(encoding: str) -> bool:
-    """A coding line that was read as ASCII cannot truthfully name an encoding that spells ASCII differently."""
-    try:
-        return b"# coding".decode(encoding) == "# coding"
-    except (UnicodeError, LookupError):
-        return False
-
-
-def _wide_encodings(head: bytes) -> list[str]:
-    """In mostly ASCII text, UTF-16 and UTF-32 leave zero bytes at fixed places in each unit."""
-    for encoding, width, zeros in (
-        ("utf-32-le", 4, (2, 3)),
-        ("utf-32-be", 4, (0, 1)),
-        ("utf-16-le", 2, (1,)),
-        ("utf-16-be", 2, (0,)),
-    ):
-        columns = [head[place::width] for place in zeros]
-        if all(column.count(0) > len(column) / 2 for column in columns):
-            return [encoding]
-    return []
+def stream_encoding(head: bytes) -> str:
+    """The codec for a stream that starts with `head`. A UTF-8 BOM is left for the reader to drop."""
+    # The chunk may stop inside a character, so judge it up to an ASCII byte that ends a four-byte unit.
+    end = next((end for end in range(len(head) // 4 * 4, 0, -4) if head[end - 1] < 0x80), 0)
+    return _match(head[:end]).encoding
 
 
 def normalise_newlines(text: str) -> str:

@@ -144,7 +144,7 @@ def default_path(target_name: str, kind: Format = "requirements") -> Path:
     return Path(_FILE_NAMES[kind].format(target_name))
 
 
-def render(lock: Lock, kind: Format, folder: Path) -> str:
+def render_lock(lock: Lock, kind: Format, folder: Path) -> str:
     if kind == "pylock":
         from envforge.formats.pylock import render_pylock
 
@@ -156,5 +156,9 @@ def render(lock: Lock, kind: Format, folder: Path) -> str:
     return render_requirements(lock, folder=folder)
 
 
-def _format_of(path: Path | None) -> Format:
+def lock_format_of(path: Path | None) -> Format:
+    """The format that an output file's suffix asks for."""
     return _SUFFIXES.get(path.suffix if path else "", "requirements")
+
+
+render, _format_of = render_lock, lock_format_of  # until commands/lock.py uses the new names

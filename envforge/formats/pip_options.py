@@ -163,6 +163,7 @@ def merge_command_indexes(reading: Reading) -> None:
     one_index = only_commands and len({asked.index_url for _, asked in installs}) == 1
     inputs.no_index |= only_commands and all(asked.no_index for _, asked in installs)
     inputs.prereleases |= only_commands and all(asked.prereleases for _, asked in installs)
+    add_new(inputs.command_index_urls, [asked.index_url for _, asked in installs if asked.index_url])
     for origin, asked in installs:
         if asked.index_url and one_index:
             inputs.index_url = asked.index_url

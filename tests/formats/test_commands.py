@@ -78,3 +78,8 @@ def test_an_index_replaces_the_default_only_if_every_command_has_it(notebook, so
 def test_a_flag_is_not_taken_for_a_longer_option_with_a_value(read):
     inputs = read("pip install --no-build-isolation flash-attn ninja --no-build-isolation\n")
     assert [requirement.name for requirement in inputs.requirements] == ["flash-attn", "ninja"]
+
+
+def test_each_commands_index_is_recorded(notebook):
+    inputs = notebook("!pip install torch -i https://example.org/cpu", "!pip install peft")
+    assert (inputs.index_url, inputs.command_index_urls) == (None, ["https://example.org/cpu"])

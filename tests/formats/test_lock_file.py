@@ -7,7 +7,7 @@ from envforge.core.distributions import DistFile
 from envforge.core.errors import InputError
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.target import Gpu, Target
-from envforge.formats.lock_file import is_lock, read_lock, render
+from envforge.formats.lock_file import is_lock, read_lock, render_lock
 
 FORMATS = pytest.mark.parametrize("kind", ["requirements", "pylock"])
 
@@ -49,7 +49,7 @@ def by_hash(lock):
 
 def saved(kind, edit=lambda text: text, encoding="utf-8"):
     path = Path("lock").absolute()
-    path.write_bytes(edit(render(example(), kind, path.parent)).encode(encoding))
+    path.write_bytes(edit(render_lock(example(), kind, path.parent)).encode(encoding))
     return path
 
 
@@ -85,4 +85,4 @@ def test_damage_is_reported_with_its_line(old, new):
 def test_a_path_that_installers_would_misread_is_refused():
     package = LockedPackage("mine", "1", url=Path("a;b").absolute().as_uri())
     with pytest.raises(InputError, match="cannot name the path"):
-        render(dataclasses.replace(example(), packages=(package,)), "requirements", Path.cwd())
+        render_lock(dataclasses.replace(example(), packages=(package,)), "requirements", Path.cwd())

@@ -21,7 +21,7 @@ SAMPLES = {
     "n.ipynb": json.dumps({"cells": [{"cell_type": "code", "source": SOURCE}]}, indent=1, ensure_ascii=False),
     "s.py": '# café\nos.system("pip install aa bb==1")\nsubprocess.run(["pip", "install",\n  "cc>1",\n  "dd"])',
 }
-ENCODINGS = [(b"", name) for name in ("utf-8", "latin-1", "utf-16-le")]
+ENCODINGS = [(b"", name) for name in ("utf-8", "cp1252")]
 ENCODINGS += [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be")]
 
 
