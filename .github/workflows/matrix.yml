@@ -1,4 +1,4 @@
-# Derive the rules from the week's releases, test them by training, and propose what changed. See docs/verify.md.
+# Derive the rules from the week's releases, test them by training, and propose what changed. See docs/internals/verify.md.
 name: matrix
 
 on:
@@ -112,7 +112,7 @@ jobs:
         run: |
           shopt -s nullglob
           git apply --allow-empty "$RUNNER_TEMP"/shards/refresh-*/*.patch
-          .venv/bin/python -m envforge.evidence.trials.ran compat/derived/ran.toml "$RUNNER_TEMP"/shards/verify-*/ran.toml
+          .venv/bin/python -m envforge.maintenance.verify.rules compat/derived/ran.toml "$RUNNER_TEMP"/shards/verify-*/ran.toml
           cat /dev/null "$RUNNER_TEMP"/shards/verify-*/trials.jsonl > "$RUNNER_TEMP/trials.jsonl"
           make picture
           git add compat docs/matrix.svg

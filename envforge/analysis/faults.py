@@ -1,4 +1,4 @@
-"""What an analyser finds in one release, and the few range rules that say the same about all of them."""
+"""The faults found in single releases, and how they are merged into rules about ranges of releases."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from packaging.version import Version
 from envforge.core.findings import Severity
 from envforge.core.versions import ANY, NONE
 
-Listing = Callable[[str], Sequence[Version]]  # a package's releases, oldest first
+ListReleases = Callable[[str], Sequence[Version]]  # a package's releases, oldest first
 
 
 class Fault(NamedTuple):
@@ -31,7 +31,7 @@ class Fault(NamedTuple):
     when: tuple[tuple[str, str], ...] = ()  # further keys of the rule's `when`, such as glibc_below
 
     def implies(self, other: Fault) -> bool:
-        """Whenever `other` would be reported, this one is too, and as gravely."""
+        """Whenever `other` would be reported, this one is too, and at least as severely."""
         return (
             (self.other, self.when) == (other.other, other.when)
             and self.bad >= other.bad
@@ -42,7 +42,7 @@ class Fault(NamedTuple):
         )
 
 
-def spell(chosen: Collection[Version], releases: Sequence[Version], *, open_below: bool = True) -> str:
+def as_ranges(chosen: Collection[Version], releases: Sequence[Version], *, open_below: bool = True) -> str:
     """`chosen` as ranges. Releases beyond either end are taken to be like the last one known."""
     parts = []
     for inside, group in itertools.groupby(enumerate(releases), lambda pair: pair[1] in chosen):
@@ -60,17 +60,19 @@ def _edge(releases: Sequence[Version], position: int) -> str:
     return text.removesuffix(".0") if text.count(".") == 2 else text
 
 
-def rule_tables(package: str, found: Mapping[Version, Sequence[Fault]], listing: Listing) -> list[dict[str, Any]]:
+def rule_tables(
+    package: str, found: Mapping[Version, Sequence[Fault]], list_releases: ListReleases
+) -> list[dict[str, Any]]:
     """The fewest rules that cover every fault, in the format of the curated ones."""
-    releases = listing(package)
-    # Code moves between files from release to release. The newest place speaks for them all.
+    releases = list_releases(package)
+    # Code moves between files from release to release. The evidence names the newest.
     newest = {fault._replace(evidence=""): fault for version in sorted(found) for fault in found[version]}
     found = {version: [newest[fault._replace(evidence="")] for fault in faults] for version, faults in found.items()}
     affected: dict[Fault, set[Version]] = defaultdict(set)
     for version, faults in found.items():
         for fault in faults:
             affected[fault].add(version)
-    tables = [_table(package, fault, affected[fault], releases, listing) for fault in _needed(found, affected)]
+    tables = [_table(package, fault, affected[fault], releases, list_releases) for fault in _needed(found, affected)]
     return sorted(tables, key=lambda table: (table["id"], _first_edge(table), table["message"]))
 
 
@@ -82,8 +84,10 @@ def _needed(found: Mapping[Version, Sequence[Fault]], affected: Mapping[Fault, s
         for position, fault in enumerate(faults):
             better = (
                 other
-                for place, other in enumerate(faults)
-                if place != position and other.implies(fault) and (place < position or not fault.implies(other))
+                for other_position, other in enumerate(faults)
+                if other_position != position
+                and other.implies(fault)
+                and (other_position < position or not fault.implies(other))
             )
             if fault not in kept and not any(better):
                 kept.append(fault)
@@ -91,14 +95,14 @@ def _needed(found: Mapping[Version, Sequence[Fault]], affected: Mapping[Fault, s
 
 
 def _table(
-    package: str, fault: Fault, versions: set[Version], releases: Sequence[Version], listing: Listing
+    package: str, fault: Fault, versions: set[Version], releases: Sequence[Version], list_releases: ListReleases
 ) -> dict[str, Any]:
     table: dict[str, Any] = {"id": "-".join(filter(None, [package, fault.other, fault.kind])), "package": package}
-    own = spell(versions, releases, open_below=False)
+    own = as_ranges(versions, releases, open_below=False)
     if fault.other:
-        others = listing(fault.other) if fault.bad else ()
+        others = list_releases(fault.other) if fault.bad else ()
         table["needs" if fault.required else "limits"] = fault.other
-        table["cases"] = {own: spell(set(others) - fault.bad, others) if fault.bad else ANY}
+        table["cases"] = {own: as_ranges(set(others) - fault.bad, others) if fault.bad else ANY}
     else:
         table["versions"] = own
     when = {**dict(fault.when), **({"with": dict(fault.beside)} if fault.beside else {})}

@@ -12,15 +12,14 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from packaging.version import Version
 
-from envforge.core.data import COMPAT_DIR
-from envforge.core.text import parse_toml
-from envforge.core.versions import as_requirement, covers, in_words
+from envforge.core.data import read_compat
+from envforge.core.versions import covers
 from envforge.matrix.derived import FIRST_LINE, SHIPPED, own_folder
 
 FOLDER = "history"
@@ -30,14 +29,24 @@ _HEAD = re.compile(rf"{re.escape(FIRST_LINE)}{_FORMAT}\ndate ([\d-]+)\nreleases(
 _NAMES_PER_LINE = 12
 
 
+class Availability(NamedTuple):
+    package: str
+    name: str  # the shortest prefix of the name asked about that only these releases have
+    versions: str  # for `covers`
+    added: str | None  # the first release with it, unless that is the oldest covered
+    removed: str | None  # the first release after its last
+    instead: str | None  # the new spelling
+    keyword: str | None = None  # set if it is the keyword that comes or goes, and not only the name
+
+
 class History:
-    """Found by searching the text, which is quicker than parsing all of it for the few names that code uses."""
+    """One package's file. Searching its text is quicker than parsing all of it for the few names that code uses."""
 
     def __init__(self, releases: Sequence[str], text: str) -> None:
         self.releases, self._text = releases, text
 
     def lines(self, owner: str) -> Iterator[tuple[str, list[str]]]:
-        """Each section that speaks of `owner`, with the words that it gives."""
+        """The heading of each section that has a line for `owner`, with the words on that line."""
         needle, at = f"\n{owner}: ", 0
         while (at := self._text.find(needle, at + 1)) > 0:
             start = self._text.rfind("\n[", 0, at) + 2
@@ -90,14 +99,12 @@ def _load(package: str, own: Path) -> History | None:
     for folder in (SHIPPED, own):
         with contextlib.suppress(OSError, ValueError):
             text = path_in(folder, package).read_text(encoding="utf-8")
-            if (head := _HEAD.match(text)) and head[1] >= date and _is_sound(head[2].split(), text):
+            if (head := _HEAD.match(text)) and head[1] >= date and _is_well_formed(head[2].split(), text):
                 date, found = head[1], History(head[2].split(), text)
     return found
 
 
-def _is_sound(releases: Sequence[str], text: str) -> bool:
-    from packaging.version import Version
-
+def _is_well_formed(releases: Sequence[str], text: str) -> bool:
     edges = {edge for head in re.findall(r"\n\[(.*)", text) for edge in re.findall(r"[<=]([^,\] ]*)", head)}
     bound = r"(>=[\w.!]+(,<[\w.!]+)?|<[\w.!]+)"
     stray = re.search(rf"\n\[(?!({BASES}|{RENAMES}|{bound}( \|\| {bound})*)\]\n)", text)
@@ -112,16 +119,6 @@ def render(date: str, releases: Sequence[str], sections: Mapping[str, Mapping[st
             step = len(names) if head == BASES else _NAMES_PER_LINE
             lines += [f"{owner}: {' '.join(names[at : at + step])}" for at in range(0, len(names), step)]
     return "\n".join(lines) + "\n"
-
-
-class Availability(NamedTuple):
-    package: str
-    name: str  # the shortest prefix of the name asked about that only these releases have
-    versions: str  # for `covers`
-    added: str | None  # the first release with it, unless that is the oldest covered
-    removed: str | None  # the first release after its last
-    instead: str | None  # the new spelling
-    keyword: str | None = None  # set if it is the keyword that comes or goes, and not only the name
 
 
 def package_of(dotted: str) -> str | None:
@@ -146,7 +143,7 @@ def availability(dotted: str, keyword: str | None = None) -> Availability | None
         inherited = package_of(base) != package and keyword not in kept and availability(base, keyword)
         if inherited and inherited.keyword:
             return inherited
-        for entry in _curated()["through-kwargs"]:
+        for entry in read_compat("renames.toml")["through-kwargs"]:
             if keyword in entry["keywords"] and re.fullmatch(entry["callable"], dotted):
                 removed, instead = entry["removed"], entry["keywords"][keyword] or None
                 return Availability(package, dotted, f"<{removed}", None, removed, instead, keyword)
@@ -186,47 +183,4 @@ def _answer(package: str, history: History, name: str, versions: str, keyword: s
 @functools.cache
 def renames() -> dict[str, str]:
     """The curated new spellings, by "name" or "name(keyword)"."""
-    return {**_curated()["names"], **_curated()["keywords"]}
-
-
-@functools.cache
-def _curated() -> dict[str, Any]:
-    path = COMPAT_DIR / "renames.toml"
-    return parse_toml(path.read_text(encoding="utf-8"), str(path))
-
-
-class Change(NamedTuple):
-    package: str
-    message: str
-    fix: str
-
-
-def change_behind(line: str, parts: Mapping[str, str], suspects: Collection[str]) -> Change | None:
-    """`parts` holds the error's `name`, and its `module` or its `callable`. `suspects` are the packages in sight."""
-    name, module, owner = parts.get("name"), parts.get("module"), parts.get("callable")
-    if module:
-        dotted = f"{module}.{name}" if name else module
-        found = availability(dotted)
-        return _in_words(found) if found and found.name == dotted else None
-    if not (name and owner):
-        return None
-    answers = by_last_name(owner, name) if "keyword argument" in line else by_last_name(f"{owner}.{name}", None)
-    # A bare `train()` or `map()` could be anyone's, where a class's name with its keyword is distinctive.
-    fitting = [each for each in answers if each.package in suspects] or (answers if owner[0].isupper() else [])
-    return _in_words(fitting[0]) if len(fitting) == 1 else None
-
-
-def _in_words(found: Availability) -> Change:
-    what = f"{found.name}({found.keyword}=)" if found.keyword else found.name
-    events = [
-        f"{verb} in {release}" for verb, release in (("added", found.added), ("removed", found.removed)) if release
-    ]
-    if "||" in found.versions:
-        message = f"{what} is only in {found.package} {in_words(found.versions)}"
-    else:
-        message = f"{what} was {' and '.join(events)}"
-    pin = f"install {as_requirement(found.package, found.versions)}"
-    if not found.instead:
-        return Change(found.package, message, pin)
-    instead = f"{found.instead}=" if found.keyword and "." not in found.instead else found.instead.replace(")", "=)")
-    return Change(found.package, message, f"write {instead}, or {pin}")
+    return {**read_compat("renames.toml")["names"], **read_compat("renames.toml")["keywords"]}

@@ -9,9 +9,11 @@ import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import IO, Any, NamedTuple, TypeVar
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.distributions import DistFile, Metadata, UnusableFile
@@ -22,6 +24,7 @@ from envforge.matrix.model import Matrix
 T = TypeVar("T")
 DEFAULT_SINCE = "2023"  # for a package with no floor
 MAX_SOURCE_BYTES = 8 << 20
+SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _SOURCE_SUFFIXES = (".py", ".pyi")
 
 
@@ -75,6 +78,8 @@ def _representative(files: Sequence[DistFile]) -> DistFile | None:
 
 
 class Release:
+    """One version of a package, read through one of its files."""
+
     def __init__(
         self, store: ReleaseStore, name: str, version: Version, file: DistFile, files: Sequence[DistFile]
     ) -> None:
@@ -99,6 +104,24 @@ class Release:
             return self.store.index.metadata(self.name, self.version, self.file, build=False, python="")
         except UnusableFile:
             return Metadata(self.name, self.version)
+
+    @functools.cached_property
+    def requirements(self) -> dict[str, Requirement]:
+        """What it requires without an extra, by name. A marker on the Python or the platform is taken to hold."""
+        return {canonicalize_name(each.name): each for each in self._without_extras}
+
+    def requirements_on(self, other: str) -> list[Requirement]:
+        """There may be several, for different platforms or Pythons."""
+        return [each for each in self._without_extras if canonicalize_name(each.name) == other]
+
+    def admits_any(self, other: str, versions: Iterable[Version]) -> bool:
+        """Do its requirements allow any of these versions of `other`?"""
+        declared = self.requirements_on(other)
+        return any(not declared or any(version in each.specifier for each in declared) for version in versions)
+
+    @functools.cached_property
+    def _without_extras(self) -> list[Requirement]:
+        return [Requirement(text) for text in self.metadata.requires if "extra" not in text.partition(";")[2]]
 
     @property
     def members(self) -> dict[str, Member]:
@@ -133,7 +156,7 @@ class Release:
             each.filename: (each.CRC, each.file_size)
             for each in self._archive().infolist()
             if (each.filename.endswith(_SOURCE_SUFFIXES) and each.file_size < MAX_SOURCE_BYTES)
-            or re.search(r"\.so(\.\d+)*$", each.filename)
+            or SHARED_LIBRARY.search(each.filename)
         }
 
     def _archive(self) -> zipfile.ZipFile:

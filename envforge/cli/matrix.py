@@ -2,24 +2,33 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
+from typing import Any
 
 import click
-from packaging.utils import canonicalize_name
 
-from envforge.cli import matrix_refresh, matrix_verify
-from envforge.cli.options import output_options, target_options
+from envforge.cli.options import index_options, output_options, target_options
 from envforge.cli.output import Output
 from envforge.cli.render import SEVERITY_COLOURS
-from envforge.core.errors import InputError, did_you_mean
+from envforge.commands.matrix import show_matrix, show_package
+from envforge.core.distributions import IndexSettings
 from envforge.core.target import Target, TargetOptions
-from envforge.matrix.load import load_matrix
-from envforge.matrix.mentions import Mention, known_packages, mentions
-from envforge.matrix.overview import Series, overview
-from envforge.targets.load import load_target
+from envforge.matrix.mentions import Mention
+from envforge.matrix.overview import Series
 
 _offline = click.option("--offline", is_flag=True, help="Use no network. Showing the matrix never does.")
+_FILE = click.Path(exists=True, dir_okay=False, resolve_path=True, path_type=Path)
 _NOTHING = "-"
+
+
+def _parse_shard(context: click.Context, parameter: click.Parameter, text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise click.BadParameter("write I/N with I from 1 to N, such as 2/8")
+    return int(found[1]), int(found[2])
 
 
 @click.group("matrix", invoke_without_command=True)
@@ -35,20 +44,15 @@ def command(context: click.Context, /, *, target_options: TargetOptions, offline
         given["offline"] = offline
         context.default_map = {context.invoked_subcommand: {name: value for name, value in given.items() if value}}
         return 0
-    matrix, target = load_matrix(), _target_if_given(target_options)
-    rows = overview(matrix, target)
-    output.note(f"The matrix of {matrix.date}, for Linux x86_64" + (f"; {_described(target)}" if target else ""))
-    if rows:
-        _print_tables(rows, output)
+    result = show_matrix(target_options)
+    narrowed = f"; {_described(result.target)}" if result.target else ""
+    output.note(f"The matrix of {result.date}, for Linux x86_64{narrowed}")
+    if result.ok:
+        _print_tables(result.series, output)
     else:
         output.result("No torch in the matrix fits: change the Python, the GPU, the driver or the build.")
-    series = [row._asdict() for row in rows]
-    output.json({"ok": bool(rows), "date": matrix.date, "target": target and target.name, "series": series})
-    return 0 if rows else 1
-
-
-command.add_command(matrix_refresh.command)
-command.add_command(matrix_verify.command)
+    output.json(result.to_json())
+    return 0 if result.ok else 1
 
 
 @command.command()
@@ -58,24 +62,76 @@ command.add_command(matrix_verify.command)
 @output_options
 def show(*, package: str, target_options: TargetOptions, offline: bool, output: Output) -> None:
     """List the rules that mention a package."""
-    matrix, name = load_matrix(), canonicalize_name(package)
-    known = sorted(known_packages(matrix))
-    if name not in known:
-        hint = did_you_mean(name, known, f"name one of {', '.join(known)}")
-        raise InputError("unknown-package", f"the matrix does not cover {package!r}", hint=hint)
-    target = _target_if_given(target_options)
-    found = mentions(matrix, name, target)
-    coverage = matrix.packages.get(name)
-    floor, newest = (coverage.floor, coverage.newest) if coverage else (None, None)
-    heading = name + (f", covered {f'from {floor} ' if floor else 'up '}to {newest}" if newest else "")
-    nothing = "No rule mentions it" + (f" for {target.name}." if target else ".")
-    output.result("\n\n".join([heading, *([*map(_rendered, found)] or [nothing])]))
-    rules = [mention._asdict() for mention in found]
-    output.json({"ok": True, "date": matrix.date, "package": name, "floor": floor, "newest": newest, "rules": rules})
+    result = show_package(package, target_options)
+    heading = result.package
+    if result.newest:
+        start = f"from {result.floor}" if result.floor else "up"
+        heading += f", covered {start} to {result.newest}"
+    nothing = "No rule mentions it" + (f" for {result.target.name}." if result.target else ".")
+    paragraphs = [_rendered(mention) for mention in result.rules] or [nothing]
+    output.result("\n\n".join([heading, *paragraphs]))
+    output.json(result.to_json())
 
 
-def _target_if_given(options: TargetOptions) -> Target | None:
-    return None if options == TargetOptions() else load_target(options)
+@command.command("refresh")
+@click.argument("packages", metavar="[PACKAGE]...", nargs=-1)
+@click.option("--into", type=click.Path(path_type=Path, file_okay=False), help="Default: envforge's cache.")
+@click.option("--shard", metavar="I/N", default="1/1", callback=_parse_shard, help="Only the I-th of every N packages.")
+@index_options
+@output_options
+def refresh_command(
+    *,
+    packages: tuple[str, ...],
+    into: Path | None,
+    shard: tuple[int, int],
+    index_settings: IndexSettings,
+    output: Output,
+) -> None:
+    """Derive rules from the covered packages' wheels, and print what changed. No wheel's code is run."""
+    from envforge.maintenance.refresh import refresh
+
+    results = []
+    for result in refresh(packages, into, shard, index_settings, output):
+        summary = f"{result.package}: {result.releases} releases up to {result.newest}, {result.rules} rules"
+        output.result("\n  ".join([summary + ("" if result.changes else ", unchanged"), *result.changes]))
+        results.append(result._asdict())
+    output.json({"ok": True, "packages": results})
+
+
+@command.command("verify")
+@click.option("--rule", "rules", metavar="ID", multiple=True, help="Try this rule's boundaries. Repeatable.")
+@click.option("--random", type=click.IntRange(min=1), metavar="N", help="Try N random half-pinned sets.")
+@click.option("--seed", default=0, metavar="S", help="The seed of the random sets.")
+@click.option("--torch", "torches", metavar="VERSION", multiple=True, help="Draw from these torches. Repeatable.")
+@click.option("--from", "source", type=_FILE, help="Try the `requirements` of each JSON line.")
+@click.option("--locked", is_flag=True, help="Install envforge's lock of each set, not uv's choice.")
+@click.option("--script", type=_FILE, help="Run `python FILE PACKAGE...`, not the probe.")
+@click.option(
+    "--into",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The folder for trials.jsonl and ran.toml. Default: `matrix` in the cache.",
+)
+@click.option("--shard", default="1/1", metavar="I/N", callback=_parse_shard, help="Do only part I of N.")
+@click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Trials to run at once.")
+@click.option("--bisect/--no-bisect", default=True, help="Trace each surprise to its pair and release.")
+@click.option("--python", metavar="X.Y", help="The Python to train in. Default: this one.")
+@index_options
+@output_options
+def verify_command(*, index_settings: IndexSettings, output: Output, **options: Any) -> int:
+    """Test the matrix by installing and training, on the CPU. By default, at the boundaries of every rule."""
+    from envforge.maintenance.verify.run import VerifyOptions, describe_trial, verify
+
+    result = verify(VerifyOptions(**options), index_settings, output)
+    lines = [f"skipped {rule}: {reason}" for rule, reason in result.skipped.items()]
+    lines += map(describe_trial, result.surprises)
+    lines += [f"bisected {' '.join(each.trial.requirements)}\n    {each}" for each in result.bisections]
+    lines += [f"recorded {table['id']} in {result.folder / 'ran.toml'}" for table in result.rules]
+    summary = (
+        "{worked} worked ({false_alarms} against the matrix), {failed} failed ({missed} unforeseen), {not_run} not run"
+    )
+    output.result("\n".join([*lines, summary.format(**result.counts)]))
+    output.json(result.to_json())
+    return 0 if result.ok else 1
 
 
 def _described(target: Target) -> str:
@@ -84,7 +140,7 @@ def _described(target: Target) -> str:
     return f"what fits {target.name} ({', '.join([f'Python {target.python_minor}', *hardware, *driver])})"
 
 
-def _print_tables(rows: list[Series], output: Output) -> None:
+def _print_tables(rows: Sequence[Series], output: Output) -> None:
     """Two tables, because one would not fit a terminal."""
     builds = (
         (row.torch, row.python, row.default_build, " ".join(row.other_builds), row.oldest_gpu, row.driver_floor)

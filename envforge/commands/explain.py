@@ -11,16 +11,18 @@ from typing import Any, BinaryIO
 from envforge.core.text import read_bytes, redacted
 from envforge.core.validation import Cause
 from envforge.logs.causes import causes_of
-from envforge.logs.reading import decoded, outputs_or_text, pieces
+from envforge.logs.notebook import outputs_or_text
+from envforge.logs.reading import decoded, pieces
 from envforge.logs.scanner import scan
 
-_LONGEST_PATH, _QUOTED = 4096, 300
+_MAX_PATH_LENGTH = 4096
+_MAX_ERROR_LENGTH = 300
 
 
 @dataclass(frozen=True)
 class ExplainResult:
     causes: tuple[Cause, ...]  # likeliest first
-    error: str = ""  # the last error that the job did not outlive
+    error: str = ""  # the last error that the job did not recover from
 
     @property
     def ok(self) -> bool:
@@ -33,7 +35,7 @@ class ExplainResult:
 
 def run_explain(log: str | os.PathLike[str], *, env: str | None = None) -> ExplainResult:
     """A str that is not a file's path is the log's text. `env` is an interpreter or a venv."""
-    if isinstance(log, str) and (len(log) > _LONGEST_PATH or not os.path.exists(log)):
+    if isinstance(log, str) and (len(log) > _MAX_PATH_LENGTH or not os.path.exists(log)):
         return _explain(pieces(log), env)
     try:
         stream = Path(log).open("rb")  # noqa: SIM115
@@ -56,4 +58,4 @@ def _explain(texts: Iterator[str], env: str | None) -> ExplainResult:
         target = detect_local(env)
     evidence = scan(outputs_or_text(texts))
     causes = causes_of(evidence, target.preinstalled if target else None, target)
-    return ExplainResult(causes, redacted(evidence.last_error)[:_QUOTED])
+    return ExplainResult(causes, redacted(evidence.last_error)[:_MAX_ERROR_LENGTH])

@@ -1,4 +1,4 @@
-"""Rank the causes that a log's evidence allows."""
+"""Turn the matches in a log into causes, likeliest first."""
 
 from __future__ import annotations
 
@@ -11,31 +11,29 @@ from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
 from envforge.analysis import history
-from envforge.analysis.history import change_behind
 from envforge.core.findings import Finding
 from envforge.core.target import Target
 from envforge.core.validation import Cause, Stage
 from envforge.core.versions import NONE, as_requirement, in_words
+from envforge.logs.changes import change_behind
 from envforge.logs.packages import (
-    MOST_CASES,
+    blamed_packages,
     concerns_a_library,
-    culprits,
     for_this_cuda,
     is_known,
     named_package,
-    releases_with,
-    rules_with_symptom,
-    statement,
     traceback_packages,
 )
 from envforge.logs.reading import pieces
-from envforge.logs.scanner import USER, Evidence, Sighting, scan
+from envforge.logs.scanner import Evidence, LogMatch, scan
 from envforge.logs.signatures import Signature, Strength, signatures
+from envforge.logs.stack import USER
+from envforge.logs.symptoms import MAX_CASES, releases_with, rules_with_symptom, statement
 from envforge.matrix.assess import judge
 from envforge.matrix.model import Rule
 
-MOST_CAUSES = 5
-_ALIKE = 0.7  # Python also suggests names that are too far off for a slip of the hand
+MAX_CAUSES = 5
+_MIN_SIMILARITY = 0.7  # Python also suggests names that are too different to be a typo
 _SUGGESTION = re.compile(r"Did you mean:? '(\w+)'")
 _TIERS = {strength: tier for tier, strength in enumerate(get_args(Strength))} | {"general": 1}
 
@@ -64,7 +62,7 @@ def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Ta
     if versions is not None:
         findings = judge(versions, target or Target("unknown", "cpu", platform.python_version()))
         installed = _Installed(versions, tuple(each for each in findings if each.severity != "info"))
-    candidates = [each for seen in _sightings(evidence) if (each := _candidate(seen, installed))]
+    candidates = [each for seen in _relevant_matches(evidence) if (each := _candidate(seen, installed))]
     if any(each.strength != "fallback" for each in candidates):
         candidates = [each for each in candidates if each.strength != "fallback"]
     # The last failure ended the job, and the sort is stable, so within it the root of a chain comes first.
@@ -72,30 +70,30 @@ def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Ta
     causes: dict[str, Cause] = {}
     for each in candidates:
         causes.setdefault(each.cause.id, each.cause)
-    return tuple(causes.values())[:MOST_CAUSES]
+    return tuple(causes.values())[:MAX_CAUSES]
 
 
-def _sightings(evidence: Evidence) -> Iterator[Sighting]:
+def _relevant_matches(evidence: Evidence) -> Iterator[LogMatch]:
     """A line that a particular signature explains needs no general one, and no bare search of the matrix."""
-    fitting = [each for each in evidence.sightings.values() if _applies(each)]
+    fitting = [each for each in evidence.matches.values() if _applies(each)]
     for each in fitting:
-        if not any(_outdoes(other, each) for other in fitting) and not _is_beside_the_point(each, evidence):
+        if not any(_is_more_specific(other, each) for other in fitting) and not _is_unrelated_warning(each, evidence):
             yield each
     if evidence.stalled and not evidence.last_error:
-        yield from (Sighting(each, {}, "", (), -1) for each in signatures() if each.stall)
+        yield from (LogMatch(each, {}, "", (), -1) for each in signatures() if each.stall)
 
 
-def _is_beside_the_point(sighting: Sighting, evidence: Evidence) -> bool:
+def _is_unrelated_warning(match: LogMatch, evidence: Evidence) -> bool:
     """A warning explains nothing if the job went on, and then failed in code that the warning is not about."""
-    if sighting.signature is None or sighting.signature.strength != "warning":
+    if match.signature is None or match.signature.strength != "warning":
         return False
-    errors = (each for each in evidence.sightings.values() if each.signature is None and each.frames)
-    later = [traceback_packages(each) for each in errors if each.failure > sighting.failure]
-    warned = set(culprits(sighting, sighting.signature.packages))
+    errors = (each for each in evidence.matches.values() if each.signature is None and each.frames)
+    later = [traceback_packages(each) for each in errors if each.failure > match.failure]
+    warned = set(blamed_packages(match, match.signature.packages))
     return bool(later) and not any(warned.intersection(passed) if warned else passed for passed in later)
 
 
-def _outdoes(one: Sighting, other: Sighting) -> bool:
+def _is_more_specific(one: LogMatch, other: LogMatch) -> bool:
     if one.signature is None or one.signature.strength == "fallback":
         return False
     if one.line.strip() not in other.line and other.line.strip() not in one.line:
@@ -107,83 +105,85 @@ def _breadth(signature: Signature) -> int:
     return 2 if signature.catch_all else 1 if signature.strength == "general" else 0
 
 
-def _applies(sighting: Sighting) -> bool:
-    signature = sighting.signature
+def _applies(match: LogMatch) -> bool:
+    signature = match.signature
     if signature and signature.known:
-        return is_known(named_package(sighting))
-    return signature is None or signature.strength != "general" or concerns_a_library(sighting)
+        return is_known(named_package(match))
+    return signature is None or signature.strength != "general" or concerns_a_library(match)
 
 
-def _misspelling(sighting: Sighting) -> Cause | None:
+def _misspelling(match: LogMatch) -> Cause | None:
     """For a name that no release is known to have had: the script's own, and close to one that the library has."""
-    name, meant = sighting.kept.get("name"), _SUGGESTION.search(sighting.line)
-    if not (name and meant and sighting.frames[-1:] == (USER,) and named_package(sighting) in history.packages()):
+    name, meant = match.captured.get("name"), _SUGGESTION.search(match.line)
+    if not (name and meant and match.frames[-1:] == (USER,) and named_package(match) in history.packages()):
         return None
-    if difflib.SequenceMatcher(None, name, meant[1]).ratio() < _ALIKE:
+    if difflib.SequenceMatcher(None, name, meant[1]).ratio() < _MIN_SIMILARITY:
         return None
     signature = next(each for each in signatures() if each.misspelling)
     return Cause(signature.id, signature.kind, (), signature.message.format(name=name), signature.fix)
 
 
-def _candidate(sighting: Sighting, installed: _Installed | None) -> _Candidate | None:
-    signature, rules = sighting.signature, _matching_rules(sighting, installed)
+def _candidate(match: LogMatch, installed: _Installed | None) -> _Candidate | None:
+    signature, rules = match.signature, _matching_rules(match, installed)
     if signature is not None:
         present = installed.versions if installed else ()
-        packages = tuple(for_this_cuda(each, sighting.line, present) for each in culprits(sighting, signature.packages))
-        named = named_package(sighting) or next(iter(packages), "the package")
-        kept = collections.defaultdict(lambda: "?", sighting.kept, named=named)
-        message, fix = signature.message.format_map(kept), signature.fix.format_map(kept)
+        packages = tuple(
+            for_this_cuda(each, match.line, present) for each in blamed_packages(match, signature.packages)
+        )
+        named = named_package(match) or next(iter(packages), "the package")
+        captured = collections.defaultdict(lambda: "?", match.captured, named=named)
+        message, fix = signature.message.format_map(captured), signature.fix.format_map(captured)
         bare = Cause(signature.id, signature.kind, packages, message, fix)
-        cause = _with_history(bare, sighting, rules)
+        cause = _with_history(bare, match, rules)
         if cause is bare and signature.strength == "general":
-            cause = _misspelling(sighting) or cause
+            cause = _misspelling(match) or cause
     elif rules:
         rule = rules[0]
         packages = tuple(filter(None, (rule.package, rule.other)))
         cause = Cause(rule.id, "environment", packages, statement(rules), _fix(rules) or "run `envforge check --env`")
     else:
         return None
-    candidate = _Candidate(cause, signature.strength if signature else "likely", sighting.failure)
-    return _checked(candidate, signature, installed) if installed else candidate
+    candidate = _Candidate(cause, signature.strength if signature else "likely", match.failure)
+    return _against_installed(candidate, signature, installed) if installed else candidate
 
 
-def _matching_rules(sighting: Sighting, installed: _Installed | None) -> list[Rule]:
+def _matching_rules(match: LogMatch, installed: _Installed | None) -> list[Rule]:
     """The cases of the one rule that best fits the line, its traceback and the environment."""
-    if sighting.signature and sighting.signature.kind != "environment":
+    if match.signature and match.signature.kind != "environment":
         return []
-    rules = rules_with_symptom(sighting.line)
+    rules = rules_with_symptom(match.line)
     if installed:
         broken = {(finding.rule, finding.packages[0]) for finding in installed.findings}
         rules = [rule for rule in rules if (rule.id, rule.package) in broken]
-    passed = traceback_packages(sighting)
-    if passed and (sighting.signature is None or sighting.signature.strength == "general"):
+    passed = traceback_packages(match)
+    if passed and (match.signature is None or match.signature.strength == "general"):
         rules = [rule for rule in rules if rule.package in passed]
     elif not installed and not any(rule.package in passed for rule in rules):
-        # Without the importer in sight, a symptom that many packages share points at none of them.
-        is_own_code = bool(sighting.frames) and not passed
-        own = [rule for rule in rules if rule.package == named_package(sighting)]
+        # Unless the traceback shows the importer, a symptom that many packages share points at none of them.
+        is_own_code = bool(match.frames) and not passed
+        own = [rule for rule in rules if rule.package == named_package(match)]
         rules = [] if is_own_code else own if len({rule.package for rule in rules}) > 1 else rules
     rules.sort(key=lambda rule: passed.index(rule.package) if rule.package in passed else len(passed))
     return [rule for rule in rules if (rule.id, rule.package) == (rules[0].id, rules[0].package)]
 
 
-def _with_history(cause: Cause, sighting: Sighting, rules: list[Rule]) -> Cause:
+def _with_history(cause: Cause, match: LogMatch, rules: list[Rule]) -> Cause:
     """Name the release that changed, where that is known."""
     if rules and (not cause.packages or {rules[0].package, rules[0].other} & set(cause.packages)):
         pair = tuple(filter(None, (rules[0].package, rules[0].other)))
-        wanted = sighting.signature.packages if sighting.signature else ()
-        importer = pair[:1] if wanted[:1] == ("<caller>",) and not sighting.frames else ()
+        wanted = match.signature.packages if match.signature else ()
+        importer = pair[:1] if wanted[:1] == ("<caller>",) and not match.frames else ()
         packages = tuple(dict.fromkeys((*importer, *cause.packages, *pair)))
-        if len(rules) > MOST_CASES:
+        if len(rules) > MAX_CASES:
             return replace(cause, packages=packages)
-        fix = (_fix(rules) if sighting.signature and _breadth(sighting.signature) else "") or cause.fix
+        fix = (_fix(rules) if match.signature and _breadth(match.signature) else "") or cause.fix
         return replace(cause, packages=packages, message=f"{cause.message}: {statement(rules)}", fix=fix)
-    if sighting.signature and sighting.signature.known:
+    if match.signature and match.signature.known:
         return cause  # the error has said which release it wants
-    if change := change_behind(sighting.line, sighting.kept, cause.packages):
+    if change := change_behind(match.line, match.captured, cause.packages):
         packages = tuple(dict.fromkeys((*cause.packages, change.package)))
         return replace(cause, packages=packages, message=f"{cause.message}: {change.message}", fix=change.fix)
-    package, name = named_package(sighting), sighting.kept.get("name") or sighting.kept.get("module")
+    package, name = named_package(match), match.captured.get("name") or match.captured.get("module")
     if package and name and (releases := releases_with(package, name)):
         message = f"{cause.message}: {name} is in {package} {in_words(releases)}"
         return replace(cause, message=message, fix=f"install {as_requirement(package, releases)}, or {cause.fix}")
@@ -197,7 +197,7 @@ def _fix(rules: list[Rule]) -> str:
     return f"install {as_requirement(rule.other, rule.allowed)}, or another release of {rule.package}"
 
 
-def _checked(candidate: _Candidate, signature: Signature | None, installed: _Installed) -> _Candidate | None:
+def _against_installed(candidate: _Candidate, signature: Signature | None, installed: _Installed) -> _Candidate | None:
     cause, versions = candidate.cause, installed.versions
     if signature and signature.installed and signature.installed not in versions:
         return None
@@ -210,7 +210,7 @@ def _checked(candidate: _Candidate, signature: Signature | None, installed: _Ins
         return candidate._replace(cause=replace(cause, message=message, fix=finding.fix or cause.fix), confirmed=True)
     found = ", ".join(f"{name} {versions[name]}" for name in cause.packages if name in versions)
     if signature and signature.mismatch and all(name in versions for name in cause.packages):
-        # The matrix does not know every build, so the cause stays, behind its rivals.
+        # The matrix does not know every build, so the cause stays, ranked after the others.
         message = f"{cause.message}. The matrix holds nothing against the installed {found}"
         return candidate._replace(cause=replace(cause, message=message), strength="warning")
     return (
@@ -227,7 +227,7 @@ def _is_about(finding: Finding, packages: tuple[str, ...]) -> bool:
 def find_causes(
     stages: Sequence[Stage], summary: Mapping[str, Any], versions: Mapping[str, str], target: Target
 ) -> tuple[Cause, ...]:
-    """What the probe measured comes first. `summary` is its last word."""
+    """What the probe measured comes first. `summary` is its final record."""
 
     failed = [stage for stage in stages if stage.status == "failed"]
     measured = [Cause(**{**each, "packages": tuple(each["packages"])}) for each in summary.get("causes", ())]
@@ -248,8 +248,8 @@ def find_causes(
 def _without_repeats(known: Sequence[Cause], explained: Iterable[Cause], others: Sequence[Cause]) -> tuple[Cause, ...]:
     """A log's cause has a name of its own, so it is a repeat when a known one blames the same packages or hardware."""
     blamed = {(cause.kind, frozenset(cause.packages)) for cause in known if cause.packages or cause.kind == "hardware"}
-    news = [cause for cause in explained if (cause.kind, frozenset(cause.packages)) not in blamed]
+    new = [cause for cause in explained if (cause.kind, frozenset(cause.packages)) not in blamed]
     unique: dict[tuple[str, frozenset[str]], Cause] = {}
-    for cause in [*known, *news, *others]:
+    for cause in [*known, *new, *others]:
         unique.setdefault((cause.id, frozenset(cause.packages)), cause)
     return tuple(unique.values())

@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 import re
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 
 from packaging.utils import canonicalize_name
 
 from envforge.analysis import history
-from envforge.core.versions import ANY, NONE, in_words
-from envforge.logs.scanner import USER, Sighting
-from envforge.logs.signatures import Phrase, vocabulary, words_of
+from envforge.logs.scanner import LogMatch
+from envforge.logs.signatures import vocabulary
+from envforge.logs.stack import USER
 from envforge.matrix.load import load_matrix
-from envforge.matrix.model import Rule
 
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+([\w-]+)")
 _TWO_WORDS = re.compile(r"[a-z\d][A-Z]")
 _CUDA_MAJOR = re.compile(r"(?:\bcu|(?i:cuda)[- ]?|libnvJitLink\.so\.|__nvJitLink[A-Za-z]+_)(1\d)")
-MOST_CASES = 2
-_FEWEST_WORDS = 3  # a shorter symptom, such as a bare exception's name, fits too much
 
 
 def distribution(module: str) -> str | None:
@@ -73,28 +70,28 @@ def _had_class(name: str) -> list[str]:
     return [package for package, names in histories if names and (names.owners(name) or names.calls(name))]
 
 
-def traceback_packages(sighting: Sighting) -> list[str]:
+def traceback_packages(match: LogMatch) -> list[str]:
     """The installed packages that the traceback passes through, innermost first."""
-    modules = (module for module in reversed(sighting.frames) if module not in (USER, *vocabulary()["bystanders"]))
+    modules = (module for module in reversed(match.frames) if module not in (USER, *vocabulary()["bystanders"]))
     return list(dict.fromkeys(filter(None, map(distribution, modules))))
 
 
-def named_package(sighting: Sighting) -> str | None:
+def named_package(match: LogMatch) -> str | None:
     """The package of the module, file or callable in the line itself."""
-    kept = sighting.kept
-    if "module" in kept:
-        return distribution(kept["module"])
-    if "path" in kept:
-        return owner_of_file(kept["path"]) or next(iter(traceback_packages(sighting)), None)
-    owner, passed = kept.get("callable", ""), traceback_packages(sighting)
-    listed = owner_of_callable(owner, passed) or owner_of_callable(kept.get("name", ""), passed)
+    captured = match.captured
+    if "module" in captured:
+        return distribution(captured["module"])
+    if "path" in captured:
+        return owner_of_file(captured["path"]) or next(iter(traceback_packages(match)), None)
+    owner, passed = captured.get("callable", ""), traceback_packages(match)
+    listed = owner_of_callable(owner, passed) or owner_of_callable(captured.get("name", ""), passed)
     return listed or owner_in_history(owner, passed)
 
 
-def culprits(sighting: Sighting, wanted: tuple[str, ...]) -> tuple[str, ...]:
+def blamed_packages(match: LogMatch, wanted: tuple[str, ...]) -> tuple[str, ...]:
     """Fill in a signature's `<named>` and `<building>`, and each `<caller>`: the traceback's next other package."""
-    known = {"<named>": named_package(sighting), "<building>": canonicalize_name(sighting.building)}
-    callers = (name for name in traceback_packages(sighting) if name != known["<named>"] and name not in wanted)
+    known = {"<named>": named_package(match), "<building>": canonicalize_name(match.building)}
+    callers = (name for name in traceback_packages(match) if name != known["<named>"] and name not in wanted)
     filled = (next(callers, None) if name == "<caller>" else known.get(name, name) for name in wanted)
     return tuple(dict.fromkeys(filter(None, filled)))
 
@@ -107,46 +104,15 @@ def for_this_cuda(package: str, line: str, installed: Collection[str]) -> str:
     return next(iter([name for name in said if name in present] or present or said), package)
 
 
-def concerns_a_library(sighting: Sighting) -> bool:
+def concerns_a_library(match: LogMatch) -> bool:
     """A missing name or keyword is a matter of versions only if a library lacks it or asks for it."""
-    from_library = bool(sighting.frames) and sighting.frames[-1] != USER
-    if "module" in sighting.kept:
-        return from_library or is_known(named_package(sighting)) or _INSTALLED.search(sighting.line) is not None
-    if "positional" in sighting.line and sighting.frames:
+    from_library = bool(match.frames) and match.frames[-1] != USER
+    if "module" in match.captured:
+        return from_library or is_known(named_package(match)) or _INSTALLED.search(match.line) is not None
+    if "positional" in match.line and match.frames:
         # The script's own call is more likely wrong than out of date, and so is a model's forward().
-        owner, _, method = sighting.kept.get("callable", "").rpartition(".")
-        is_hook = bool(owner) and method not in ("forward", "__init__", "__call__") and " takes " in sighting.line
-        return from_library and (is_hook or named_package(sighting) is not None)
+        owner, _, method = match.captured.get("callable", "").rpartition(".")
+        is_hook = bool(owner) and method not in ("forward", "__init__", "__call__") and " takes " in match.line
+        return from_library and (is_hook or named_package(match) is not None)
     # Libraries call the user's own classes too, and any object can lack an attribute.
-    return named_package(sighting) is not None or (from_library and "keyword" in sighting.line)
-
-
-def rules_with_symptom(line: str) -> list[Rule]:
-    words = words_of(line)
-    return [rule for rule in _rules() if any(each.search(line, words) is not None for each in _phrases(rule.symptom))]
-
-
-def releases_with(package: str, name: str) -> str | None:
-    """The range of `package` that has a name, a module or a keyword. None if that is not known."""
-    ranges = {rule.allowed for rule in _rules() if rule.other == package and f"'{name}'" in rule.symptom}
-    return ranges.pop() if len(ranges) == 1 and not ranges & {ANY, NONE} else None
-
-
-def statement(cases: Sequence[Rule]) -> str:
-    """One rule in words. Of many cases, which is the user's cannot be told without the versions."""
-    if len(cases) > MOST_CASES:
-        return f"`envforge matrix show {cases[0].package}` lists the releases that fit"
-    said = (rule.statement("" if rule.versions == ANY else in_words(rule.versions)) for rule in cases)
-    return "; ".join(" ".join(text.split()) for text in said)
-
-
-def _rules() -> Iterator[Rule]:
-    return (rule for rules in load_matrix().rules.values() for rule in rules if rule.symptom)
-
-
-@functools.cache
-def _phrases(symptom: str) -> list[Phrase]:
-    """Wrappers change an error's type, and Python releases differ in how they spell its owner."""
-    texts = (re.sub(r"^\w+(?:Error|Warning): (?:[\w.]+\(\) )?", "", text) for text in symptom.split(", or "))
-    phrases = (Phrase(re.sub(r"[{}]", "...", text)) for text in texts)
-    return [phrase for phrase in phrases if len(phrase.words) >= _FEWEST_WORDS]
+    return named_package(match) is not None or (from_library and "keyword" in match.line)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import codecs
-import collections
 import gzip
 import io
 import itertools
-import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -16,7 +14,7 @@ from typing import BinaryIO
 from envforge.core.errors import InputError, Origin
 
 BLOCK = 256 * 1024
-LONGEST_LINE = 4000
+MAX_LINE_LENGTH = 4000
 _OVERLAP = 500  # so that a phrase survives the cut in a longer line
 _ARCHIVES = (
     b"PK\x03\x04",
@@ -59,13 +57,6 @@ _PLAIN = {
 }
 # What a byte that is not UTF-8 most likely was: Windows' curly quotes and its hard space.
 _CP1252 = {chr(0xDC00 + byte): usual for byte, usual in zip(b"\x91\x92\x93\x94\xa0", "''\"\" ", strict=True)}
-_START = re.compile(r'[\s\ufeff]*\{\s*"(?:cells"\s*:\s*\[|nbformat(?:_minor)?"\s*:|metadata"\s*:\s*\{)')
-_NOTEBOOK_KEY = re.compile(r'"(?:nbformat|cells|kernelspec|colab|widgets)"\s*:')  # a JSON log may have "metadata" too
-_STRUCTURE = re.compile(r'["{}\[\]:,]')
-_IN_STRING = re.compile(r'(?:[^"\\]+|\\u[0-9a-fA-F]{4}|\\["\\/bfnrt]){1,1000}')
-_LONGEST_ESCAPE = 6
-_PRINTED = ("text", "text/plain")
-_RAISED_PIECES, _PIECE = 2000, 4000
 
 
 def decoded(stream: BinaryIO, name: str) -> Iterator[str]:
@@ -129,7 +120,7 @@ def blocks(texts: Iterable[str]) -> Iterator[str]:
         if size >= BLOCK:
             block = "".join(held)
             end = max(block.rfind("\n"), block.rfind("\r")) + 1
-            endless = len(block) - end > LONGEST_LINE
+            endless = len(block) - end > MAX_LINE_LENGTH
             yield plain(block if endless else block[:end])
             held, size = [block[-_OVERLAP:] if endless else block[end:]], 0
     yield plain("".join(held))
@@ -148,81 +139,9 @@ def plain(text: str) -> str:
 def lines(block: str) -> Iterator[str]:
     # A traceback inside a JSON record or a repr has its line ends spelled out.
     for line in filter(None, re.sub(r"\\n(?=[ A-Z\\]|torch\.)", "\n", block).split("\n")):
-        if len(line) <= LONGEST_LINE:
+        if len(line) <= MAX_LINE_LENGTH:
             yield line
         else:
-            yield from (line[start : start + LONGEST_LINE] for start in range(0, len(line), LONGEST_LINE - _OVERLAP))
-
-
-def outputs_or_text(texts: Iterator[str]) -> Iterator[str]:
-    """The outputs if `texts` is a notebook, and otherwise `texts`."""
-    head = next(texts, "").replace("\0", "")
-    whole = itertools.chain([head], (text.replace("\0", "") for text in texts))
-    return _outputs(whole) if _START.match(head) and _NOTEBOOK_KEY.search(head) else whole
-
-
-def _outputs(texts: Iterator[str]) -> Iterator[str]:
-    """What cells raised comes last: a later cell that trains does not mean that the error was caught."""
-    raised: collections.deque[str] = collections.deque(maxlen=_RAISED_PIECES)
-    for keys, text in _strings(texts):
-        if "outputs" not in keys:
-            continue
-        if keys[-1] in _PRINTED:
-            yield text or ""
-        elif keys[-1] == "output_type" and text is None:
-            yield "\n"
-        elif keys[-1] in ("traceback", "ename", "evalue"):
-            text = (": " if keys[-1] == "ename" else "\n") if text is None else text
-            raised.extend(text[start : start + _PIECE] for start in range(0, len(text), _PIECE))
-    yield "\n"
-    yield from raised
-
-
-def _strings(texts: Iterator[str]) -> Iterator[tuple[list[str], str | None]]:
-    """Each piece of each string value with the keys that lead to it, and None at the value's end."""
-    keys: list[str] = []
-    brackets: list[str] = []
-    is_value, word = False, ""
-    for kind, text in _tokens(texts):
-        if kind == "text" and is_value:
-            yield keys, text
-        elif kind == "text":
-            word = (word + text)[:100]
-        elif kind == "end" and is_value:
-            yield keys, None
-            is_value = brackets[-1:] == ["["]
-        elif kind == "end" and keys:
-            keys[-1], word = word, ""
-        elif kind in "{[":
-            brackets.append(kind)
-            keys.append(keys[-1] if keys and kind == "[" else "")
-            is_value = kind == "["
-        elif kind in "}]":
-            del brackets[-1:], keys[-1:]
-            is_value = brackets[-1:] == ["["]
-        else:
-            is_value = kind == ":" or brackets[-1:] == ["["]
-
-
-def _tokens(texts: Iterator[str]) -> Iterator[tuple[str, str]]:
-    rest, in_string = "", False
-    for more in texts:
-        text, at = rest + more, 0
-        while at < len(text):
-            if not in_string:
-                mark = _STRUCTURE.search(text, at)
-                at = mark.end() if mark else len(text)
-                in_string = mark is not None and mark[0] == '"'
-                if mark and not in_string:
-                    yield mark[0], ""
-            elif piece := _IN_STRING.match(text, at):
-                at = piece.end()
-                yield "text", json.loads(f'"{piece[0]}"', strict=False)
-            elif text[at] == '"':
-                at, in_string = at + 1, False
-                yield "end", ""
-            elif len(text) - at < _LONGEST_ESCAPE:
-                break  # the escape goes on in the next piece
-            else:
-                at += 1
-        rest = text[at:]
+            yield from (
+                line[start : start + MAX_LINE_LENGTH] for start in range(0, len(line), MAX_LINE_LENGTH - _OVERLAP)
+            )

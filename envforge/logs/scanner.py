@@ -1,30 +1,28 @@
-"""Read a log once, and keep the little that bears on how it ended."""
+"""Read a log once, and keep only the lines that bear on how it ended."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from envforge.logs.reading import blocks, lines
-from envforge.logs.signatures import PhraseBook, Signature, Words, outlines, phrase_book, vocabulary, wordless, words_of
-
-MOST_FRAMES = 30
-USER = ""  # a frame outside the installed packages
-_INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+(\w+)")
-_CHECKED_OUT = re.compile(r"[/\\]src[/\\]+(\w+)[/\\]")
-_IMPORT = re.compile(r"-+> *\d+ +(?:from|import) (\w+)")
-_FRAME = re.compile(
-    r"""File ['"]?([^'",]+?\.py)\b|(?<!\S)(\S+\.py)(?::\d+|\]\(\S+\))? in\b|(<ipython-input|Cell In ?\[)"""
+from envforge.logs.signatures import (
+    PhraseIndex,
+    Signature,
+    Words,
+    phrase_index,
+    traceback_signatures,
+    word_sets,
+    words_of,
 )
-_FUNCTION = re.compile(r" in (?:\w+\.)*(<?\w+>?)")
-_STANDARD = re.compile(r"[/\\][Ll]ib[/\\]")
-MOST_KEPT = 200
+from envforge.logs.stack import Stack
+
+MAX_MATCHES = 200
 RUN_TOGETHER = 500  # a line this long may be many lines that lost their ends
 WRAPPED_LINES = 3  # a terminal or a forum may have broken an error's message over this many more lines
-# How far each mark goes to show that the job outlived what came before, and how far is enough.
+# Points for each mark of progress. At RECOVERED points, the errors before them did not end the job.
 RECOVERY = {"step": 1, "said-done": 2, "finished": 3}
 RECOVERED = 3
 _ERROR = re.compile(r"(?<![\w'\"])((?:[A-Z]\w{0,60})?(?:Error|Exception)): +\S")
@@ -40,53 +38,11 @@ _QUIET_MARKS = ("harmless", "note")
 _IDLE_MARKS = frozenset({"chore", "harmless"})
 
 
-class Stack(NamedTuple):
-    modules: tuple[str, ...] = ()  # top-level modules, innermost last
-    trail: tuple[str, ...] = ()  # "path function" of each frame from the user's last one inwards
-    importing: str = ""  # the module that the user's last frame imports
-
-    def quoting(self, line: str) -> Stack:
-        """Colab folds away the frames below a cell, so the cell's marked line is all that shows an import."""
-        imported = _IMPORT.match(line) if self.modules[-1:] == (USER,) else None
-        return self._replace(importing=imported[1]) if imported else self
-
-    def entering(self, line: str) -> Stack | None:
-        """None if the line is not a frame."""
-        frame = _FRAME.search(line)
-        if frame is None:
-            return None
-        path = frame[1] or frame[2] or frame[3]
-        named = _FUNCTION.search(line, frame.start())
-        function = named[1] if named else "<module>"  # IPython leaves that name out
-        module = _library(path)
-        step = re.sub(r"\\+", "/", path) + f" {function}"
-        # The standard library is nobody's fault, and nor is a library that only hands a call or a look-up on.
-        if function in vocabulary()["plumbing"] if module else _STANDARD.search(path):
-            return self._replace(trail=(*self.trail[-MOST_FRAMES:], step))
-        stack = self
-        if self.importing and module:
-            stack = self._pushed(self.importing, f"site-packages/{self.importing}/__init__.py <module>")
-        return stack._pushed(module, step)
-
-    def _pushed(self, module: str, step: str) -> Stack:
-        modules = self.modules if self.modules[-1:] == (module,) else (*self.modules[-MOST_FRAMES:], module)
-        return Stack(modules, (*self.trail[-MOST_FRAMES:], step) if module else (step,))
-
-    def passes(self, patterns: Iterable[str]) -> bool:
-        return any(fnmatchcase(step, f"*{pattern}*") for pattern in patterns for step in self.trail)
-
-
-def _library(path: str) -> str:
-    if installed := _INSTALLED.search(path):
-        return installed[1]
-    return next((name for name in _CHECKED_OUT.findall(path) if name in vocabulary()["checkouts"]), USER)
-
-
-class Sighting(NamedTuple):
+class LogMatch(NamedTuple):
     """A line that fits a signature or, with none, an error that fits no signature."""
 
     signature: Signature | None
-    kept: dict[str, str]
+    captured: dict[str, str]  # the words that the phrase's `{name}` fields matched
     line: str
     frames: tuple[str, ...]  # top-level modules of its traceback, innermost last
     failure: int  # which traceback; chained exceptions are one
@@ -95,7 +51,7 @@ class Sighting(NamedTuple):
 
 @dataclass
 class Evidence:
-    sightings: dict[object, Sighting] = field(default_factory=dict)  # in the log's order
+    matches: dict[object, LogMatch] = field(default_factory=dict)  # in the log's order
     last_error: str = ""
     stalled: bool = False
 
@@ -116,17 +72,17 @@ class _Scanner:
         self._message = self._unbroken = self._building = ""
 
     def read(self, block: str) -> None:
-        kinds = outlines(block)
+        kinds = word_sets(block)
         if self._is_routine(block, kinds):
             self._after_frame = False
             return
         words: Words = frozenset().union(*kinds)
-        book = phrase_book().within(words)
-        telling = book.keys | (_STRUCTURE & words)
+        index = phrase_index().within(words)
+        keywords = index.keys | (_STRUCTURE & words)
         previous = ""
         for line in lines(block):
             if line != previous:
-                self._read_line(line, book, telling)
+                self._read_line(line, index, keywords)
             previous = line
 
     def _is_routine(self, block: str, kinds: set[Words]) -> bool:
@@ -139,41 +95,42 @@ class _Scanner:
         # Loggers name their source file in every line, but a frame has one of these words beside it.
         if any(not _STRUCTURE.isdisjoint(words) and not _FRAME_WORDS.isdisjoint(words) for words in kinds):
             return False
-        return all(owner in idle for words in kinds for owner in phrase_book().owners(words))
+        return all(owner in idle for words in kinds for owner in phrase_index().owners(words))
 
     def _in_traceback(self) -> bool:
         return bool(self._stack.modules) and not self._raised
 
-    def _read_line(self, line: str, book: PhraseBook[Signature | str], telling: Words) -> None:
+    def _read_line(self, line: str, index: PhraseIndex[Signature | str], keywords: Words) -> None:
         words = words_of(line)
         if line.startswith("-"):
             self._stack = self._stack.quoting(line)
         is_error = self._in_traceback() and _LIBRARY_ERROR.match(line) is not None
         if not (
             is_error or self._wrapped or "rror" in line or "xception" in line or "/" in line
-        ) and telling.isdisjoint(words):
+        ) and keywords.isdisjoint(words):
             self._after_frame = False
             return
         is_error = is_error or (("Error:" in line or "Exception:" in line) and _ERROR.search(line) is not None)
         is_frame = not _STRUCTURE.isdisjoint(words) and self._enter(line)
         if not is_frame and self._is_source(line, is_error):
             return
-        found = list(book.search(line, words))
+        found = list(index.search(line, words))
         marks = {owner for owner, _ in found if isinstance(owner, str)}
         if not marks.isdisjoint(_QUIET_MARKS) and not (is_error and len(line) > RUN_TOGETHER):
-            audible = "decisive" if "harmless" in marks else "warning"
+            reported_strength = "decisive" if "harmless" in marks else "warning"
             self._wrapped = 0
             self._keep_all(
-                (each for each in found if isinstance(each[0], Signature) and each[0].strength == audible), line
+                (each for each in found if isinstance(each[0], Signature) and each[0].strength == reported_strength),
+                line,
             )
             return
         self._follow(marks, line, is_error)
-        self._building = next((kept["module"] for owner, kept in found if owner == "building"), self._building)
+        self._building = next((captured["module"] for owner, captured in found if owner == "building"), self._building)
         if is_error:
             self.evidence.last_error = self._message = self._unbroken = " ".join(line.split())
             self._wrapped, self._raised = WRAPPED_LINES, True
             self._keep(None, {}, line)
-            found += [(each, {}) for each in wordless()]
+            found += [(each, {}) for each in traceback_signatures()]
         elif self._wrapped:
             self._wrapped -= 1
             self._read_wrapped(line)
@@ -212,9 +169,9 @@ class _Scanner:
         if before >= RECOVERED:
             return
         evidence, recovered = self.evidence, self._recovery >= RECOVERED
-        for key, (signature, *_) in list(evidence.sightings.items()):
+        for key, (signature, *_) in list(evidence.matches.items()):
             if not (signature and signature.lasting) and (recovered or (signature and signature.strength == "warning")):
-                del evidence.sightings[key]
+                del evidence.matches[key]
         if recovered:
             evidence.last_error, self._stack, self._wrapped = "", Stack(), 0
 
@@ -223,7 +180,7 @@ class _Scanner:
         rest = " ".join(_MARGIN.sub("", line, count=1).split())
         self._message, self._unbroken = f"{self._message} {rest}", self._unbroken + rest
         for message in (self._message, self._unbroken):
-            self._keep_all(phrase_book().search(message, words_of(message)), message, again=False)
+            self._keep_all(phrase_index().search(message, words_of(message)), message, again=False)
 
     def _allows(self, signature: Signature, line: str) -> bool:
         if signature.raised:
@@ -236,21 +193,21 @@ class _Scanner:
 
     def _keep_all(self, found: Iterable[tuple[Signature | str, dict[str, str]]], line: str, again: bool = True) -> None:
         seen = set()
-        for owner, kept in found:
+        for owner, captured in found:
             if isinstance(owner, str) or owner in seen or not self._allows(owner, line):
                 continue
-            if not owner.known:  # its first phrase may have kept a word that is no package
+            if not owner.known:  # its first phrase may have captured a word that is no package
                 seen.add(owner)
-            if again or owner.known or not any(each.signature is owner for each in self.evidence.sightings.values()):
-                self._keep(owner, kept, line)
+            if again or owner.known or not any(each.signature is owner for each in self.evidence.matches.values()):
+                self._keep(owner, captured, line)
 
-    def _keep(self, signature: Signature | None, kept: dict[str, str], line: str) -> None:
-        sightings = self.evidence.sightings
-        key = (signature, kept.get("module"), kept.get("name")) if signature else line
-        known = sightings.get(key)
+    def _keep(self, signature: Signature | None, captured: dict[str, str], line: str) -> None:
+        matches = self.evidence.matches
+        key = (signature, captured.get("module"), captured.get("name")) if signature else line
+        known = matches.get(key)
         # Within one chain the first is the root. A wrapper that repeats its text has other frames.
         if known is None or known.failure != self._failure or not known.frames:
-            sightings[key] = Sighting(signature, kept, line, self._stack.modules, self._failure, self._building)
-        if len(sightings) > MOST_KEPT:
-            del sightings[next((key for key in sightings if isinstance(key, str)), next(iter(sightings)))]
+            matches[key] = LogMatch(signature, captured, line, self._stack.modules, self._failure, self._building)
+        if len(matches) > MAX_MATCHES:
+            del matches[next((key for key in matches if isinstance(key, str)), next(iter(matches)))]
         self._recovery = 0

@@ -1,4 +1,4 @@
-"""Read compat/signatures/, and find its phrases in a log. docs/explain.md describes the keys."""
+"""Read compat/signatures/, and find its phrases in a log. docs/guides/explain.md describes the keys."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from envforge.core.data import COMPAT_DIR
-from envforge.core.text import parse_toml
+from envforge.core.data import COMPAT_DIR, read_compat
 from envforge.logs.reading import plain
 
 Owner = TypeVar("Owner")
@@ -27,7 +26,7 @@ VOCABULARY = "vocabulary.toml"
 Strength = Literal["decisive", "likely", "general", "possible", "warning", "fallback"]
 
 
-def outlines(text: str) -> set[Words]:
+def word_sets(text: str) -> set[Words]:
     """The words of each line. A log's lines differ mostly in their numbers, so there are few."""
     letters = text.encode(errors="replace").translate(_LETTERS_IN_LINES)
     return {frozenset(line.split()) for line in set(letters.split(b"\n"))}
@@ -38,7 +37,7 @@ def words_of(text: str) -> Words:
 
 
 class Phrase:
-    """`...` stands for any text, and `{name}` for a word that is kept. Case, spacing and the kind of quote are free."""
+    """`...` stands for any text, and `{name}` for a word to capture. Case, spacing and the kind of quote are free."""
 
     def __init__(self, text: str) -> None:
         self._parts = _WILDCARD.split(plain(text).replace('"', "'"))
@@ -58,35 +57,35 @@ class Phrase:
         return re.compile(pattern + (r"(?!\d)" if pattern[-1:].isdigit() else ""), re.IGNORECASE)
 
     def search(self, line: str, words: Words) -> dict[str, str] | None:
-        """The words that it keeps, if the phrase is in `line`."""
+        """The words that it captures, if the phrase is in `line`."""
         found = self._pattern.search(line) if self.words <= words else None
         return found.groupdict() if found else None
 
 
-class PhraseBook(Generic[Owner]):
-    """Many phrases, filed under their longest word so that a line is tried against few."""
+class PhraseIndex(Generic[Owner]):
+    """Many phrases, indexed by their longest word so that a line is tried against few."""
 
     def __init__(self, phrases: Iterable[tuple[Phrase, Owner]]) -> None:
         self._phrases = list(phrases)
-        self._filed: dict[bytes, list[int]] = {}
+        self._by_word: dict[bytes, list[int]] = {}
         for number, (phrase, _) in enumerate(self._phrases):
-            self._filed.setdefault(max(sorted(phrase.words), key=len), []).append(number)
-        self.keys = frozenset(self._filed)
+            self._by_word.setdefault(max(sorted(phrase.words), key=len), []).append(number)
+        self.keys = frozenset(self._by_word)
 
-    def within(self, words: Words) -> PhraseBook[Owner]:
+    def within(self, words: Words) -> PhraseIndex[Owner]:
         """Only the phrases that a text with these words could hold."""
-        return PhraseBook(entry for entry in self._phrases if entry[0].words <= words)
+        return PhraseIndex(entry for entry in self._phrases if entry[0].words <= words)
 
     def owners(self, words: Words) -> Iterator[Owner]:
         """Those with a phrase that a line with these words could hold."""
-        entries = (self._phrases[number] for key in self.keys & words for number in self._filed[key])
+        entries = (self._phrases[number] for key in self.keys & words for number in self._by_word[key])
         return (owner for phrase, owner in entries if phrase.words <= words)
 
     def search(self, line: str, words: Words) -> Iterator[tuple[Owner, dict[str, str]]]:
-        for number in sorted(number for key in self.keys & words for number in self._filed[key]):
+        for number in sorted(number for key in self.keys & words for number in self._by_word[key]):
             phrase, owner = self._phrases[number]
-            if (kept := phrase.search(line, words)) is not None:
-                yield owner, kept
+            if (captured := phrase.search(line, words)) is not None:
+                yield owner, captured
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,35 +109,30 @@ class Signature:
     misspelling: bool = False
 
 
-@functools.cache
 def vocabulary() -> dict[str, Any]:
-    return _read(VOCABULARY)
+    return read_compat(f"signatures/{VOCABULARY}")
 
 
 @functools.cache
 def signatures() -> tuple[Signature, ...]:
     names = sorted(path.name for path in FOLDER.glob("*.toml") if path.name != VOCABULARY)
-    return tuple(_signature(table) for name in names for table in _read(name)["signature"])
+    return tuple(_signature(table) for name in names for table in read_compat(f"signatures/{name}")["signature"])
 
 
 @functools.cache
-def wordless() -> tuple[Signature, ...]:
-    """Those that go by where an error was raised, whatever it says."""
+def traceback_signatures() -> tuple[Signature, ...]:
+    """The signatures that go by where an error was raised, whatever it says."""
     return tuple(each for each in signatures() if each.through and not each.match)
 
 
 @functools.cache
-def phrase_book() -> PhraseBook[Signature | str]:
+def phrase_index() -> PhraseIndex[Signature | str]:
     """Every phrase of a signature, and by its name each mark that the scanner follows."""
     marks = vocabulary()["marks"]
     phrases: list[tuple[Phrase, Signature | str]] = [(Phrase(text), name) for name in marks for text in marks[name]]
-    return PhraseBook([*phrases, *((Phrase(text), each) for each in signatures() for text in each.match)])
+    return PhraseIndex([*phrases, *((Phrase(text), each) for each in signatures() for text in each.match)])
 
 
 def _signature(table: dict[str, Any]) -> Signature:
     fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in table.items()}
     return Signature(kind=fields.pop("class"), **fields)
-
-
-def _read(name: str) -> dict[str, Any]:
-    return parse_toml((FOLDER / name).read_text(encoding="utf-8"), str(FOLDER / name))

@@ -13,30 +13,28 @@ from pathlib import Path
 from packaging.version import Version
 
 from envforge.analysis import history
-from envforge.analysis.faults import spell
+from envforge.analysis.faults import as_ranges
 from envforge.analysis.releases import Release, ReleaseStore
-from envforge.analysis.source.tracer import room_for_syntax_trees
-from envforge.core.data import COMPAT_DIR
+from envforge.analysis.source.tracer import deep_recursion
+from envforge.core.data import read_compat
 from envforge.core.distributions import UnusableFile
 from envforge.core.files import write_atomically
 from envforge.core.reporting import Reporter
-from envforge.core.text import parse_toml
-from envforge.maintenance.surface import Scope, Surface, any_of, surface
+from envforge.maintenance.surface import HistorySettings, Surface, any_of, surface
 
 _READERS = 4  # a large wheel is read by ranges, which is mostly waiting
 _Surfaces = Mapping[Version, Surface]
 
 
 @functools.cache
-def scopes() -> dict[str, Scope]:
-    path = COMPAT_DIR / "history.toml"
-    return {name: Scope(**table) for name, table in parse_toml(path.read_text(encoding="utf-8"), str(path)).items()}
+def history_settings() -> dict[str, HistorySettings]:
+    return {name: HistorySettings(**table) for name, table in read_compat("history.toml").items()}
 
 
-@room_for_syntax_trees()
+@deep_recursion()
 def write_history(store: ReleaseStore, package: str, folder: Path, reporter: Reporter) -> None:
-    """Does nothing for a package that has no scope."""
-    if package not in scopes() or not (surfaces := _surfaces(store, package, reporter)):
+    """Does nothing for a package that compat/history.toml does not list."""
+    if package not in history_settings() or not (surfaces := _surfaces(store, package, reporter)):
         return
     bases = {call: base for each in surfaces.values() for call, base in each["bases"].items()}
     inherited = _keywords_of(store, set(bases.values()), reporter)
@@ -47,7 +45,7 @@ def write_history(store: ReleaseStore, package: str, folder: Path, reporter: Rep
         if owner not in bases or name not in inherited[bases[owner]]:
             changes[having][owner].append(name)
     sections: dict[str, Mapping[str, list[str]]] = {
-        spell(having, releases): changes[having] for having in sorted(changes, key=sorted)
+        as_ranges(having, releases): changes[having] for having in sorted(changes, key=sorted)
     }
     sections[history.BASES] = {
         call: [base, *sorted(inherited[base] & _newest_keywords(surfaces, call))] for call, base in bases.items()
@@ -62,7 +60,7 @@ def _surfaces(store: ReleaseStore, package: str, reporter: Reporter) -> _Surface
     def read(release: Release) -> Surface | None:
         reporter.status(f"Reading the public names of {release}")
         with contextlib.suppress(UnusableFile), contextlib.closing(release):
-            return surface(release, scopes()[package])
+            return surface(release, history_settings()[package])
         return None
 
     releases, root = store.releases(package), package.replace("-", "_")
@@ -74,7 +72,7 @@ def _surfaces(store: ReleaseStore, package: str, reporter: Reporter) -> _Surface
 def _keywords_of(store: ReleaseStore, classes: set[str], reporter: Reporter) -> dict[str, set[str]]:
     """Every keyword that these classes ever took, where their package has a history."""
     found: dict[str, set[str]] = defaultdict(set)
-    for package in scopes():
+    for package in history_settings():
         its = [name for name in classes if name.startswith(f"{package.replace('-', '_')}.")]
         for each in _surfaces(store, package, reporter).values() if its else ():
             for name in (name for name in its if f"{name}()" in each["listings"]):
@@ -89,7 +87,7 @@ def _newest_keywords(surfaces: _Surfaces, call: str) -> set[str]:
 
 def _changes(package: str, surfaces: _Surfaces) -> Iterator[tuple[str, str, frozenset[Version]]]:
     """Each name that some release certainly lacks though it has the owner, with the releases that may have it."""
-    served = any_of(scopes()[package].served)
+    served = any_of(history_settings()[package].served)
     known: dict[str, frozenset[Version]] = {}
     for owner in sorted({owner for each in surfaces.values() for owner in each["listings"]}):
         prefix = owner.removesuffix("()")

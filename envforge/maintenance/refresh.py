@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import json
 import re
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tomli_w
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.analysis.binary import faults as binaries
@@ -19,7 +21,7 @@ from envforge.analysis.history import path_in
 from envforge.analysis.releases import ReleaseStore
 from envforge.analysis.source import faults as sources
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import InputError
+from envforge.core.errors import InputError, did_you_mean
 from envforge.core.files import write_atomically
 from envforge.core.reporting import Reporter
 from envforge.index.client import Index
@@ -36,12 +38,16 @@ class Refreshed(NamedTuple):
     changes: list[str]
 
 
-def refresh(names: Sequence[str], folder: Path, settings: IndexSettings, reporter: Reporter) -> Iterator[Refreshed]:
-    """Each package's file is written as soon as it is known."""
+def refresh(
+    packages: Sequence[str], into: Path | None, shard: tuple[int, int], settings: IndexSettings, reporter: Reporter
+) -> Iterator[Refreshed]:
+    """No `packages` means all that are covered. Each package's file is written as soon as it is known."""
+    number, shards = shard
+    names, folder = _covered(packages)[number - 1 :: shards], into or own_folder()
     for name in (*names, TORCH_BUILDS):
         _require_replaceable(folder / f"{name}.toml")
         _require_replaceable(path_in(folder, name))
-    with Index(settings, reporter) as index:
+    with Index(dataclasses.replace(settings, refresh=True), reporter) as index:
         store = ReleaseStore(index, load_matrix())
         in_source = sources.faults(store, names, reporter)
         for name in names:
@@ -61,6 +67,16 @@ def refresh(names: Sequence[str], folder: Path, settings: IndexSettings, reporte
                 write_atomically(folder / f"{TORCH_BUILDS}.toml", f"{_head(newest)}\n{builds}")
             yield Refreshed(name, len(releases), newest, len(tables), changes)
     forget_matrix()
+
+
+def _covered(packages: Sequence[str]) -> list[str]:
+    covered = list(load_matrix().packages)
+    names = [str(canonicalize_name(package)) for package in packages]
+    for name in names:
+        if name not in covered:
+            hint = did_you_mean(name, covered, "add a line for it to compat/packages.toml")
+            raise InputError("unknown-package", f"the matrix does not cover {name!r}", hint=hint)
+    return names or covered
 
 
 def _require_replaceable(path: Path) -> None:

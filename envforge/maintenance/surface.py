@@ -20,7 +20,7 @@ _DEFINES = re.compile(r"^(def|class) \w+[(:[]", re.MULTILINE)
 _RENAMED = re.compile(r"""@deprecate_kwarg\(\s*(?:old_name=)?["'](\w+)["'][^)]*?new_name=["'](\w+)["']""")
 
 
-class Scope(NamedTuple):
+class HistorySettings(NamedTuple):
     """A table of compat/history.toml, which says what the fields mean."""
 
     modules: Iterable[str] = ()
@@ -48,11 +48,11 @@ def any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
-def surface(release: Release, scope: Scope) -> Surface:
+def surface(release: Release, settings: HistorySettings) -> Surface:
     return release.store.remember(
         f"surface-v{SURFACE_VERSION}",
-        f"{release.file.filename} {release.file.sha256} {scope._replace(served=())}",
-        lambda: _Reader(release, scope).read(),
+        f"{release.file.filename} {release.file.sha256} {settings._replace(served=())}",
+        lambda: _Reader(release, settings).read(),
     )
 
 
@@ -61,13 +61,13 @@ def _listing(own: Iterable[str], also: Iterable[str] = (), *, complete: bool) ->
 
 
 class _Reader(Names):
-    def __init__(self, release: Release, scope: Scope) -> None:
+    def __init__(self, release: Release, settings: HistorySettings) -> None:
         super().__init__(release)
-        self._scope, self._root = scope, release.name.replace("-", "_")
-        self._unread = any_of(f"{self._root}.{pattern}" for pattern in scope.unread)
+        self._settings, self._root = settings, release.name.replace("-", "_")
+        self._unread = any_of(f"{self._root}.{pattern}" for pattern in settings.unread)
         self._surface = Surface(listings={}, bases={}, renames={})
         self._matches: dict[tuple[str, str], list[Any]] = {}
-        self._swallowed = self._search(f"{self._root}.{scope.swallows}", r"""["'](\w+)["']""")
+        self._swallowed = self._search(f"{self._root}.{settings.swallows}", r"""["'](\w+)["']""")
 
     def outlines(self, module: str) -> list[Outline]:
         return [_UNREAD] if self._unread.match(module) else super().outlines(module)
@@ -78,17 +78,17 @@ class _Reader(Names):
             parent, _, last = module.rpartition(".")
             if module.startswith(f"{self._root}.") and last.isidentifier():
                 below[parent].append(last)
-        if not self._scope.shallow:
+        if not self._settings.shallow:
             for parent, children in below.items():
                 wanted = [each for each in children if not each.startswith(("modular_", "convert_", "dummy_", "__"))]
                 self._surface["listings"][parent] = _listing(wanted, children, complete=True)
-        for module in (self._root, *(f"{self._root}.{each}" for each in self._scope.modules)):
+        for module in (self._root, *(f"{self._root}.{each}" for each in self._settings.modules)):
             if module in self.paths:
                 self._module(module, below[module])
         return self._surface
 
     def _module(self, module: str, children: list[str]) -> None:
-        own, also, complete = self._held(module, set())
+        own, also, complete = self._module_names(module, set())
         public = {name for name in own if not name.startswith(("_", "dummy_"))}
         self._surface["listings"][module] = _listing([*public, *children], own | also, complete=complete)
         for name in sorted(public):
@@ -97,7 +97,7 @@ class _Reader(Names):
             if isinstance(found, Found) and (children or found.module == module) and self.source_path(found.module):
                 self._definition(f"{module}.{name}", found)
 
-    def _held(self, module: str, seen: set[str]) -> tuple[set[str], set[str], bool]:
+    def _module_names(self, module: str, seen: set[str]) -> tuple[set[str], set[str], bool]:
         """Its own names, those that it may have too, and whether that is all."""
         seen.add(module)
         outlines, text = self.outlines(module), self._text(module)
@@ -117,7 +117,7 @@ class _Reader(Names):
                 continue
             # A dummy only stands in for a name that is imported beside it.
             for star in (star for star in each["stars"] if star not in seen and ".dumm" not in star):
-                its_own, its_also, its_complete = self._held(star, seen)
+                its_own, its_also, its_complete = self._module_names(star, seen)
                 exported = next((its["exported"] for its in self.outlines(star)), None)
                 own |= its_own.intersection(exported) if exported else its_own
                 also |= its_own | its_also | set(exported or ())

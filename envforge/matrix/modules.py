@@ -11,16 +11,16 @@ from packaging.utils import canonicalize_name
 
 from envforge.core.data import read_compat
 
-_LIKENESS = 0.85  # one slip in a name of seven letters
+_MIN_SIMILARITY = 0.85  # one typo in a name of seven letters
 
 
-def _table() -> dict[str, Any]:
+def imports_table() -> dict[str, Any]:
     return read_compat("imports.toml")
 
 
 @functools.cache
 def _distributions() -> dict[str, tuple[str, ...]]:
-    table = _table()
+    table = imports_table()
     renamed = {module: (each,) if isinstance(each, str) else tuple(each) for module, each in table["modules"].items()}
     return {**{name.replace("-", "_"): (name,) for name in table["same-name"]}, **renamed}
 
@@ -39,7 +39,7 @@ def known_distributions() -> set[str]:
 def distribution_meant_by(name: str) -> str | None:
     """For a module's name that was written as a requirement: cv2, or sklearn."""
     meant = next((each for module, each in _distributions().items() if canonicalize_name(module) == name), ())
-    return meant[0] if meant and name not in meant else _table()["misnomers"].get(name)
+    return meant[0] if meant and name not in meant else imports_table()["wrong-names"].get(name)
 
 
 def name_advice(name: str) -> str | None:
@@ -51,5 +51,5 @@ def name_advice(name: str) -> str | None:
         return f"that is not its package's name: ask for {meant}"
     if name in sys.stdlib_module_names:
         return f"remove {name}: it comes with Python"
-    close = difflib.get_close_matches(name, sorted(known), n=1, cutoff=_LIKENESS)
+    close = difflib.get_close_matches(name, sorted(known), n=1, cutoff=_MIN_SIMILARITY)
     return f"did you mean {close[0]}?" if close else None

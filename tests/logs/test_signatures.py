@@ -2,7 +2,7 @@ import re
 from typing import get_args
 
 from envforge.logs.reading import plain
-from envforge.logs.signatures import Strength, phrase_book, signatures, words_of
+from envforge.logs.signatures import Strength, phrase_index, signatures, words_of
 
 
 def test_form():
@@ -17,4 +17,4 @@ def test_every_phrase_finds_its_own_text():
     for each in signatures():
         for phrase in each.match:
             line = plain(re.sub(r"\{\w+\}", "7", phrase).replace("...", "-"))
-            assert each in [owner for owner, _ in phrase_book().search(line, words_of(line))], phrase
+            assert each in [owner for owner, _ in phrase_index().search(line, words_of(line))], phrase

@@ -11,7 +11,7 @@ from packaging.version import Version
 from envforge.core.data import cache_dir
 from envforge.core.versions import covers
 from envforge.maintenance.verify import run as verifying
-from envforge.maintenance.verify.ledger import without_places
+from envforge.maintenance.verify.ledger import without_paths
 from envforge.maintenance.verify.rules import merge
 from envforge.matrix.load import by_package, load_matrix, parse_rule
 from support.fake_stack import torch_files
@@ -194,4 +194,4 @@ def test_bad_input_is_explained(verify, arguments, sets, said):
 
 def test_records_hold_no_host_or_local_path():
     text = "no 'x' (/home/a b/venv/lib/python3.11/site-packages/hub/__init__.py), /tmp/q/rows.json https://h.example/x"
-    assert without_places(text) == "no 'x' (hub/__init__.py), rows.json <url>"
+    assert without_paths(text) == "no 'x' (hub/__init__.py), rows.json <url>"

@@ -11,15 +11,15 @@ from envforge.analysis.binary import symbols
 from envforge.analysis.binary.elf import require_pyelftools
 from envforge.analysis.binary.libraries import (
     Library,
-    Part,
+    LibraryGroup,
     for_oldest_python,
+    group_libraries,
     is_compiled,
     libraries,
     library_paths,
-    parts_of,
-    survey,
+    read_each,
 )
-from envforge.analysis.binary.numpy_abi import admits_any, numpy_fault, requirements_on
+from envforge.analysis.binary.numpy_abi import numpy_fault
 from envforge.analysis.binary.torch_builds import cuda_of_wheel
 from envforge.analysis.faults import Fault
 from envforge.analysis.releases import Release, ReleaseStore
@@ -45,50 +45,52 @@ def _numpy_faults(
     store: ReleaseStore, releases: Sequence[Release], reporter: Reporter
 ) -> Iterator[tuple[Release, Fault]]:
     numpys = [release.version for release in store.releases("numpy")]
-    surveyed = survey(releases, lambda release: numpy_fault(release, numpys), reporter)
-    return ((release, fault) for release, fault in surveyed if fault)
+    results = read_each(releases, lambda release: numpy_fault(release, numpys), reporter)
+    return ((release, fault) for release, fault in results if fault)
 
 
 def _linking_faults(
     store: ReleaseStore, releases: Sequence[Release], reporter: Reporter
 ) -> Iterator[tuple[Release, Fault]]:
-    wheels = {release: parts for release, parts in survey(releases, _parts, reporter) if parts}
+    wheels = {release: groups for release, groups in read_each(releases, _library_groups, reporter) if groups}
     if not wheels:
         return
     absent = symbols.absent_from_torch(store, set().union(*map(symbols.wanted, wheels.values())), reporter)
-    cudas = survey(store.releases("torch"), cuda_of_wheel, reporter)
+    cudas = read_each(store.releases("torch"), cuda_of_wheel, reporter)
     majors = {torch.version: cuda[0] for torch, cuda in cudas if cuda}
-    for release, parts in wheels.items():
-        found = list(symbols.symbol_faults(release.name, parts, absent))
-        cuda = cuda_fault(release.name, parts, majors)
-        if cuda and admits_any(release, "torch", cuda.bad.difference(*(fault.bad for fault in found))):
+    for release, groups in wheels.items():
+        found = list(symbols.symbol_faults(release.name, groups, absent))
+        cuda = cuda_fault(release.name, groups, majors)
+        if cuda and release.admits_any("torch", cuda.bad.difference(*(fault.bad for fault in found))):
             found.append(cuda)
-        found += glibc_faults(release.name, release.file.filename, parts)
+        found += glibc_faults(release.name, release.file.filename, groups)
         yield from ((release, fault) for fault in found)
 
 
-def _parts(release: Release) -> list[Part]:
+def _library_groups(release: Release) -> list[LibraryGroup]:
     """Reading every library of every package would take hours, so this keeps to torch and what is built on it."""
     if release.name == "torch":
         read = symbols.torch_libraries(release)
-        return parts_of(release, [each._replace(needed=[], defined=[], undefined=[]) for each in read])  # for glibc
+        return group_libraries(
+            release, [each._replace(needed=[], defined=[], undefined=[]) for each in read]
+        )  # for glibc
     family = release.name.startswith("torch") or release.store.matrix.is_torch_family(release.name)
-    declared = requirements_on(release, "torch")
+    declared = release.requirements_on("torch")
     if not (family or declared):
         return []
     read = libraries(release, library_paths(release))
     with for_oldest_python(release) as oldest:
         # A wheel for a new Python may be added later, and built for a later torch. Either one may be installed.
-        if requirements_on(oldest, "torch") != declared:
+        if oldest.requirements_on("torch") != declared:
             read += libraries(oldest, library_paths(oldest))
-    return parts_of(release, read)
+    return group_libraries(release, read)
 
 
-def cuda_fault(name: str, parts: Sequence[Part], torches: Mapping[Version, int]) -> Fault | None:
+def cuda_fault(name: str, groups: Sequence[LibraryGroup], torches: Mapping[Version, int]) -> Fault | None:
     """A warning, since another build of torch or a CUDA toolkit on the machine may bring the library."""
-    bundled = {library.name for part in parts for library in part.variants}
-    for part in sorted(parts, key=lambda part: not part.vital):
-        linked = [_cuda_libraries(library, bundled) for library in part.variants]
+    bundled = {library.name for group in groups for library in group.variants}
+    for group in sorted(groups, key=lambda group: not group.required):
+        linked = [_cuda_libraries(library, bundled) for library in group.variants]
         majors = {major for each in linked for major in each.values()}
         bad = frozenset(torch for torch, major in torches.items() if major not in majors)
         if all(linked) and bad:
@@ -101,7 +103,7 @@ def cuda_fault(name: str, parts: Sequence[Part], torches: Mapping[Version, int])
                 f"{min(linked[-1])}: cannot open shared object file",
                 "measured: the libraries that its wheel names, against the CUDA of each torch's default build",
                 "warning",
-                when=() if part.vital else (("accelerator", "gpu"),),
+                when=() if group.required else (("accelerator", "gpu"),),
             )
     return None
 
@@ -110,16 +112,16 @@ def _cuda_libraries(library: Library, bundled: set[str]) -> dict[str, int]:
     return {name: int(match[1]) for name in set(library.needed) - bundled if (match := _CUDA_LIBRARY.match(name))}
 
 
-def glibc_faults(name: str, filename: str, parts: Sequence[Part]) -> Iterator[Fault]:
+def glibc_faults(name: str, filename: str, groups: Sequence[LibraryGroup]) -> Iterator[Fault]:
     """Installers trust the tag, so only a need beyond it is a fault."""
     tags = ([int(major), int(minor)] for major, minor in re.findall(r"manylinux_(\d+)_(\d+)", filename))
     promised = max(_OLDEST_GLIBC, min(tags, default=_OLDEST_GLIBC))
-    fatal = max((min(each.glibc for each in part.variants) for part in parts if part.vital), default=[])
-    lesser, library = max(((each.glibc, each.name) for part in parts for each in part.variants), default=([], ""))
+    fatal = max((min(each.glibc for each in group.variants) for group in groups if group.required), default=[])
+    optional, library = max(((each.glibc, each.name) for group in groups for each in group.variants), default=([], ""))
     if fatal > promised:
         yield _glibc_fault(f"{name} {{version}}", fatal, "error")
-    if lesser > max(promised, fatal):
-        yield _glibc_fault(f"{library} in {name} {{version}}", lesser, "warning")
+    if optional > max(promised, fatal):
+        yield _glibc_fault(f"{library} in {name} {{version}}", optional, "warning")
 
 
 def _glibc_fault(subject: str, needed: list[int], severity: Severity) -> Fault:

@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from envforge.analysis.binary.elf import CHUNK_BYTES, read_tables
-from envforge.analysis.releases import Release
+from envforge.analysis.releases import SHARED_LIBRARY, Release
+from envforge.core.data import read_compat
 from envforge.core.distributions import DistFile, UnusableFile
 from envforge.core.reporting import Reporter
-from envforge.core.text import parse_toml
 from envforge.core.versions import covers
 
 T = TypeVar("T")
 _READERS = 12  # the wait is for the network, not the processor
 _OLDEST_PYTHON = 10  # the minor version of the oldest that envforge runs on
-_OVERLAP_BYTES = 512  # longer than any phrase that is looked for
+_OVERLAP_BYTES = 512  # longer than any string that is looked for
 _TORCH_SYMBOL = re.compile(r"_Z(T[A-Z]|GV|T[hv][\dn_]+)?N[KVRO]*(3c10|4c10d|2at|5torch|6caffe2)|(aoti_)?torch_")
 _OTHER_HARDWARE = re.compile(r"_(rocm|hip|xpu)[\d.]")  # no target has it
 
@@ -38,6 +36,13 @@ class Library(NamedTuple):
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+
+class LibraryGroup(NamedTuple):
+    """Libraries whose names differ only in a number, as for each FFmpeg or CUDA. One that loads is enough."""
+
+    variants: list[Library]
+    required: bool  # the package cannot be imported without it
 
 
 def is_compiled(release: Release) -> bool:
@@ -60,7 +65,7 @@ def for_oldest_python(release: Release) -> contextlib.closing[Release]:
 
 
 def library_paths(release: Release) -> list[str]:
-    return sorted(path for path in release.members if re.search(r"\.so(\.\d+)*$", path))
+    return sorted(path for path in release.members if SHARED_LIBRARY.search(path))
 
 
 def libraries(release: Release, paths: Iterable[str]) -> list[Library]:
@@ -78,7 +83,7 @@ def libraries(release: Release, paths: Iterable[str]) -> list[Library]:
     return [Library(*each) for each in found if each]
 
 
-def phrases(release: Release, path: str, pattern: bytes) -> list[str]:
+def find_strings(release: Release, path: str, pattern: bytes) -> list[str]:
     """The distinct matches of `pattern` in a library, which must end each at a fixed character."""
 
     def read(path: str) -> list[str]:
@@ -98,7 +103,7 @@ def _remember(release: Release, kind: str, path: str, read: Callable[[str], T]) 
     return release.store.remember(kind, f"{path} {release.members[path]}", lambda: read(path))
 
 
-def survey(
+def read_each(
     releases: Sequence[Release], read: Callable[[Release], T], reporter: Reporter
 ) -> Iterator[tuple[Release, T]]:
     """`read` of each release, several at once and in order. A damaged wheel is noted and left out."""
@@ -121,27 +126,14 @@ def survey(
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-class Part(NamedTuple):
-    """Libraries whose names differ only in a number, as for each FFmpeg or CUDA. One that loads is enough."""
-
-    variants: list[Library]
-    vital: bool  # the package cannot be imported without it
-
-
-def parts_of(release: Release, libraries: Iterable[Library]) -> list[Part]:
+def group_libraries(release: Release, libraries: Iterable[Library]) -> list[LibraryGroup]:
     grouped = defaultdict(list)
     for library in libraries:
         if not _OTHER_HARDWARE.search(library.name):
             grouped[re.sub(r"\d+", "", library.path)].append(library)
-    return [Part(variants, _is_vital(release, variants[0])) for variants in grouped.values()]
+    return [LibraryGroup(variants, _is_required(release, variants[0])) for variants in grouped.values()]
 
 
-def _is_vital(release: Release, library: Library) -> bool:
-    cases = _vital().get(release.name, {}).items()
+def _is_required(release: Release, library: Library) -> bool:
+    cases = read_compat("required-libraries.toml").get(release.name, {}).items()
     return any(re.match(pattern, library.name) and covers(versions, release.version) for versions, pattern in cases)
-
-
-@functools.cache
-def _vital() -> dict[str, Any]:
-    path = Path(__file__).with_name("vital.toml")
-    return parse_toml(path.read_text(encoding="utf-8"), str(path))

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
-from envforge.analysis.binary.libraries import Library, Part, libraries, library_paths, survey
+from envforge.analysis.binary.libraries import Library, LibraryGroup, libraries, library_paths, read_each
 from envforge.analysis.faults import Fault
 from envforge.analysis.releases import Release, ReleaseStore
 from envforge.core.findings import Severity
@@ -25,48 +25,48 @@ def torch_libraries(torch: Release) -> list[Library]:
     return libraries(torch, filter(_READ.match, library_paths(torch)))
 
 
-def wanted(parts: Sequence[Part]) -> set[str]:
+def wanted(groups: Sequence[LibraryGroup]) -> set[str]:
     """The symbols that a wheel leaves to torch."""
-    own = [library for part in parts for library in part.variants]
+    own = [library for group in groups for library in group.variants]
     undefined = {symbol for library in own if _links_torch(library) for symbol in library.undefined}
     return undefined.difference(*(library.defined for library in own))
 
 
 def absent_from_torch(store: ReleaseStore, symbols: set[str], reporter: Reporter) -> Absent:
     """A symbol that no torch is seen to export comes from somewhere else, and counts against none."""
-    judged = {symbol for symbol in symbols if not _MAYBE_UNREAD.match(symbol)}
+    checkable = {symbol for symbol in symbols if not _MAYBE_UNREAD.match(symbol)}
 
     def exported(torch: Release) -> set[str] | None:
         read = torch_libraries(torch)
-        return {symbol for library in read for symbol in library.defined if symbol in judged} if read else None
+        return {symbol for library in read for symbol in library.defined if symbol in checkable} if read else None
 
-    surveyed = survey(store.releases("torch"), exported, reporter) if judged else ()
-    exports = {torch.version: found for torch, found in surveyed if found is not None}
+    results = read_each(store.releases("torch"), exported, reporter) if checkable else ()
+    exports = {torch.version: found for torch, found in results if found is not None}
     known = frozenset().union(*exports.values())
     return {version: known - found for version, found in exports.items()}
 
 
-def symbol_faults(name: str, parts: Sequence[Part], absent: Absent) -> Iterator[Fault]:
-    own = wanted(parts)
+def symbol_faults(name: str, groups: Sequence[LibraryGroup], absent: Absent) -> Iterator[Fault]:
+    own = wanted(groups)
     missing = {torch: symbols & own for torch, symbols in absent.items()}
-    fatal = _failures([part for part in parts if part.vital], missing)
-    yield from _both_ways(name, fatal, list(absent), "error")
-    lesser = {**_failures(parts, missing), **fatal}
-    if len(lesser) > len(fatal):
-        yield from _both_ways(name, lesser, list(absent), "warning")
+    fatal = _failures([group for group in groups if group.required], missing)
+    yield from _too_old_and_too_new(name, fatal, list(absent), "error")
+    optional = {**_failures(groups, missing), **fatal}
+    if len(optional) > len(fatal):
+        yield from _too_old_and_too_new(name, optional, list(absent), "warning")
 
 
 def _links_torch(library: Library) -> bool:
     return any(re.match(r"lib(c10|torch)(_[a-z]+)?\.so", name) for name in library.needed)
 
 
-def _failures(parts: Sequence[Part], absent: Absent) -> Failures:
+def _failures(groups: Sequence[LibraryGroup], absent: Absent) -> Failures:
     failures: Failures = {}
-    for part in parts:
+    for group in groups:
         for torch, symbols in absent.items():
-            missing = [symbols.intersection(library.undefined) for library in part.variants]
+            missing = [symbols.intersection(library.undefined) for library in group.variants]
             if all(missing):
-                failures.setdefault(torch, (part.variants[-1], min(missing[-1], key=_likely_first)))
+                failures.setdefault(torch, (group.variants[-1], min(missing[-1], key=_likely_first)))
     return failures
 
 
@@ -75,7 +75,9 @@ def _likely_first(symbol: str) -> tuple[bool, bool, str]:
     return "3c1010TensorImpl" not in symbol[:20], "3c10" not in symbol[:10], symbol
 
 
-def _both_ways(name: str, failures: Failures, torches: Sequence[Version], severity: Severity) -> Iterator[Fault]:
+def _too_old_and_too_new(
+    name: str, failures: Failures, torches: Sequence[Version], severity: Severity
+) -> Iterator[Fault]:
     """Nothing if no torch fits: the wheel is then for a build that was not read, which says nothing about releases."""
     first = next((torch for torch in torches if torch not in failures), None)
     if first is None:

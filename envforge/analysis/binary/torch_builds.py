@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from envforge.analysis.binary.elf import require_pyelftools
-from envforge.analysis.binary.libraries import libraries, phrases, survey, wheels_by_python
+from envforge.analysis.binary.libraries import find_strings, libraries, read_each, wheels_by_python
 from envforge.analysis.binary.numpy_abi import built_for
 from envforge.analysis.releases import Release, ReleaseStore
 from envforge.core.reporting import Reporter
@@ -19,7 +19,7 @@ _ARCH_FLAGS = rb"sm_\d+[a-z]?(?: (?:sm|compute)_\d+[a-z]?)+\0"  # what torch.cud
 def measure(store: ReleaseStore, reporter: Reporter) -> dict[str, Any]:
     """For `with_measured`. Releases of one series that measure alike share an entry."""
     require_pyelftools()
-    measured = [(torch, build) for torch, build in survey(store.releases("torch"), _build, reporter) if build]
+    measured = [(torch, build) for torch, build in read_each(store.releases("torch"), _build, reporter) if build]
     runs = itertools.groupby(measured, lambda pair: (pair[0].version.release[:2], pair[1]))
     return {"release": [{"versions": [str(torch.version) for torch, _ in run], **build} for (_, build), run in runs]}
 
@@ -35,7 +35,7 @@ def _build(torch: Release) -> dict[str, Any]:
     cuda = cuda_of_wheel(torch)
     if cuda is None or not {_C10, _BINDINGS} <= torch.members.keys():
         return {}
-    flags = max(phrases(torch, _BINDINGS, _ARCH_FLAGS), key=len, default="")
+    flags = max(find_strings(torch, _BINDINGS, _ARCH_FLAGS), key=len, default="")
     exported = [symbol for library in libraries(torch, [_C10]) for symbol in library.defined]
     pythons, numpy = wheels_by_python(torch), built_for(torch)
     build = {

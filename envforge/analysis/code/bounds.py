@@ -21,7 +21,7 @@ REMOVED, TOO_NEW = "api-removed", "api-too-new"
 EVIDENCE = "measured: the names and signatures in the released wheels"
 
 
-class Demand(NamedTuple):
+class VersionedUse(NamedTuple):
     use: Use
     needs: Availability
 
@@ -41,23 +41,23 @@ class Demand(NamedTuple):
         return Bound(needs.versions, self.name, f"{file} {where}", needs.instead).on(needs.package, origin)
 
 
-def demands(code: Code) -> Iterator[Demand]:
+def versioned_uses(code: Code) -> Iterator[VersionedUse]:
     for use in code.uses:
         needs = history.package_of(use.dotted) and history.availability(use.dotted, use.keyword)
         # Where the answer is only that of a shorter name, the use that reached that name has it already.
         if needs and (not use.base or needs != history.availability(use.base)):
-            yield Demand(_with_doubt(use), needs)
+            yield VersionedUse(_with_caveat(use), needs)
 
 
-def _with_doubt(use: Use) -> Use:
-    """A function that imports in one branch does so that the others may do without."""
+def _with_caveat(use: Use) -> Use:
+    """An import in one branch of a function is optional: the other branches work without it."""
     place = use.place
-    if use.kind in ("module", "import") and place.owner and place.conditional and not place.doubt:
-        return use._replace(place=place._replace(doubt=f"only one branch of {place.owner} imports it"))
+    if use.kind in ("module", "import") and place.owner and place.conditional and not place.caveat:
+        return use._replace(place=place._replace(caveat=f"only one branch of {place.owner} imports it"))
     return use
 
 
-def unmet(code: Code, versions: Mapping[str, str]) -> Iterator[Demand]:
+def unmet(code: Code, versions: Mapping[str, str]) -> Iterator[VersionedUse]:
     """The keywords and methods of a name that is missing altogether are not counted again."""
 
     def lacks(needs: Availability | None) -> bool:
@@ -65,17 +65,17 @@ def unmet(code: Code, versions: Mapping[str, str]) -> Iterator[Demand]:
             needs and needs.package in versions and not covers(needs.versions, Version(versions[needs.package]))
         )
 
-    for demand in demands(code):
-        if lacks(demand.needs) and not lacks(history.availability(demand.use.base)):
-            yield demand
+    for versioned in versioned_uses(code):
+        if lacks(versioned.needs) and not lacks(history.availability(versioned.use.base)):
+            yield versioned
 
 
 def constraints(code: Code) -> list[Requirement]:
     """One for the first use of each name that is sure to run."""
     first: dict[tuple[str, str], Requirement] = {}
-    for demand in demands(code):
-        if not demand.use.place.doubt:
-            first.setdefault((demand.name, demand.needs.versions), demand.constraint)
+    for versioned in versioned_uses(code):
+        if not versioned.use.place.caveat:
+            first.setdefault((versioned.name, versioned.needs.versions), versioned.constraint)
     return list(first.values())
 
 
@@ -112,7 +112,7 @@ def _admitted(bounds: Sequence[Bound], versions: Iterable[Version]) -> list[Vers
 
 
 def _edges(bounds: Sequence[Bound]) -> set[Version]:
-    """A version in each stretch that the bounds tell apart."""
+    """A version in each interval that the bounds tell apart."""
     clauses = (clause for bound in bounds for specifier in alternatives(bound.versions) for clause in specifier)
     named = {Version(clause.version.removesuffix(".*")) for clause in clauses}
     return {Version("0"), _LATEST, *named, *(Version(f"{each.base_version}.0.0.1") for each in named)}
@@ -120,28 +120,28 @@ def _edges(bounds: Sequence[Bound]) -> set[Version]:
 
 def missing_names(code: Code, versions: Mapping[str, str], unreleased: Collection[str] = ()) -> Iterator[Finding]:
     """`unreleased` packages come from git or a folder, so their version says little about their names."""
-    for demand in unmet(code, versions):
-        needs, place = demand.needs, demand.use.place
+    for versioned in unmet(code, versions):
+        needs, place = versioned.needs, versioned.use.place
         found = Version(versions[needs.package])
         too_new = needs.added is not None and Version(found.base_version) < Version(needs.added)
         gone = not too_new and needs.removed is not None and Version(found.base_version) >= Version(needs.removed)
         history = f": it came in {needs.added}" if too_new else f": it was removed in {needs.removed}" if gone else ""
-        doubt = place.doubt or (f"this {needs.package} is not a release" if needs.package in unreleased else "")
-        change = f"write {needs.instead}" if needs.instead and not too_new else f"do without {demand.name}"
+        caveat = place.caveat or (f"this {needs.package} is not a release" if needs.package in unreleased else "")
+        change = f"write {needs.instead}" if needs.instead and not too_new else f"do without {versioned.name}"
         yield Finding(
             TOO_NEW if too_new else REMOVED,
-            "warning" if doubt else "error",
+            "warning" if caveat else "error",
             (needs.package,),
-            f"{needs.package} {found.public} has no {demand.name}{history}" + (f" (but {doubt})" if doubt else ""),
+            f"{needs.package} {found.public} has no {versioned.name}{history}" + (f" (but {caveat})" if caveat else ""),
             f"{as_requirement(needs.package, needs.versions)}, or {change}",
-            _symptom(demand),
+            _symptom(versioned),
             EVIDENCE,
             place.origin,
         )
 
 
-def _symptom(demand: Demand) -> str:
-    use, missing = demand.use, demand.needs.name
+def _symptom(versioned: VersionedUse) -> str:
+    use, missing = versioned.use, versioned.needs.name
     owner, _, last = missing.rpartition(".")
     owner_name = owner.rpartition(".")[2]
     if use.keyword:

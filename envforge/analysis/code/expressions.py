@@ -10,10 +10,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from envforge.analysis.code.model import Call, Code, Kind, Place, Use
+from envforge.analysis.code.model import Call, Code, Place, Use, UseKind
 from envforge.core.errors import Origin
 
-_PROBING_NAME = re.compile(
+_FEATURE_TEST_NAME = re.compile(
     r"(?i:(\w*_)?version(_\w*|__)?)|hasattr|dir|TYPE_CHECKING|find_spec|signature|getfullargspec|co_varnames|platform"
     r"|__dataclass_fields__|is_\w+_(available|supported|greater\w*|less\w*)|get_device_capability|(Loose|Strict)Version"
 )
@@ -27,8 +27,8 @@ class Named:
     paths: tuple[str, ...]  # several only after several star imports
     instance: bool = False
     own: frozenset[str] = frozenset()  # what a subclass defines itself
-    absorbed: frozenset[str] | None = frozenset()  # the keywords that its `__init__` keeps; None for all
-    doubt: str = ""
+    consumed: frozenset[str] | None = frozenset()  # the keywords that its `__init__` keeps; None for all
+    caveat: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Options:
+class KeywordDict:
     """A dictionary that may end up after `**`, with the keys that it surely has."""
 
     entries: Mapping[str, tuple[Origin, Value]] = field(default_factory=dict)
@@ -45,46 +45,46 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Probe:
+class FeatureTest:
     """The result of asking what is installed. Code that depends on it adapts by itself."""
 
 
-Value = Named | Constant | Options | Probe | None
-Scope = dict[str, Value]
+Value = Named | Constant | KeywordDict | FeatureTest | None
+Variables = dict[str, Value]
 
 
-def merged(branches: Sequence[Scope], *, probing: bool) -> Scope:
+def merged(branches: Sequence[Variables], *, is_feature_test: bool) -> Variables:
     """The variables after one of `branches` has run. `probing` says that what is installed chose the branch."""
     scope = dict(branches[0])
     for branch in branches[1:]:
         for name, value in branch.items():
             if scope.setdefault(name, value) is not value:
-                scope[name] = either(scope[name], value, probing=probing)
+                scope[name] = either(scope[name], value, is_feature_test=is_feature_test)
     return scope
 
 
-def either(one: Value, other: Value, *, probing: bool) -> Value:
+def either(one: Value, other: Value, *, is_feature_test: bool) -> Value:
     if one == other:
         return one
-    if isinstance(one, Options) and isinstance(other, Options):
-        return Options({key: (at, None) for key, (at, _) in one.entries.items() if key in other.entries}, False)
-    return Probe() if probing or Probe() in (one, other) else None
+    if isinstance(one, KeywordDict) and isinstance(other, KeywordDict):
+        return KeywordDict({key: (at, None) for key, (at, _) in one.entries.items() if key in other.entries}, False)
+    return FeatureTest() if is_feature_test or FeatureTest() in (one, other) else None
 
 
 class Evaluator:
     def __init__(self, code: Code, origin: Origin) -> None:
         self.code = code
-        self.scope: Scope = {}
+        self.scope: Variables = {}
         self.stars: list[str] = []
         self.place = Place(origin)
         self.guarded = False
         self.parent: Named | None = None  # what `super()` stands for
 
     @contextlib.contextmanager
-    def under(self, *, guard: bool = False, conditional: bool = False, doubt: str = "") -> Iterator[None]:
+    def under(self, *, guard: bool = False, conditional: bool = False, caveat: str = "") -> Iterator[None]:
         guarded, place = self.guarded, self.place
         self.guarded |= guard
-        self.place = place._replace(conditional=place.conditional or conditional, doubt=place.doubt or doubt)
+        self.place = place._replace(conditional=place.conditional or conditional, caveat=place.caveat or caveat)
         try:
             yield
         finally:
@@ -93,9 +93,9 @@ class Evaluator:
     def at(self, line: int) -> Origin:
         return self.place.origin._replace(line=line)
 
-    def note(self, named: Named, kind: Kind, origin: Origin, keyword: str | None = None, depth: int = 0) -> None:
+    def record(self, named: Named, kind: UseKind, origin: Origin, keyword: str | None = None, depth: int = 0) -> None:
         """The last `depth` parts of the name are reached here for the first time."""
-        place = self.place._replace(origin=origin, doubt=self.place.doubt or named.doubt)
+        place = self.place._replace(origin=origin, caveat=self.place.caveat or named.caveat)
         for path in () if self.guarded else named.paths:
             base = "" if kind in ("module", "import") else path.rsplit(".", depth)[0]
             self.code.uses.append(Use(path, kind, place, keyword, base))
@@ -103,9 +103,9 @@ class Evaluator:
     def refer(self, name: str) -> None:
         self.code.references.setdefault(self.place.owner, set()).add(name)
 
-    def probes(self, node: ast.AST) -> bool:
+    def tests_features(self, node: ast.AST) -> bool:
         return any(
-            _PROBING_NAME.fullmatch(name) or (isinstance(each, ast.Name) and self.scope.get(name) == Probe())
+            _FEATURE_TEST_NAME.fullmatch(name) or (isinstance(each, ast.Name) and self.scope.get(name) == FeatureTest())
             for each in ast.walk(node)
             if (name := getattr(each, "id", None) or getattr(each, "attr", None))
         )
@@ -123,12 +123,12 @@ class Evaluator:
             key = self.evaluate(target.slice)
             self.evaluate(target.value)
             if isinstance(target.ctx, ast.Del):
-                self._change(target.value, Options(), removed=key or Probe())
+                self._change(target.value, KeywordDict(), removed=key or FeatureTest())
             else:
                 self._change(target.value, self._entry(key, value, target.lineno))
         else:
             for part in ast.iter_child_nodes(target):
-                self.bind(part, value if value == Probe() else None)
+                self.bind(part, value if value == FeatureTest() else None)
 
     def evaluate(self, node: ast.AST | None) -> Value:
         match node:
@@ -149,18 +149,18 @@ class Evaluator:
                 return found
             case ast.IfExp(test, body, orelse):
                 self.evaluate(test)
-                with self.under(guard=(probing := self.probes(test)), conditional=True):
-                    return either(self.evaluate(body), self.evaluate(orelse), probing=probing)
+                with self.under(guard=(is_feature_test := self.tests_features(test)), conditional=True):
+                    return either(self.evaluate(body), self.evaluate(orelse), is_feature_test=is_feature_test)
             case ast.BoolOp(_, operands):
-                with self.under(guard=self.probes(node)):
+                with self.under(guard=self.tests_features(node)):
                     for operand in operands:
                         self.evaluate(operand)
             case _:
                 self._descend(node)
         return None
 
-    def _dictionary(self, keys: list[ast.expr | None], values: list[ast.expr]) -> Options:
-        options = Options()
+    def _dictionary(self, keys: list[ast.expr | None], values: list[ast.expr]) -> KeywordDict:
+        options = KeywordDict()
         for key, item in zip(keys, values, strict=True):
             found = self.evaluate(item)
             options = _joined(options, self._entry(self.evaluate(key), found, key.lineno) if key else found)
@@ -178,9 +178,9 @@ class Evaluator:
         self.refer(name)
         if name in self.scope or not self.stars or hasattr(builtins, name):
             return self.scope.get(name)
-        doubt = "another star import may supply it" if self.stars[1:] else ""
-        named = Named(tuple(f"{module}.{name}" for module in self.stars), doubt=doubt)
-        self.note(named, "star", self.at(line), depth=1)
+        caveat = "another star import may supply it" if self.stars[1:] else ""
+        named = Named(tuple(f"{module}.{name}" for module in self.stars), caveat=caveat)
+        self.record(named, "star", self.at(line), depth=1)
         return named
 
     def _attribute(self, node: ast.Attribute, *, called: bool) -> Value:
@@ -199,10 +199,10 @@ class Evaluator:
         if not isinstance(owner, Named) or parts[0] in owner.own or (owner.instance and (parts[1:] or not called)):
             return None
         if parts == ["__init__"]:
-            return Named(owner.paths, doubt=owner.doubt)
-        named = Named(tuple(".".join([path, *parts]) for path in owner.paths), doubt=owner.doubt)
-        kind: Kind = "method" if owner.instance else "attribute"
-        self.note(named, kind, self.at(node.end_lineno or node.lineno), depth=len(parts))
+            return Named(owner.paths, caveat=owner.caveat)
+        named = Named(tuple(".".join([path, *parts]) for path in owner.paths), caveat=owner.caveat)
+        kind: UseKind = "method" if owner.instance else "attribute"
+        self.record(named, kind, self.at(node.end_lineno or node.lineno), depth=len(parts))
         return named
 
     def _call(self, node: ast.Call) -> Value:
@@ -211,7 +211,7 @@ class Evaluator:
             self._attribute(function, called=True) if isinstance(function, ast.Attribute) else self.evaluate(function)
         )
         positional = [self.evaluate(argument) for argument in node.args]
-        options = Options()
+        options = KeywordDict()
         for keyword in node.keywords:
             value = self.evaluate(keyword.value)
             entry = self._entry(Constant(keyword.arg), value, keyword.lineno) if keyword.arg else value
@@ -224,26 +224,26 @@ class Evaluator:
             case ast.Attribute(owner, "update"):
                 self._change(owner, _joined(positional[0], options) if positional else options)
             case ast.Attribute(owner, "pop" | "popitem" | "clear"):
-                self._change(owner, Options(), removed=(positional and positional[0]) or Probe())
+                self._change(owner, KeywordDict(), removed=(positional and positional[0]) or FeatureTest())
         if isinstance(called, Named) and called.paths == ("functools.partial",) and positional:
             called = positional[0]
-            return called if self._note_call(called, [], options, node.lineno) else None
-        if not self._note_call(called, positional, options, node.lineno):
+            return called if self._record_call(called, [], options, node.lineno) else None
+        if not self._record_call(called, positional, options, node.lineno):
             return None
         assert isinstance(called, Named)
         if all(_is_class(path) for path in called.paths):
             return dataclasses.replace(called, instance=True)
         owner_path, _, last = called.paths[0].rpartition(".")
         if last.startswith("from_") and _is_class(owner_path) and not called.paths[1:]:
-            return Named((owner_path,), instance=True, doubt=called.doubt)
+            return Named((owner_path,), instance=True, caveat=called.caveat)
         return None
 
-    def _note_call(self, called: Value, positional: list[Value], options: Options, line: int) -> bool:
+    def _record_call(self, called: Value, positional: list[Value], options: KeywordDict, line: int) -> bool:
         if not isinstance(called, Named) or called.instance:
             return False
         for key, (origin, _) in options.entries.items():
-            if called.absorbed is not None and key not in called.absorbed:
-                self.note(called, "keyword", origin, key)
+            if called.consumed is not None and key not in called.consumed:
+                self.record(called, "keyword", origin, key)
         given: dict[str | int, Value] = dict(enumerate(positional))
         given.update((key, value) for key, (_, value) in options.entries.items())
         arguments = {key: value.value if isinstance(value, Constant) else ... for key, value in given.items()}
@@ -252,16 +252,16 @@ class Evaluator:
             self.code.calls += [Call(path, arguments, options.complete, place) for path in called.paths]
         return True
 
-    def _entry(self, key: Value, value: Value, line: int) -> Options:
+    def _entry(self, key: Value, value: Value, line: int) -> KeywordDict:
         if isinstance(key, Constant) and isinstance(key.value, str):
-            return Options({key.value: (self.at(line), value)})
-        return Options(complete=False)
+            return KeywordDict({key.value: (self.at(line), value)})
+        return KeywordDict(complete=False)
 
-    def _change(self, variable: ast.expr, added: Options, removed: Value = None) -> None:
-        if not (isinstance(variable, ast.Name) and isinstance(before := self.scope.get(variable.id), Options)):
+    def _change(self, variable: ast.expr, added: KeywordDict, removed: Value = None) -> None:
+        if not (isinstance(variable, ast.Name) and isinstance(before := self.scope.get(variable.id), KeywordDict)):
             return
         if isinstance(removed, Constant):
-            added = Options({key: each for key, each in before.entries.items() if key != removed.value}, False)
+            added = KeywordDict({key: each for key, each in before.entries.items() if key != removed.value}, False)
         self.scope[variable.id] = _joined(None if removed else before, added)
 
 
@@ -274,9 +274,9 @@ def bound_names(node: ast.AST) -> Iterator[str]:
             yield each.arg
 
 
-def _joined(first: Value, second: Value) -> Options:
-    one, other = (each if isinstance(each, Options) else Options(complete=False) for each in (first, second))
-    return Options({**one.entries, **other.entries}, one.complete and other.complete)
+def _joined(first: Value, second: Value) -> KeywordDict:
+    one, other = (each if isinstance(each, KeywordDict) else KeywordDict(complete=False) for each in (first, second))
+    return KeywordDict({**one.entries, **other.entries}, one.complete and other.complete)
 
 
 def _is_class(path: str) -> bool:

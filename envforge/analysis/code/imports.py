@@ -13,31 +13,31 @@ from envforge.core.findings import Finding
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.core.versions import covers
-from envforge.matrix.modules import _table, distributions_of
+from envforge.matrix.modules import distributions_of, imports_table
 
 
 def patched_by(modules: Collection[str]) -> set[str]:
     """The modules that take further keywords once one of these is imported."""
-    return {each for patcher, patched in _table()["patches"].items() if patcher in modules for each in patched}
+    return {each for patcher, patched in imports_table()["patches"].items() if patcher in modules for each in patched}
 
 
 def meets(rule: str, code: Code) -> bool | None:
     """Does the code do what a rule warns of? None for a rule that any code may meet."""
-    patterns = _table()["triggers"].get(rule)
+    patterns = imports_table()["triggers"].get(rule)
     return all(re.search(pattern, code.text) for pattern in patterns) if patterns else None
 
 
 def imported(code: Code, inputs: Inputs, target: Target) -> dict[Requirement, Use]:
     """A requirement for each distribution that the code is sure to import, with the import that best shows it."""
-    at_hand = {
+    available = {
         *(requirement.name for requirement in inputs.requirements),
         *(target.preinstalled if target.overlay else ()),
     }
     found: dict[str, Use] = {}
-    for use in sorted(_foreign(code, target), key=lambda use: use.place.conditional):
+    for use in sorted(_third_party_imports(code, target), key=lambda use: use.place.conditional):
         choices = distributions_of(use.dotted)
-        name = next((each for each in choices if each in at_hand), choices[0] if choices else None)
-        if name and not (use.place.conditional and name in _table()["for-some-machines"]):
+        name = next((each for each in choices if each in available), choices[0] if choices else None)
+        if name and not (use.place.conditional and name in imports_table()["for-some-machines"]):
             found.setdefault(name, use)
     return {Requirement(name, name, use.place.origin, imported=True): use for name, use in found.items()}
 
@@ -46,16 +46,16 @@ def unknown_imports(code: Code, present: Collection[str], target: Target) -> Ite
     """A warning for each other module, unless one of the `present` distributions or the code itself may supply it."""
     spellings = {spelling for name in present for spelling in _spellings(name)}
     seen: set[str] = set()
-    for use in _foreign(code, target):
+    for use in _third_party_imports(code, target):
         module = use.dotted.partition(".")[0]
         if distributions_of(use.dotted) or module in seen:
             continue
         seen.add(module)
-        if module in _table()["standard-library"]:
-            if f"standard-{module}" in present or _table()["backports"].get(module) in present:
+        if module in imports_table()["standard-library"]:
+            if f"standard-{module}" in present or imports_table()["backports"].get(module) in present:
                 continue
             message = f"the standard library of Python {target.python_minor} has no module {module}"
-            fix = f"replace it, or use Python {_table()['standard-library'][module]}"
+            fix = f"replace it, or use Python {imports_table()['standard-library'][module]}"
         elif code.unseen_modules or re.sub(r"[\W_]", "", module.lower()) in spellings:
             continue
         else:
@@ -71,15 +71,17 @@ def has_partial_list(target: Target) -> bool:
     return target.overlay and target.preinstalled_note.startswith("the training packages")
 
 
-def _foreign(code: Code, target: Target) -> Iterator[Use]:
+def _third_party_imports(code: Code, target: Target) -> Iterator[Use]:
     """The imports that will run, less those of the standard library and of a notebook's own kernel."""
-    table = _table()
+    table = imports_table()
     for use in code.imports:
         module = use.dotted.partition(".")[0]
         pythons = table["standard-library"].get(module)
         is_standard = covers(pythons, Version(target.python_minor)) if pythons else module in sys.stdlib_module_names
         in_kernel = use.place.origin.cell is not None and module in table["in-every-kernel"]
-        if not (use.place.doubt or is_standard or in_kernel or f"{use.dotted}.".startswith(tuple(table["no-package"]))):
+        if not (
+            use.place.caveat or is_standard or in_kernel or f"{use.dotted}.".startswith(tuple(table["no-package"]))
+        ):
             yield use
 
 

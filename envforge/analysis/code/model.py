@@ -1,4 +1,4 @@
-"""What code was seen to do."""
+"""The imported names, keywords and calls that were found in the user's code."""
 
 from __future__ import annotations
 
@@ -9,13 +9,15 @@ from typing import Literal, NamedTuple
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 
-Kind = Literal["module", "import", "attribute", "star", "method", "keyword"]
+UseKind = Literal["module", "import", "attribute", "star", "method", "keyword"]
 
 
 class Place(NamedTuple):
+    """Where a use is, and how sure it is to run."""
+
     origin: Origin
     owner: str | None = None  # the outermost function or class, which runs only if something refers to it
-    doubt: str = ""  # why it may never run; then it binds nothing
+    caveat: str = ""  # why it may never run, for the user to read; a use with a caveat constrains no version
     conditional: bool = False  # under an `if` that only running would decide
 
 
@@ -23,7 +25,7 @@ class Use(NamedTuple):
     """A dotted name, or one keyword of a call to it, with aliases undone."""
 
     dotted: str
-    kind: Kind
+    kind: UseKind
     place: Place
     keyword: str | None = None
     base: str = ""  # the part of the name that an earlier use has already reached

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from envforge.analysis.code.expressions import Constant, Evaluator, Named, Probe, Scope, bound_names, merged
+from envforge.analysis.code.expressions import Constant, Evaluator, FeatureTest, Named, Variables, bound_names, merged
 from envforge.analysis.code.model import Code, Place
 from envforge.core.errors import Origin
 
@@ -19,7 +19,7 @@ class Body(NamedTuple):
     """A function is read last, since it may use names that are imported below it."""
 
     function: Function
-    scope: Scope
+    scope: Variables
     place: Place
     guarded: bool
     parent: Named | None
@@ -49,7 +49,7 @@ class Walker(Evaluator):
                 except RecursionError:
                     continue  # an expression of a thousand terms
 
-    def _branch(self, statements: Sequence[ast.stmt], start: Scope) -> Scope:
+    def _branch(self, statements: Sequence[ast.stmt], start: Variables) -> Variables:
         self.scope = dict(start)
         self._block(statements)
         return self.scope
@@ -58,7 +58,7 @@ class Walker(Evaluator):
         match node:
             case ast.Import(aliases):
                 for alias in aliases:
-                    self.note(Named((alias.name,)), "module", self.at(alias.lineno))
+                    self.record(Named((alias.name,)), "module", self.at(alias.lineno))
                     path = alias.name if alias.asname else alias.name.partition(".")[0]
                     self.scope[alias.asname or path] = Named((path,))
             case ast.ImportFrom():
@@ -92,12 +92,14 @@ class Walker(Evaluator):
                 self._with(items, node.body)
             case ast.Match(subject, cases):
                 self.evaluate(subject)
-                start, probing = self.scope, self.probes(subject)
-                with self.under(guard=probing, conditional=True):
-                    self.scope = merged([start, *(self._branch(case.body, start) for case in cases)], probing=probing)
+                start, is_feature_test = self.scope, self.tests_features(subject)
+                with self.under(guard=is_feature_test, conditional=True):
+                    self.scope = merged(
+                        [start, *(self._branch(case.body, start) for case in cases)], is_feature_test=is_feature_test
+                    )
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self._function(node, self.scope, None, self._owned_by(node))
-                self.scope[node.name] = Probe() if self._answers_a_probe(node) else None
+                self.scope[node.name] = FeatureTest() if self._returns_feature_test(node) else None
             case ast.ClassDef():
                 self._class(node)
             case _ if hasattr(node, "handlers"):  # `try`, with `except` or `except*`
@@ -113,16 +115,16 @@ class Walker(Evaluator):
                 named = Named((f"{module}.{alias.name}",)) if module else None
                 self.scope[alias.asname or alias.name] = named
                 if named:
-                    self.note(named, "import", self.at(alias.lineno))
+                    self.record(named, "import", self.at(alias.lineno))
             elif module:
-                self.note(Named((module,)), "module", self.at(alias.lineno))
+                self.record(Named((module,)), "module", self.at(alias.lineno))
                 if module not in self.stars and module.partition(".")[0] not in sys.stdlib_module_names:
                     self.stars.append(module)
 
     def _assign(self, targets: Sequence[ast.expr], node: ast.expr | None) -> None:
         value = self.evaluate(node)
-        if value is None and node and self.probes(node):
-            value = Probe()
+        if value is None and node and self.tests_features(node):
+            value = FeatureTest()
         for target in targets:
             self.bind(target, value)
 
@@ -131,26 +133,28 @@ class Walker(Evaluator):
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test, branches = test.operand, branches[::-1]
         is_main = any(isinstance(each, ast.Name) and each.id == "__name__" for each in ast.walk(test))
-        value, probing, start = self.evaluate(test), self.probes(test), self.scope
+        value, is_feature_test, start = self.evaluate(test), self.tests_features(test), self.scope
         if is_main:
             self._block([*node.body, *node.orelse])
-        elif isinstance(value, Constant) and not probing:
+        elif isinstance(value, Constant) and not is_feature_test:
             taken, skipped = branches if value.value else branches[::-1]
-            with self.under(guard=isinstance(test, ast.Constant), doubt="a flag turns its branch off"):
+            with self.under(guard=isinstance(test, ast.Constant), caveat="a flag turns its branch off"):
                 self._branch(skipped, start)
             self._branch(taken, start)
         else:
-            with self.under(guard=probing, conditional=True):
-                self.scope = merged([self._branch(branch, start) for branch in branches], probing=probing)
+            with self.under(guard=is_feature_test, conditional=True):
+                self.scope = merged(
+                    [self._branch(branch, start) for branch in branches], is_feature_test=is_feature_test
+                )
             # After `if old: return ...`, the rest of the block is the other branch.
-            self.guarded |= probing and isinstance(node.body[-1], ast.Return | ast.Continue)
+            self.guarded |= is_feature_test and isinstance(node.body[-1], ast.Return | ast.Continue)
 
     def _try(self, node: ast.Try) -> None:
         start = self.scope
         with self.under(guard=bool(node.handlers)):
             branches = [self._branch([*node.body, *node.orelse], start)]
             branches += [self._branch(handler.body, start) for handler in node.handlers]
-        self.scope = merged(branches, probing=True)
+        self.scope = merged(branches, is_feature_test=True)
         self._block(node.finalbody)
 
     def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
@@ -171,15 +175,17 @@ class Walker(Evaluator):
             self.refer(node.name)
         return self.place._replace(owner=self.place.owner or node.name)
 
-    def _function(self, node: Function, scope: Scope, parent: Named | None, place: Place) -> None:
+    def _function(self, node: Function, scope: Variables, parent: Named | None, place: Place) -> None:
         for expression in (*node.decorator_list, *node.args.defaults, *node.args.kw_defaults):
             self.evaluate(expression)
         # A global flag may have changed by the time of the call.
-        lasting: Scope = {name: None if isinstance(value, Constant) else value for name, value in scope.items()}
-        self._bodies.append(Body(node, lasting, place, self.guarded, parent))
+        at_call_time: Variables = {
+            name: None if isinstance(value, Constant) else value for name, value in scope.items()
+        }
+        self._bodies.append(Body(node, at_call_time, place, self.guarded, parent))
 
-    def _answers_a_probe(self, node: Function) -> bool:
-        return any(isinstance(each, ast.Return) and self.probes(each) for each in node.body)
+    def _returns_feature_test(self, node: Function) -> bool:
+        return any(isinstance(each, ast.Return) and self.tests_features(each) for each in node.body)
 
     def _class(self, node: ast.ClassDef) -> None:
         bases = [self.evaluate(base) for base in node.bases]
@@ -195,16 +201,16 @@ class Walker(Evaluator):
             else:
                 self._block([statement])
         if base:
-            absorbed = _absorbed(methods["__init__"]) if "__init__" in methods else frozenset()
-            if node.decorator_list or absorbed is None or base.absorbed is None:  # a dataclass writes an `__init__`
-                absorbed = None
+            consumed = _consumed_keywords(methods["__init__"]) if "__init__" in methods else frozenset()
+            if node.decorator_list or consumed is None or base.consumed is None:  # a dataclass writes an `__init__`
+                consumed = None
             else:
-                absorbed |= base.absorbed
-            base = dataclasses.replace(base, own=base.own | {*methods, *bound_names(node)}, absorbed=absorbed)
+                consumed |= base.consumed
+            base = dataclasses.replace(base, own=base.own | {*methods, *bound_names(node)}, consumed=consumed)
         self.scope = {**outer, node.name: base}
 
 
-def _absorbed(initialiser: Function) -> frozenset[str] | None:
+def _consumed_keywords(initialiser: Function) -> frozenset[str] | None:
     """Its own parameters, if it hands all other keywords to its parent's `__init__` untouched."""
     rest, nodes = initialiser.args.kwarg, list(ast.walk(initialiser))
     mentions = [each for each in nodes if rest and isinstance(each, ast.Name) and each.id == rest.arg]

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import Any
 
-from envforge.analysis.preflight.checks import BadValue, Budget, Check, Problem, Tally, checks_for
+from envforge.analysis.preflight.checks import BadValue, Budget, Check, Problem, ScanResult, checks_for
 from envforge.analysis.preflight.limits import Limits
 
-_ROWS_AT_ONCE = 4096
+_BATCH_ROWS = 4096
 
 
 def is_arrow(dataset: Any) -> bool:
@@ -28,20 +28,20 @@ def is_stored_as_served(dataset: Any) -> bool:
     )
 
 
-def scan_columns(dataset: Any, limits: Limits, budget: Budget) -> Tally:
+def scan_columns(dataset: Any, limits: Limits, budget: Budget) -> ScanResult:
     columns = dataset.column_names if dataset.format["output_all_columns"] else dataset.format["columns"]
     checks = checks_for(limits, columns)
     needed = {check.column for check in checks} | {"input_ids"}.intersection(columns)
-    tally = Tally(columns=set(columns))
+    result = ScanResult(columns=set(columns))
     for rows, batch in _batches(dataset, sorted(needed) or dataset.column_names[:1]):
-        room = budget.room(tally.rows_read, len(rows))
-        if not room:
+        allowed = budget.rows_allowed(result.rows_read, len(rows))
+        if not allowed:
             break
         for check in checks:
-            for fault in _faults(check, batch.slice(0, room), rows):
-                tally.add(fault)
-        tally.rows_read += room
-    return tally
+            for fault in _faults(check, batch.slice(0, allowed), rows):
+                result.add(fault)
+        result.rows_read += allowed
+    return result
 
 
 def _batches(dataset: Any, columns: list[str]) -> Iterator[tuple[Any, Any]]:
@@ -52,7 +52,7 @@ def _batches(dataset: Any, columns: list[str]) -> Iterator[tuple[Any, Any]]:
     rows = numpy.argsort(stored, kind="stable")
     stored = stored[rows]
     start = 0
-    for batch in dataset.data.table.select(columns).to_batches(_ROWS_AT_ONCE):
+    for batch in dataset.data.table.select(columns).to_batches(_BATCH_ROWS):
         first, last = numpy.searchsorted(stored, [start, start + len(batch)])
         if first < last:
             yield rows[first:last], batch if indices is None else batch.take(stored[first:last] - start)

@@ -1,4 +1,4 @@
-"""Which columns are held to which limit, and the judging of one row."""
+"""The limit on each column, the check of one row against them, and the budget for reading."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from envforge.analysis.preflight.limits import Limits
 
 IGNORED_LABEL = -100
 LABEL_COLUMNS = ("labels", "label", "label_ids")
-Kind = Literal["token", "token-type", "label", "choice", "span", "length", "soft-length"]
+CheckKind = Literal["token", "token-type", "label", "choice", "span", "length", "soft-length"]
 Problem = Literal["high", "low", "type"]
 
 
 class Check(NamedTuple):
     """A column's values, or for a length its sequences, must stay under `limit`."""
 
-    kind: Kind
+    kind: CheckKind
     column: str
     limit: int | None = None
     exempt: tuple[int, ...] = ()
@@ -49,7 +49,7 @@ class BadValue(NamedTuple):
 
 
 @dataclass
-class Tally:
+class ScanResult:
     """Of each kind of fault, the earliest row and the number of rows."""
 
     faults: dict[tuple[str, str, str], BadValue] = field(default_factory=dict)
@@ -83,7 +83,7 @@ def checks_for(limits: Limits, columns: Collection[str]) -> list[Check]:
     if limits.head == "span":
         checks += [Check("span", name, None, (IGNORED_LABEL,)) for name in ("start_positions", "end_positions")]
     elif limits.head != "unknown":
-        kind: Kind = "choice" if limits.head == "choices" else "label"
+        kind: CheckKind = "choice" if limits.head == "choices" else "label"
         checks.append(Check(kind, labels, limits.classes, (IGNORED_LABEL, *limits.placeholders)))
     # Packed rows are longer than the positions on purpose, and say where each sequence starts again.
     inputs = "position_ids" if "position_ids" in columns else "input_ids"
@@ -94,7 +94,7 @@ def checks_for(limits: Limits, columns: Collection[str]) -> list[Check]:
     return [check for check in checks if check.column in columns and ("input_ids" in columns or not check.is_per_row)]
 
 
-def judge(row: Mapping[str, Any], number: int, limits: Limits, *, is_batch: bool = False) -> Iterator[BadValue]:
+def check_row(row: Mapping[str, Any], number: int, limits: Limits, *, is_batch: bool = False) -> Iterator[BadValue]:
     """A batch is judged as if it were one row."""
     for check in checks_for(limits, row.keys()):
         limit = check.limit
@@ -142,12 +142,12 @@ class Budget(NamedTuple):
     deadline: float  # on the monotonic clock
     max_rows: int | None
 
-    def room(self, read: int, wanted: int) -> int:
+    def rows_allowed(self, read: int, wanted: int) -> int:
         """How many of `wanted` further rows may be read. The first batch is read however late it is."""
         if read and time.monotonic() >= self.deadline:
             return 0
         return wanted if self.max_rows is None else max(0, min(wanted, self.max_rows - read))
 
-    def part(self, parts: int) -> Budget:
+    def share(self, parts: int) -> Budget:
         now = time.monotonic()
         return self._replace(deadline=now + (self.deadline - now) / parts)

@@ -42,7 +42,9 @@ def limits_of(wrapped: Any) -> Limits:
     config = getattr(model, "config", None)
     modules = dict(model.named_modules()) if hasattr(model, "named_modules") else {}
     tables = {name: module for name, module in modules.items() if _rows(module) and not _OTHER_MEDIA.search(name)}
-    tokens = _rows(_ask(model, "get_input_embeddings")) or _setting(config, "vocab_size") or _token_table(tables)
+    tokens = (
+        _rows(_call_if_present(model, "get_input_embeddings")) or _setting(config, "vocab_size") or _token_table(tables)
+    )
     has_decoder = bool(getattr(config, "is_encoder_decoder", False))
     decoder = {name: table for name, table in tables.items() if has_decoder and "decoder" in name.split(".")}
     encoder = {name: table for name, table in tables.items() if name not in decoder}
@@ -50,7 +52,11 @@ def limits_of(wrapped: Any) -> Limits:
     head, classes = _head(model, config, tokens)
     return Limits(
         tokens=tokens,
-        decoder_tokens=(_rows(_ask(_ask(model, "get_decoder"), "get_input_embeddings")) if has_decoder else None)
+        decoder_tokens=(
+            _rows(_call_if_present(_call_if_present(model, "get_decoder"), "get_input_embeddings"))
+            if has_decoder
+            else None
+        )
         or tokens,
         token_types=next((_rows(table) for name, table in tables.items() if "token_type_embeddings" in name), None),
         placeholders=tuple(filter(None, (_setting(config, name) for name in _PLACEHOLDERS))),
@@ -73,7 +79,7 @@ def _layers(model: Any) -> list[Any]:
     return [model]
 
 
-def _ask(owner: Any, method: str) -> Any:
+def _call_if_present(owner: Any, method: str) -> Any:
     try:
         return getattr(owner, method)()
     except (AttributeError, NotImplementedError):
@@ -85,14 +91,14 @@ def _setting(config: Any, name: str) -> Any:
     return getattr(getattr(config, "text_config", None), name, None) if found is None else found
 
 
-def _bare(layer: Any) -> Any:
+def _base_layer(layer: Any) -> Any:
     """The layer under an adapter."""
     inner = getattr(layer, "original_module", None) or getattr(layer, "base_layer", None)
-    return layer if inner is None else _bare(inner)
+    return layer if inner is None else _base_layer(inner)
 
 
 def _rows(layer: Any) -> int | None:
-    layer = _bare(layer)
+    layer = _base_layer(layer)
     declared = getattr(layer, "num_embeddings", None)
     if not isinstance(declared, int):
         return None
@@ -102,7 +108,7 @@ def _rows(layer: Any) -> int | None:
 
 
 def _token_table(tables: dict[str, Any]) -> int | None:
-    """In a plain torch model, if there is no doubt which it is."""
+    """In a plain torch model, if only one table can be it."""
     likely = [table for name, table in tables.items() if not re.search("pos|wpe|type|segment", name)]
     return _rows(likely[0]) if len(likely) == 1 else None
 
@@ -135,8 +141,8 @@ def _head(model: Any, config: Any, tokens: int | None) -> tuple[Head, int | None
         return "classes", 2
     if re.search(r"For(Sequence|Token|Image|Audio|Video)Classification", names):
         return _classifier(model, config)
-    output = getattr(model, "lm_head", None) if "ForCTC" in names else _ask(model, "get_output_embeddings")
-    words = getattr(_bare(output), "out_features", None)
+    output = getattr(model, "lm_head", None) if "ForCTC" in names else _call_if_present(model, "get_output_embeddings")
+    words = getattr(_base_layer(output), "out_features", None)
     if words or re.search("ForCausalLM|ForMaskedLM|LMHead|ForCTC|ForConditionalGeneration", names):
         return "vocabulary", words or tokens
     if hasattr(model, "num_labels") and not re.search("Segmentation|Detection", names):
@@ -145,7 +151,7 @@ def _head(model: Any, config: Any, tokens: int | None) -> tuple[Head, int | None
 
 
 def _classifier(model: Any, config: Any) -> tuple[Head, int | None]:
-    layer = _bare(getattr(model, "classifier", None) or getattr(model, "score", None))
+    layer = _base_layer(getattr(model, "classifier", None) or getattr(model, "score", None))
     count = (
         getattr(getattr(layer, "out_proj", layer), "out_features", None)
         or getattr(model, "num_labels", None)

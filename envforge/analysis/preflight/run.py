@@ -10,11 +10,12 @@ from typing import Any
 
 from envforge.analysis.preflight import devices
 from envforge.analysis.preflight.checks import LABEL_COLUMNS, Budget, describe
+from envforge.analysis.preflight.findings import RESIZE, data_findings, not_checked, unreadable
 from envforge.analysis.preflight.limits import Limits, limits_of, unwrap
-from envforge.analysis.preflight.result import RESIZE, Coverage, PreflightResult, data_findings, not_checked, unreadable
+from envforge.analysis.preflight.result import DatasetCoverage, PreflightResult
 from envforge.analysis.preflight.scan import is_stream, may_be_one_shot, scan
 from envforge.analysis.preflight.sources import DataSource, sources_of, sources_of_trainer
-from envforge.analysis.preflight.state import leaving_no_trace, quietly
+from envforge.analysis.preflight.state import quietly, restoring_state
 from envforge.core.findings import Finding, worst_first
 
 
@@ -59,7 +60,7 @@ def preflight(
                 findings.append(not_checked(f"{subject} could not be checked: {describe(error)}"))
         sources = _sources(trainer, dataset, findings)
         budget = Budget(time.monotonic() + (math.inf if seconds is None else seconds), max_rows)
-        read = [_read(each, limits, budget.part(len(sources) - done), findings) for done, each in enumerate(sources)]
+        read = [_read(each, limits, budget.share(len(sources) - done), findings) for done, each in enumerate(sources)]
     return PreflightResult(worst_first(findings), tuple(read))
 
 
@@ -100,20 +101,20 @@ def _sources(trainer: Any, dataset: Any, findings: list[Finding]) -> list[DataSo
     return sources
 
 
-def _read(source: DataSource, limits: Limits, budget: Budget, findings: list[Finding]) -> Coverage:
+def _read(source: DataSource, limits: Limits, budget: Budget, findings: list[Finding]) -> DatasetCoverage:
     try:
         if is_stream(source.data) and may_be_one_shot(source.data):
             fix = "check a sample from a second copy: list(itertools.islice(stream, 1000))"
             findings.append(not_checked(f"{source.name} was not read, since that could use it up", fix))
-            return Coverage(source.name, 0, None)
-        with leaving_no_trace([source.data, source.collator], on_cpu=devices.default_device() is not None):
-            tally, total = scan(source, limits, budget)
+            return DatasetCoverage(source.name, 0, None)
+        with restoring_state([source.data, source.collator], on_cpu=devices.default_device() is not None):
+            result, total = scan(source, limits, budget)
     except Exception as error:
         findings.append(unreadable(source.name, describe(error)))
-        return Coverage(source.name, 0, None)
-    findings.extend(data_findings(source, tally, limits))
-    findings.extend(_unknown_limits(tally.columns, limits))
-    return Coverage(source.name, tally.rows_read, total)
+        return DatasetCoverage(source.name, 0, None)
+    findings.extend(data_findings(source, result, limits))
+    findings.extend(_unknown_limits(result.columns, limits))
+    return DatasetCoverage(source.name, result.rows_read, total)
 
 
 def _unknown_limits(columns: Iterable[str], limits: Limits) -> Iterator[Finding]:

@@ -11,7 +11,7 @@ from itertools import islice
 from typing import Any
 
 from envforge.analysis.preflight.arrow import is_arrow, is_stored_as_served, scan_columns
-from envforge.analysis.preflight.checks import BadValue, Budget, Tally, judge, plain
+from envforge.analysis.preflight.checks import BadValue, Budget, ScanResult, check_row, plain
 from envforge.analysis.preflight.limits import Limits
 from envforge.analysis.preflight.sources import DataSource
 from envforge.analysis.preflight.state import reachable
@@ -20,7 +20,7 @@ _SAMPLED_BATCHES = 16
 Batch = list[tuple[int, Any]]
 
 
-def scan(source: DataSource, limits: Limits, budget: Budget) -> tuple[Tally, int | None]:
+def scan(source: DataSource, limits: Limits, budget: Budget) -> tuple[ScanResult, int | None]:
     """What was found, and the number of rows if it is known."""
     source = replace(source, data=_without_unused_columns(source), collator=copy.copy(source.collator))
     if is_stream(source.data):
@@ -31,33 +31,33 @@ def scan(source: DataSource, limits: Limits, budget: Budget) -> tuple[Tally, int
     is_stock = str(getattr(source.collator, "__module__", "")).startswith(("transformers.data.", "torch.utils.data."))
     is_direct = source.collator is None or is_stock
     if by_columns:
-        stored = scan_columns(source.data, limits, budget if is_direct else budget.part(2))
+        stored = scan_columns(source.data, limits, budget if is_direct else budget.share(2))
     else:
-        stored = _Reader(replace(source, collator=None), limits).read(budget) if is_direct else Tally()
+        stored = _Reader(replace(source, collator=None), limits).read(budget) if is_direct else ScanResult()
     if source.collator is None:
         return stored, total
     if is_stock:
         budget = budget._replace(max_rows=min(stored.rows_read, _SAMPLED_BATCHES * source.batch_size))
-    tally = _Reader(source, limits).read(budget)
-    _confirm(stored, tally, source, limits, is_stock)
+    result = _Reader(source, limits).read(budget)
+    _confirm(stored, result, source, limits, is_stock)
     if is_stock:
-        tally.rows_read, tally.failure = stored.rows_read, stored.failure or tally.failure
-        tally.columns |= stored.columns
-    return tally, total
+        result.rows_read, result.failure = stored.rows_read, stored.failure or result.failure
+        result.columns |= stored.columns
+    return result, total
 
 
-def _confirm(stored: Tally, tally: Tally, source: DataSource, limits: Limits, is_stock: bool) -> None:
+def _confirm(stored: ScanResult, result: ScanResult, source: DataSource, limits: Limits, is_stock: bool) -> None:
     """Carry over each stored fault that the collator does not cure."""
     for key, fault in stored.faults.items():
         again = _Reader(source, limits)
         again.examine(again.fetch([fault.row]))
-        if is_stock and (key in again.tally.faults or again.tally.failure):
-            tally.faults[key] = fault
+        if is_stock and (key in again.result.faults or again.result.failure):
+            result.faults[key] = fault
             if fault.problem == "type":
-                tally.failure = None  # the collator's own complaint says less
+                result.failure = None  # the collator's own complaint says less
         else:
-            tally.faults = again.tally.faults | tally.faults
-            tally.failure = tally.failure or again.tally.failure
+            result.faults = again.result.faults | result.faults
+            result.failure = result.failure or again.result.failure
 
 
 def _without_unused_columns(source: DataSource) -> Any:
@@ -74,31 +74,31 @@ class _Reader:
     def __init__(self, source: DataSource, limits: Limits) -> None:
         self.source = source
         self.limits = limits
-        self.tally = Tally()
+        self.result = ScanResult()
 
-    def read(self, budget: Budget) -> Tally:
+    def read(self, budget: Budget) -> ScanResult:
         rows = range(len(self.source.data)) if self.source.rows is None else self.source.rows
         size, tried = self.source.batch_size, 0
         for start in _spread(range(0, len(rows), size)):
-            room = budget.room(tried, min(size, len(rows) - start))
-            if not room or self.tally.failure:
+            allowed = budget.rows_allowed(tried, min(size, len(rows) - start))
+            if not allowed or self.result.failure:
                 break
-            self.examine(self.fetch([int(row) for row in rows[start : start + room]]))
-            tried += room
-        return self.tally
+            self.examine(self.fetch([int(row) for row in rows[start : start + allowed]]))
+            tried += allowed
+        return self.result
 
-    def read_stream(self, budget: Budget) -> tuple[Tally, int | None]:
-        tally, items = self.tally, enumerate(twin_of(self.source.data))
-        while not tally.failure and (room := budget.room(tally.rows_read, self.source.batch_size)):
+    def read_stream(self, budget: Budget) -> tuple[ScanResult, int | None]:
+        result, items = self.result, enumerate(_copy_of_stream(self.source.data))
+        while not result.failure and (allowed := budget.rows_allowed(result.rows_read, self.source.batch_size)):
             batch: Batch = []
             try:
-                batch.extend(islice(items, room))
+                batch.extend(islice(items, allowed))
             except Exception as error:
-                tally.fail(tally.rows_read + len(batch), error)
+                result.fail(result.rows_read + len(batch), error)
             self.examine(batch)
-            if len(batch) < room and not tally.failure:
-                return tally, tally.rows_read
-        return tally, None
+            if len(batch) < allowed and not result.failure:
+                return result, result.rows_read
+        return result, None
 
     def fetch(self, rows: list[int]) -> Batch:
         batch = []
@@ -106,11 +106,11 @@ class _Reader:
             try:
                 batch.append((row, self.source.data[row]))
             except Exception as error:
-                self.tally.fail(row, error)
+                self.result.fail(row, error)
         return batch
 
     def examine(self, batch: Batch) -> None:
-        self.tally.rows_read += len(batch)
+        self.result.rows_read += len(batch)
         if self.source.collator is None or not batch:
             self._examine_each(batch)
             return
@@ -118,31 +118,31 @@ class _Reader:
             together = self._faults(batch)
         except Exception as error:
             self._examine_each(batch)
-            if self.tally.failure is None:
-                self.tally.fail(batch[0][0], error)
+            if self.result.failure is None:
+                self.result.fail(batch[0][0], error)
             return
         alone = self._examine_each(batch) if together else set()
         for fault in together:
             if fault.key not in alone:
-                self.tally.add(fault._replace(by_padding=True))
+                self.result.add(fault._replace(by_padding=True))
 
     def _examine_each(self, batch: Batch) -> set[tuple[str, str, str]]:
         keys = set()
         for row, item in batch:
             try:
                 for fault in self._faults([(row, item)]):
-                    self.tally.add(fault)
+                    self.result.add(fault)
                     keys.add(fault.key)
             except Exception as error:
-                self.tally.fail(row, error)
+                self.result.fail(row, error)
         return keys
 
     def _faults(self, batch: Batch) -> list[BadValue]:
         collator, items = self.source.collator, [self._kept(item) for _, item in batch]
         # Collators pop keys and extend lists, and these may be the user's own.
         named = _named(items[0] if collator is None else collator([_detached(item) for item in items]))
-        self.tally.columns.update(named)
-        return list(judge(named, batch[0][0], self.limits, is_batch=collator is not None))
+        self.result.columns.update(named)
+        return list(check_row(named, batch[0][0], self.limits, is_batch=collator is not None))
 
     def _kept(self, item: Any) -> Any:
         if self.source.columns is None or not isinstance(item, dict) or is_arrow(self.source.data):
@@ -194,10 +194,10 @@ def may_be_one_shot(data: Any) -> bool:
     return any(hasattr(type(each), name) for each in reachable([data]) for name in ("__next__", "get_nowait", "recv"))
 
 
-def twin_of(stream: Any) -> Any:
+def _copy_of_stream(stream: Any) -> Any:
     """A copy, so that an epoch counter or a work list of the original stays as it is."""
-    twin = copy.copy(stream)
-    for name, value in list(getattr(twin, "__dict__", {}).items()):
+    clone = copy.copy(stream)
+    for name, value in list(getattr(clone, "__dict__", {}).items()):
         if type(value) in (list, dict, set, deque):
-            vars(twin)[name] = copy.copy(value)
-    return twin
+            vars(clone)[name] = copy.copy(value)
+    return clone

@@ -81,7 +81,7 @@ def _kept_columns(trainer: Any) -> Collection[str] | None:
     if not getattr(trainer.args, "remove_unused_columns", False):
         return None
     if hasattr(trainer, "_set_signature_columns_if_needed"):
-        twin = copy.copy(trainer)  # the method stores its answer, and subclasses have their own
-        twin._set_signature_columns_if_needed()
-        return frozenset(twin._signature_columns)
+        clone = copy.copy(trainer)  # the method stores its answer, and subclasses have their own
+        clone._set_signature_columns_if_needed()
+        return frozenset(clone._signature_columns)
     return frozenset([*inspect.signature(unwrap(trainer.model).forward).parameters, *LABEL_COLUMNS])

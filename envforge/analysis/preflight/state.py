@@ -31,7 +31,7 @@ def quietly() -> Iterator[None]:
 
 
 @contextmanager
-def leaving_no_trace(holders: Iterable[Any], *, on_cpu: bool) -> Iterator[None]:
+def restoring_state(holders: Iterable[Any], *, on_cpu: bool) -> Iterator[None]:
     """Restore the global generators, and those that `holders` keep. `on_cpu` overrules a default device."""
     torch, numpy = sys.modules.get("torch"), sys.modules.get("numpy")
     with ExitStack() as undo:

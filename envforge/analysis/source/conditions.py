@@ -21,12 +21,12 @@ class Atom(NamedTuple):
         return self._replace(relation=_OPPOSITES[self.relation])
 
 
-Condition = frozenset[frozenset[Atom]]
-ALWAYS: Condition = frozenset([frozenset()])
-NEVER: Condition = frozenset()
+PathCondition = frozenset[frozenset[Atom]]
+ALWAYS: PathCondition = frozenset([frozenset()])
+NEVER: PathCondition = frozenset()
 
 
-def either(first: Condition, second: Condition) -> Condition:
+def either(first: PathCondition, second: PathCondition) -> PathCondition:
     """Too many alternatives are cut down to the simplest, which can only lose a finding."""
     kept: list[frozenset[Atom]] = []
     for each in sorted(first | second, key=lambda atoms: (len(atoms), sorted(atoms))):
@@ -35,7 +35,7 @@ def either(first: Condition, second: Condition) -> Condition:
     return frozenset(kept[:MAX_ALTERNATIVES])
 
 
-def both(first: Condition, second: Condition) -> Condition:
+def both(first: PathCondition, second: PathCondition) -> PathCondition:
     if first == ALWAYS or second == ALWAYS:
         return second if first == ALWAYS else first
     joined = (one | other for one in first for other in second)
@@ -48,7 +48,7 @@ def _is_contradiction(atoms: frozenset[Atom]) -> bool:
     return any(atom.opposite in atoms or (atom.package in absent and atom.relation != "absent") for atom in atoms)
 
 
-def negation(condition: Condition) -> Condition:
+def negation(condition: PathCondition) -> PathCondition:
     result = ALWAYS
     for atoms in condition:
         result = both(result, frozenset(frozenset([atom.opposite]) for atom in atoms))
@@ -58,8 +58,8 @@ def negation(condition: Condition) -> Condition:
 class Truth(NamedTuple):
     """When a test is known to be true, and when false. In between, the source cannot tell."""
 
-    true: Condition
-    false: Condition
+    true: PathCondition
+    false: PathCondition
 
     @classmethod
     def of(cls, atom: Atom) -> Truth:
@@ -75,4 +75,4 @@ class Truth(NamedTuple):
         return ~(~self & ~other)
 
 
-YES, NO, UNSURE = Truth(ALWAYS, NEVER), Truth(NEVER, ALWAYS), Truth(NEVER, NEVER)
+YES, NO, UNDECIDED = Truth(ALWAYS, NEVER), Truth(NEVER, ALWAYS), Truth(NEVER, NEVER)

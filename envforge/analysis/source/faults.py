@@ -1,4 +1,4 @@
-"""Hold what each release uses against what each release of the other package provides."""
+"""Compare what each release uses with what the releases of the other packages provide."""
 
 from __future__ import annotations
 
@@ -12,11 +12,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envforge.analysis.faults import Fault, spell
+from envforge.analysis.faults import Fault, as_ranges
 from envforge.analysis.releases import Release, ReleaseStore
 from envforge.analysis.source.conditions import Atom
-from envforge.analysis.source.names import lacking, question
-from envforge.analysis.source.tracer import Occasion, Use, covered_modules, declared, occasions, room_for_syntax_trees
+from envforge.analysis.source.lookups import Lookup, releases_lacking
+from envforge.analysis.source.tracer import (
+    ConditionalUse,
+    ExternalUse,
+    conditional_uses,
+    covered_modules,
+    deep_recursion,
+)
 from envforge.analysis.source.values import OPERATORS
 from envforge.core.distributions import UnusableFile
 from envforge.core.reporting import Reporter
@@ -25,59 +31,64 @@ from envforge.core.versions import ANY
 Bad = frozenset[Version]
 
 
-@room_for_syntax_trees()
+@deep_recursion()
 def faults(store: ReleaseStore, names: Sequence[str], reporter: Reporter) -> dict[str, dict[Version, list[Fault]]]:
     """For several packages at once, so that each provider is opened once."""
-    traced: dict[Release, list[Occasion]] = {}
-    lines = store.matrix.packages
-    wanted = [name for name in names if lines[name].imports]
-    seldom = [name for name, line in lines.items() if line.seldom_imported and wanted]
+    traced: dict[Release, list[ConditionalUse]] = {}
+    coverages = store.matrix.packages
+    wanted = [name for name in names if coverages[name].imports]
+    seldom = [name for name, coverage in coverages.items() if coverage.seldom_imported and wanted]
     for name in dict.fromkeys([*seldom, *wanted]):
         for release in store.releases(name):
             reporter.status(f"Tracing {release}")
             with contextlib.suppress(UnusableFile), contextlib.closing(release):
-                traced[release] = list(occasions(release))
-    judge = _Judge(store, (each for found in traced.values() for each in found), reporter)
+                traced[release] = list(conditional_uses(release))
+    finder = _FaultFinder(store, (each for found in traced.values() for each in found), reporter)
     found: dict[str, dict[Version, list[Fault]]] = defaultdict(dict)
-    for release, its in traced.items():
-        found[release.name][release.version] = [*judge.faults(release, its), *judge.extra_floors(release)]
-    dormant = {name: _by_fault(store, name, found[name]) for name in seldom}
-    for release, its in traced.items():
-        found[release.name][release.version] += _awakened(release, its, dormant)
+    for release, uses in traced.items():
+        found[release.name][release.version] = [*finder.faults(release, uses), *finder.extra_floors(release)]
+    latent = {name: _import_faults(store, name, found[name]) for name in seldom}
+    for release, uses in traced.items():
+        found[release.name][release.version] += _inherited_faults(release, uses, latent)
     return found
 
 
-def _by_fault(store: ReleaseStore, name: str, found: Mapping[Version, Sequence[Fault]]) -> dict[Fault, str]:
+def _import_faults(store: ReleaseStore, name: str, found: Mapping[Version, Sequence[Fault]]) -> dict[Fault, str]:
     """The versions that have each fault on import."""
     releases = [release.version for release in store.releases(name)]
     every = {fault for faults in found.values() for fault in faults if not fault.when_used}
-    return {fault: spell({each for each in found if fault in found[each]}, releases) for fault in every}
+    return {fault: as_ranges({each for each in found if fault in found[each]}, releases) for fault in every}
 
 
-def _awakened(release: Release, its: Sequence[Occasion], dormant: Mapping[str, Mapping[Fault, str]]) -> Iterator[Fault]:
-    """trl imports triton, and so meets the faults that a triton which nobody imports would keep to itself."""
-    for name, faults in dormant.items():
+def _inherited_faults(
+    release: Release, uses: Sequence[ConditionalUse], latent: Mapping[str, Mapping[Fault, str]]
+) -> Iterator[Fault]:
+    """A seldom imported package's faults are errors in a release that always imports it, as trl does triton."""
+    for name, faults in latent.items():
         if any(
             (each.path, each.use.name) == ("imports", name) and all(atom.package == name for atom in each.atoms)
-            for each in its
+            for each in uses
         ):
             for fault, versions in faults.items():
                 message = f"{release.name} {{version}} imports {name}, and {fault.message.replace('{version} ', '')}"
                 yield fault._replace(message=message, severity="error", beside=(*fault.beside, (name, versions)))
 
 
-class _Judge:
-    def __init__(self, store: ReleaseStore, every: Iterable[Occasion], reporter: Reporter) -> None:
+class _FaultFinder:
+    """Looks up all the traced uses at once, and then turns those of each release into faults."""
+
+    def __init__(self, store: ReleaseStore, every: Iterable[ConditionalUse], reporter: Reporter) -> None:
         self._store, self._modules = store, covered_modules(store.matrix)
-        questions: dict[str, set[str]] = defaultdict(set)
+        self._always = store.matrix.stacks["always"]  # installed for any training, whatever a package declares
+        lookups: dict[str, set[Lookup]] = defaultdict(set)
         for _, use, atoms in every:
             if provider := self._provider(use.kind, use.name):
-                questions[provider].add(question(use.kind, use.name, use.detail))
+                lookups[provider].add(_lookup_for(use))
             for atom in (each for each in atoms if each.relation in ("has", "lacks")):
-                questions[atom.package].add(atom.operand)
-        self._lacking = {name: lacking(store, name, asked, reporter) for name, asked in questions.items()}
-        self._brought = functools.cache(self._brought_by_every_release)
-        self._meeting = functools.cache(self._releases_meeting)
+                lookups[atom.package].add(Lookup(atom.operand))
+        self._lacking = {name: releases_lacking(store, name, asked, reporter) for name, asked in lookups.items()}
+        self._dependencies = functools.cache(self._common_dependencies)
+        self._satisfying = functools.cache(self._releases_satisfying)
 
     def _provider(self, kind: str, name: str) -> str | None:
         return None if kind == "raise" else self._modules.get(name.partition(".")[0])
@@ -85,74 +96,82 @@ class _Judge:
     def _versions(self, package: str) -> list[Version]:
         return [release.version for release in self._store.releases(package)]
 
-    def _releases_meeting(self, atom: Atom) -> frozenset[Version]:
+    def _releases_satisfying(self, atom: Atom) -> frozenset[Version]:
         versions = frozenset(self._versions(atom.package))
         if atom.relation in OPERATORS:
             return frozenset(each for each in versions if OPERATORS[atom.relation](each, Version(atom.operand)))
         if atom.relation == "installed":
             return versions
-        without = self._lacking[atom.package][atom.operand]
+        without = self._lacking[atom.package][Lookup(atom.operand)]
         return without if atom.relation == "lacks" else versions - without
 
-    def faults(self, release: Release, found: Sequence[Occasion]) -> Iterator[Fault]:
-        requirements, line = declared(release), self._store.matrix.packages[release.name]
-        for occasion in found:
-            if any(atom.relation == "absent" for atom in occasion.atoms):
+    def faults(self, release: Release, found: Sequence[ConditionalUse]) -> Iterator[Fault]:
+        requirements, coverage = release.requirements, self._store.matrix.packages[release.name]
+        for traced_use in found:
+            if any(atom.relation == "absent" for atom in traced_use.atoms):
                 continue  # a rule cannot say "unless that is installed"
             within: dict[str, frozenset[Version]] = {}
-            for atom in occasion.atoms:
-                within[atom.package] = within.get(atom.package, self._meeting(atom)) & self._meeting(atom)
-            fault = self._fault(release, occasion, within, requirements)
+            for atom in traced_use.atoms:
+                within[atom.package] = within.get(atom.package, self._satisfying(atom)) & self._satisfying(atom)
+            fault = self._fault(release, traced_use, within, requirements)
             if fault is None or not all(within.values()):
                 continue
-            if fault.bad and self._was_so_at_release(release, {**within, fault.other or "": fault.bad}, requirements):
+            if fault.bad and self._holds_at_release_date(
+                release, {**within, fault.other or "": fault.bad}, requirements
+            ):
                 continue
-            beside = {name: spell(versions, self._versions(name)) for name, versions in within.items()}
-            given = {name for name, versions in beside.items() if versions == ANY and name in ("torch", *requirements)}
+            beside = {name: as_ranges(versions, self._versions(name)) for name, versions in within.items()}
+            given = {
+                name for name, versions in beside.items() if versions == ANY and name in (*self._always, *requirements)
+            }
             yield fault._replace(
                 beside=tuple(sorted(each for each in beside.items() if each[0] not in (fault.other, *given))),
-                severity="warning" if occasion.path == "may_run" or line.seldom_imported else "error",
-                when_used=occasion.path != "imports",
+                severity="warning" if traced_use.path == "may_run" or coverage.seldom_imported else "error",
+                when_used=traced_use.path != "imports",
             )
 
     def _fault(
         self,
         release: Release,
-        occasion: Occasion,
+        traced_use: ConditionalUse,
         within: Mapping[str, frozenset[Version]],
         requirements: Mapping[str, Requirement],
     ) -> Fault | None:
-        use = occasion.use
+        use = traced_use.use
         if use.kind == "raise":
             # Of the packages that the test bounds, blame the one that it most narrowly refuses.
             bounded = [name for name in sorted(within) if len(within[name]) < len(self._versions(name))]
             other = min(bounded, key=lambda name: len(within[name]) / len(self._versions(name)), default=None)
             return refusal(release.name, use, other, within[other]) if other else None
         provider = self._provider(use.kind, use.name)
-        bad = self._lacking[provider][question(use.kind, use.name, use.detail)] if provider else frozenset()
+        bad = self._lacking[provider][_lookup_for(use)] if provider else frozenset()
         bad &= within.get(provider or "", bad)
         supplier = provider or self._store.matrix.suppliers.get(use.name.partition(".")[0])
-        is_import = (occasion.path, use.kind) == ("imports", "import") and release.file.is_wheel
-        if is_import and supplier and not self._always_arrives(supplier, requirements, within):
+        is_import = (traced_use.path, use.kind) == ("imports", "import") and release.file.is_wheel
+        if is_import and supplier and not self._is_always_installed(supplier, requirements, within):
             return undeclared(release.name, use, supplier, bad)
         return missing_name(release.name, use, provider, bad) if provider and bad else None
 
-    def _always_arrives(self, supplier: str, requirements: Mapping[str, Requirement], beside: Iterable[str]) -> bool:
+    def _is_always_installed(
+        self, supplier: str, requirements: Mapping[str, Requirement], beside: Iterable[str]
+    ) -> bool:
         """It is declared, or every release of some package that is certainly there declares it."""
-        # Whoever locks for training has torch, whatever a package declares.
-        present = {**dict.fromkeys(("torch", *beside), ""), **{n: str(r.specifier) for n, r in requirements.items()}}
+        present = {
+            **dict.fromkeys((*self._always, *beside), ""),
+            **{n: str(r.specifier) for n, r in requirements.items()},
+        }
         covered = (name for name in present if name in self._store.matrix.packages)
-        return supplier in present or any(supplier in self._brought(name, present[name]) for name in covered)
+        return supplier in present or any(supplier in self._dependencies(name, present[name]) for name in covered)
 
-    def _brought_by_every_release(self, name: str, specifier: str) -> set[str]:
+    def _common_dependencies(self, name: str, specifier: str) -> set[str]:
         allowed = SpecifierSet(specifier)
         wheels = [each for each in self._store.releases(name) if each.version in allowed and each.file.is_wheel]
-        return set.intersection(*(set(declared(each)) for each in wheels)) if wheels else set()
+        return set.intersection(*(set(each.requirements) for each in wheels)) if wheels else set()
 
-    def _was_so_at_release(
+    def _holds_at_release_date(
         self, release: Release, within: Mapping[str, frozenset[Version]], requirements: Mapping[str, Requirement]
     ) -> bool:
-        """A release worked with the others of its day. A fault that says otherwise is a guard that was misread."""
+        """A release worked with the versions current on its date, so a fault among those is a misread guard."""
         for name, versions in within.items():
             others = self._store.releases(name)
             if name in requirements:
@@ -169,18 +188,22 @@ class _Judge:
         for text in release.metadata.requires:
             name = canonicalize_name(Requirement(text).name) if "extra" in text.partition(";")[2] else ""
             if name in self._store.matrix.packages and any(
-                f'"{extra}"' in text.replace("'", '"') for extra in (name, "torch")
+                f'"{extra}"' in text.replace("'", '"') for extra in (name, *self._always)
             ):
                 floors = [Version(clause.version) for clause in Requirement(text).specifier if clause.operator == ">="]
                 if bad := frozenset(each for each in self._versions(name) if floors and each < floors[0]):
                     yield extra_floor(release.name, name, bad)
 
 
-def _evidence(use: Use) -> str:
+def _lookup_for(use: ExternalUse) -> Lookup:
+    return Lookup(use.name, use.detail if use.kind == "keyword" else "", is_module=use.kind == "import")
+
+
+def _evidence(use: ExternalUse) -> str:
     return f"measured: each wheel's source; last seen in {use.module}"
 
 
-def missing_name(package: str, use: Use, provider: str, bad: Bad) -> Fault:
+def missing_name(package: str, use: ExternalUse, provider: str, bad: Bad) -> Fault:
     owner, _, last = use.name.removesuffix(".__init__").rpartition(".")
     needs = f"which needs {provider} {{allowed}}"
     if use.kind == "keyword":
@@ -196,14 +219,14 @@ def missing_name(package: str, use: Use, provider: str, bad: Bad) -> Fault:
     return Fault("import", provider, bad, f"{package} {{version}} {verb} {use.name}, {needs}", symptom, _evidence(use))
 
 
-def undeclared(package: str, use: Use, supplier: str, bad: Bad) -> Fault:
+def undeclared(package: str, use: ExternalUse, supplier: str, bad: Bad) -> Fault:
     module = use.name if bad else use.name.partition(".")[0]
     message = f"{package} {{version}} imports {module} without declaring {supplier}" + (" {allowed}" if bad else "")
     symptom = f"ModuleNotFoundError: No module named '{module}'"
     return Fault("undeclared", supplier, bad, message, symptom, _evidence(use), required=True)
 
 
-def refusal(package: str, use: Use, other: str, bad: Bad) -> Fault:
+def refusal(package: str, use: ExternalUse, other: str, bad: Bad) -> Fault:
     if use.detail == "require_version":
         symptom = f"ImportError: {use.name} is required for a normal functioning of this module"
     else:

@@ -11,13 +11,13 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envforge.analysis.source.conditions import NEVER, NO, UNSURE, YES, Atom, Truth
+from envforge.analysis.source.conditions import NEVER, NO, UNDECIDED, YES, Atom, Truth
 from envforge.analysis.source.values import (
     OPERATORS,
     Arguments,
     Const,
     Function,
-    Probe,
+    InstallCheck,
     Ref,
     Value,
     VersionOf,
@@ -28,27 +28,33 @@ from envforge.analysis.source.values import (
 
 NOT_AN_IDIOM = object()
 _PARSERS = {"parse", "Version", "LooseVersion", "parse_version", "TorchVersion", "str"}
-_PROBES = {"find_spec", "_is_package_available", "is_package_available", "_is_module_available", "package_available"}
+_INSTALL_CHECKS = {
+    "find_spec",
+    "_is_package_available",
+    "is_package_available",
+    "_is_module_available",
+    "package_available",
+}
 _STRING_METHODS = {"upper", "lower", "split", "strip", "replace"}
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """The environment that a trace assumes: the package, what it declares, and perhaps the other covered packages."""
+class AssumedEnvironment:
+    """The environment that a trace assumes: the package, its dependencies, and perhaps the other covered packages."""
 
     package: str
     version: Version
-    declared: frozenset[str]
+    installed: frozenset[str]  # what it declares, and what every training environment has
     covered: Mapping[str, str]  # a top-level module -> its covered package
 
     def package_of(self, spelled: str) -> str | None:
         return self.covered.get(spelled.partition(".")[0].replace("-", "_"))
 
-    def probe(self, spelled: str) -> Probe:
+    def install_check(self, spelled: str) -> InstallCheck:
         package = self.package_of(spelled)
-        if package in (self.package, "torch") or (package or canonicalize_name(spelled)) in self.declared:
-            return Probe(YES, package)
-        return Probe(Truth.of(Atom(package, "installed")) if package else NO, package)
+        if package == self.package or (package or canonicalize_name(spelled)) in self.installed:
+            return InstallCheck(YES, package)
+        return InstallCheck(Truth.of(Atom(package, "installed")) if package else NO, package)
 
     def version_of(self, spelled: str) -> Value:
         package = self.package_of(spelled)
@@ -59,8 +65,8 @@ class Surroundings:
         last = name.rpartition(".")[2]
         first, second, third = (*arguments.positional, *arguments.named.values(), None, None, None)[:3]
         text = text_of(first)
-        if last in _PROBES and text:
-            return self.probe(text) if "." not in text else None
+        if last in _INSTALL_CHECKS and text:
+            return self.install_check(text) if "." not in text else None
         if last == "version" and "metadata" in name and text:
             return self.version_of(text)
         if last in _PARSERS and (isinstance(first, VersionOf) or as_version(text)):
@@ -88,17 +94,17 @@ class Surroundings:
     def by_name(self, name: str) -> Value:
         """The last resort for a helper whose body could not be followed."""
         named = re.fullmatch(r"_?(?:is_)?(\w+?)_available", name.lower())
-        return self.probe(named[1]) if named and self.package_of(named[1]) else None
+        return self.install_check(named[1]) if named and self.package_of(named[1]) else None
 
     def refusal(self, name: str, arguments: Arguments) -> Truth:
         """When `require_version("peft>=0.17")` raises."""
         text = text_of(arguments.positional[0]) if arguments.positional else None
         if not (text and name.rpartition(".")[2] in ("require_version", "require_version_core")):
-            return UNSURE
+            return UNDECIDED
         try:
             requirement = Requirement(text)
         except InvalidRequirement:
-            return UNSURE
+            return UNDECIDED
         met = YES
         for clause in requirement.specifier:
             if clause.operator in OPERATORS:
@@ -106,12 +112,12 @@ class Surroundings:
         return ~met
 
 
-def as_strict_as(helper: Value, answer: Value) -> Value:
+def allow_for_version_check(helper: Value, answer: Value) -> Value:
     """A helper that holds the version against a specifier, as diffusers' does, may deny an installed package."""
-    if not (isinstance(helper, Function) and isinstance(answer, Probe)) or answer.truth == YES:
+    if not (isinstance(helper, Function) and isinstance(answer, InstallCheck)) or answer.truth == YES:
         return answer
     is_strict = any(isinstance(each, ast.Attribute) and each.attr == "specifier" for each in ast.walk(helper.node))
-    return Probe(Truth(NEVER, answer.truth.false), answer.package) if is_strict else answer
+    return InstallCheck(Truth(NEVER, answer.truth.false), answer.package) if is_strict else answer
 
 
 def _compared(version: Value, relation: Value, bound: Value) -> Truth:

@@ -6,22 +6,17 @@ import contextlib
 import enum
 import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
-from packaging.version import Version
-
-from envforge.analysis.releases import Release, ReleaseStore
+from envforge.analysis.releases import Release
 from envforge.analysis.source.outline import Entry, Outline, exported_names, outline
-from envforge.core.distributions import UnusableFile
-from envforge.core.reporting import Reporter
 
 MAX_HOPS = 25
 LONG_FILE_BYTES = 3000
 _MODULE: Entry = ["module"]
 # A model's package passes another's class on under a name of its own.
 _RE_EXPORT = re.compile(rb"(?m)^\s*from \.[\w.]* import \w+ as (\w+)")
-ANSWERS_VERSION = 4
 
 
 class Found(NamedTuple):
@@ -36,6 +31,8 @@ class Absent(enum.Enum):
 
 
 class Names:
+    """The modules of one release, each outlined when it is first needed."""
+
     def __init__(self, release: Release) -> None:
         self.release = release
         self.paths: dict[str, list[str]] = {}  # by module: its source, stub or library; none for a bare folder
@@ -165,15 +162,15 @@ class Names:
             for star in reversed(each["stars"]):
                 if star.partition(".")[0] not in self.paths:
                     return Absent.UNKNOWN
-                hidden = any(its["exported"] and name not in its["exported"] for its in self.outlines(star)[:1])
+                hidden = any(other["exported"] and name not in other["exported"] for other in self.outlines(star)[:1])
                 found = Absent.MISSING if hidden or star in seen else self._in_module(star, name, seen)
                 if found is not Absent.MISSING:
                     return found
         # A long file that defines nothing did not parse: its syntax is newer than this Python.
         sizes = (self.release.members[path].size for path in self._sources(module))
         unread = any(
-            size > LONG_FILE_BYTES and not (its["names"] or its["stars"])
-            for size, its in zip(sizes, outlines, strict=True)
+            size > LONG_FILE_BYTES and not (other["names"] or other["stars"])
+            for size, other in zip(sizes, outlines, strict=True)
         )
         return Absent.UNKNOWN if unread or any(name in each["mentions"] for each in outlines) else Absent.MISSING
 
@@ -205,68 +202,17 @@ class Names:
     def _scan(self, package: str) -> dict[str, str]:
         def read() -> dict[str, str]:
             homes: dict[str, str] = {}
-            lent: dict[str, str] = {}
+            re_exported: dict[str, str] = {}
             for module in (each for each in self.paths if each.startswith(f"{package}.")):
                 if (path := self.source_path(module)) and "/modular_" not in path:
                     with self.release.open(path) as stream:
                         source = stream.read()
                     if "/__init__." in path:
-                        lent.update(dict.fromkeys(map(bytes.decode, _RE_EXPORT.findall(source)), module))
+                        re_exported.update(dict.fromkeys(map(bytes.decode, _RE_EXPORT.findall(source)), module))
                     else:
                         homes.update(dict.fromkeys(exported_names(source) or (), module))
-            return lent | homes
+            return re_exported | homes
 
         if package not in self._scanned:
             self._scanned[package] = self.release.remember(f"scan-v2-{package}", read)
         return self._scanned[package]
-
-
-def question(kind: str, name: str, keyword: str = "") -> str:
-    return {"import": f"import {name}", "keyword": f"{name}({keyword})"}.get(kind, name)
-
-
-def lacking(
-    store: ReleaseStore, package: str, questions: Collection[str], reporter: Reporter
-) -> dict[str, frozenset[Version]]:
-    """For each question, the releases whose answer is no. One that no release says yes to was misread, and has none."""
-    answers = {}
-    for release in store.releases(package):
-        reporter.status(f"Looking up {len(questions)} names in {release}")
-        with contextlib.suppress(UnusableFile), contextlib.closing(release):
-            answers[release.version] = _answers(release, questions)
-    return {
-        each: frozenset(version for version, said in answers.items() if said[each] is False)
-        if any(said[each] for said in answers.values())
-        else frozenset()
-        for each in questions
-    }
-
-
-def _answers(release: Release, questions: Collection[str]) -> dict[str, bool | None]:
-    cache, kind, key = (
-        release.store.cache,
-        f"answers-v{ANSWERS_VERSION}",
-        f"{release.file.filename} {release.file.sha256}",
-    )
-    known: dict[str, bool | None] = cache.read_json(kind, key) or {}
-    if fresh := [each for each in questions if each not in known]:
-        names = Names(release)
-        known.update({each: _answer(names, each) for each in fresh})
-        cache.write_json(kind, key, known)
-    return known
-
-
-def _answer(names: Names, asked: str) -> bool | None:
-    """None when the source cannot tell."""
-    if asked.startswith("import "):
-        module = asked.removeprefix("import ")
-        return module in names.paths or (None if names.find(module) is not Absent.MISSING else False)
-    name, _, keyword = asked.removesuffix(")").partition("(")
-    found = names.find(name.removesuffix(".__init__"))
-    if keyword:
-        accepted = names.keywords(found)
-        return None if accepted is None else keyword in accepted
-    # A dtype: the one kind of compiled name that stubs have been seen to omit.
-    if found is Absent.MISSING and re.fullmatch(r"\w+\.[a-z]+\d\w*", name):
-        return None if names.is_spelled_in_binding(name.partition(".")[2]) else False
-    return found is not Absent.MISSING

@@ -5,9 +5,10 @@ from __future__ import annotations
 import ast
 import functools
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
+
+from envforge.analysis.syntax import try_parse
 
 # As JSON: ["alias", dotted], ["def", keywords or None for any], ["class", bases, members, fields or None], ["value"].
 Entry = list[Any]
@@ -24,12 +25,7 @@ class Outline(TypedDict):
 @functools.lru_cache(maxsize=300)  # the next release has mostly the same files
 def parse(source: bytes) -> ast.Module:
     """A file that does not parse defines and uses nothing."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
+    return try_parse(source) or ast.Module([], [])
 
 
 def absolute(node: ast.ImportFrom, module: str, *, is_package: bool) -> str:

@@ -8,16 +8,16 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from envforge.analysis.source.conditions import ALWAYS, NEVER, UNSURE, Condition, Truth, both, either, negation
-from envforge.analysis.source.expressions import Expressions, Place
+from envforge.analysis.source.conditions import ALWAYS, NEVER, UNDECIDED, PathCondition, Truth, both, either, negation
+from envforge.analysis.source.expressions import Context, Expressions
 from envforge.analysis.source.values import (
     Arguments,
     Class,
     Const,
+    DictValue,
     Function,
+    InstallCheck,
     Instance,
-    Keywords,
-    Probe,
     Scope,
     Value,
     VersionOf,
@@ -36,42 +36,44 @@ _EXITS = (ast.Return, ast.Raise, ast.Continue, ast.Break)
 class Frame:
     """One call's results."""
 
-    returns: list[tuple[Condition, Value]] = field(default_factory=list)
+    returns: list[tuple[PathCondition, Value]] = field(default_factory=list)
     unsure: bool = False  # a branch that was not followed may have returned
 
 
 class Statements(Expressions):
+    """`block` finds the method for a statement by its type: `_if_statement` for `ast.If`."""
+
     _frame = Frame()
     _results: dict[object, Value]
 
     @abc.abstractmethod
-    def import_from(self, node: ast.Import | ast.ImportFrom, place: Place) -> None: ...
+    def import_from(self, node: ast.Import | ast.ImportFrom, context: Context) -> None: ...
 
-    def block(self, body: Sequence[ast.stmt], place: Place, path: Condition = ALWAYS) -> Condition:
+    def block(self, body: Sequence[ast.stmt], context: Context, path: PathCondition = ALWAYS) -> PathCondition:
         """Returns the condition under which it leaves early. `path` leads here from the start of the function."""
         exits = NEVER
         for node in body:
             handler = getattr(self, f"_{type(node).__name__.lower()}_statement", None)
-            left = handler(node, place, path) if handler else self.evaluate(node, place)
+            left = handler(node, context, path) if handler else self.evaluate(node, context)
             if handler and left:
                 exits, onwards = either(exits, left), negation(left)
-                place, path = place.given(onwards), both(path, onwards)
-                if place.condition == NEVER:
+                context, path = context.given(onwards), both(path, onwards)
+                if context.condition == NEVER:
                     break
         return exits
 
-    def run(self, function: Function, arguments: Arguments, place: Place) -> Value:
+    def run(self, function: Function, arguments: Arguments, context: Context) -> Value:
         given = (*enumerate(arguments.positional), *arguments.named.items())
         constants = repr([(slot, value) for slot, value in given if isinstance(value, (Const, VersionOf))])
-        key = function.node, place.condition, place.guarded, arguments.whole, constants, self.unit()
-        if key in self._results or place.depth >= MAX_CALL_DEPTH:
+        key = function.node, context.condition, context.guarded, arguments.complete, constants, self.unit()
+        if key in self._results or context.depth >= MAX_CALL_DEPTH:
             return self._results.get(key)
         self._results[key] = None
         scope = Scope(function.scope.module, self._parameters(function, arguments), function.scope, function.owner)
         outer, self._frame = self._frame, Frame()
-        self.block(function.node.body, place._replace(scope=scope, depth=place.depth + 1))
+        self.block(function.node.body, context._replace(scope=scope, depth=context.depth + 1))
         result, self._frame = _result(self._frame), outer
-        named = self.surroundings.by_name(function.node.name) if result in (None, UNSURE) else None
+        named = self.environment.by_name(function.node.name) if result in (None, UNDECIDED) else None
         if named and not re.search("version|cuda", ast.dump(function.node)):
             result = named
         self._results[key] = result
@@ -86,101 +88,103 @@ class Statements(Expressions):
         positional = [each.arg for each in (*declared.posonlyargs, *declared.args)]
         every = [*positional, *(each.arg for each in (*declared.kwonlyargs, declared.vararg, declared.kwarg) if each)]
         values: dict[str, Value] = dict.fromkeys(every)
-        if arguments.whole:
+        if arguments.complete:
             defaults = [*zip(positional[::-1], declared.defaults[::-1], strict=False)]
             defaults += zip((each.arg for each in declared.kwonlyargs), declared.kw_defaults, strict=True)  # type: ignore[arg-type]
-            quiet = Place(function.scope, guarded=True, depth=MAX_CALL_DEPTH)
+            quiet = Context(function.scope, guarded=True, depth=MAX_CALL_DEPTH)
             values.update({name: self.evaluate(default, quiet) for name, default in defaults})
         bound = (
             [function.receiver if positional[0] == "self" else None] if positional[:1] in (["self"], ["cls"]) else []
         )
-        given = [*bound, *arguments.positional] if arguments.whole else bound
+        given = [*bound, *arguments.positional] if arguments.complete else bound
         return {**values, **dict(zip(positional, given, strict=False)), **arguments.named}
 
-    def _import_statement(self, node: ast.Import | ast.ImportFrom, place: Place, path: Condition) -> None:
-        self.import_from(node, place)
+    def _import_statement(self, node: ast.Import | ast.ImportFrom, context: Context, path: PathCondition) -> None:
+        self.import_from(node, context)
 
     _importfrom_statement = _import_statement
 
-    def _assign_statement(self, node: ast.Assign, place: Place, path: Condition) -> None:
-        value = self.evaluate(node.value, place)
+    def _assign_statement(self, node: ast.Assign, context: Context, path: PathCondition) -> None:
+        value = self.evaluate(node.value, context)
         for target in node.targets:
-            self._bind(target, value, place)
+            self._bind(target, value, context)
 
-    def _annassign_statement(self, node: ast.AnnAssign, place: Place, path: Condition) -> None:
-        self._annotation(node.annotation if place.depth == 0 else None, place)
-        self._bind(node.target, self.evaluate(node.value, place), place)
+    def _annassign_statement(self, node: ast.AnnAssign, context: Context, path: PathCondition) -> None:
+        self._annotation(node.annotation if context.depth == 0 else None, context)
+        self._bind(node.target, self.evaluate(node.value, context), context)
 
-    def _augassign_statement(self, node: ast.AugAssign, place: Place, path: Condition) -> None:
-        self.evaluate(node.value, place)
-        _forget([node], place.scope)
+    def _augassign_statement(self, node: ast.AugAssign, context: Context, path: PathCondition) -> None:
+        self.evaluate(node.value, context)
+        _forget([node], context.scope)
 
-    def _bind(self, target: ast.expr, value: Value, place: Place) -> None:
+    def _bind(self, target: ast.expr, value: Value, context: Context) -> None:
         if isinstance(target, ast.Name):
-            place.scope.names[target.id] = value
+            context.scope.names[target.id] = value
         elif isinstance(target, (ast.Tuple, ast.List)):
-            pair = [value, self.surroundings.version_of(value.package or "")] if isinstance(value, Probe) else []
+            pair = [value, self.environment.version_of(value.package or "")] if isinstance(value, InstallCheck) else []
             for position, element in enumerate(target.elts):
-                self._bind(element, pair[position] if position < len(pair) else None, place)
+                self._bind(element, pair[position] if position < len(pair) else None, context)
         elif isinstance(target, ast.Attribute):
-            owner = self.evaluate(target.value, place)
+            owner = self.evaluate(target.value, context)
             if isinstance(owner, Instance) and isinstance(owner.of, Class) and isinstance(value, Instance):
                 owner.of.attributes[target.attr] = value
         elif isinstance(target, ast.Subscript):
-            owner, key = self.evaluate(target.value, place), text_of(self.evaluate(target.slice, place))
-            if isinstance(owner, Keywords) and key and key not in owner.entries:
-                owner.entries[key] = place.condition, value
+            owner, key = self.evaluate(target.value, context), text_of(self.evaluate(target.slice, context))
+            if isinstance(owner, DictValue) and key and key not in owner.entries:
+                owner.entries[key] = context.condition, value
 
-    def _annotation(self, node: ast.expr | None, place: Place) -> None:
-        if place.scope.get("annotations") != Const("postponed"):
-            self.evaluate(node, place)
+    def _annotation(self, node: ast.expr | None, context: Context) -> None:
+        if context.scope.get("annotations") != Const("postponed"):
+            self.evaluate(node, context)
 
-    def _functiondef_statement(self, node: ast.FunctionDef, place: Place, path: Condition) -> None:
+    def _functiondef_statement(self, node: ast.FunctionDef, context: Context, path: PathCondition) -> None:
         declared = node.args
         for eager in (*node.decorator_list, *declared.defaults, *declared.kw_defaults):
-            self.evaluate(eager, place._replace(depth=MAX_CALL_DEPTH))
+            self.evaluate(eager, context._replace(depth=MAX_CALL_DEPTH))
         for annotation in (node.returns, *(each.annotation for each in (*declared.args, *declared.kwonlyargs))):
-            self._annotation(annotation, place)
-        in_class = place.scope.owner is not None and place.scope.owner.members is place.scope.names
-        home = place.scope.outer if in_class and place.scope.outer else place.scope
-        place.scope.names[node.name] = Function(node, home, place.scope.owner)
+            self._annotation(annotation, context)
+        in_class = context.scope.owner is not None and context.scope.owner.members is context.scope.names
+        home = context.scope.outer if in_class and context.scope.outer else context.scope
+        context.scope.names[node.name] = Function(node, home, context.scope.owner)
 
-    def _asyncfunctiondef_statement(self, node: ast.AsyncFunctionDef, place: Place, path: Condition) -> None:
-        place.scope.names[node.name] = None
+    def _asyncfunctiondef_statement(self, node: ast.AsyncFunctionDef, context: Context, path: PathCondition) -> None:
+        context.scope.names[node.name] = None
 
-    def _classdef_statement(self, node: ast.ClassDef, place: Place, path: Condition) -> None:
+    def _classdef_statement(self, node: ast.ClassDef, context: Context, path: PathCondition) -> None:
         for decorator in node.decorator_list:
-            self.evaluate(decorator, place._replace(depth=MAX_CALL_DEPTH))
-        defined = Class([self.evaluate(base, place) for base in node.bases])
-        self.block(node.body, place._replace(scope=Scope(place.scope.module, defined.members, place.scope, defined)))
-        place.scope.names[node.name] = defined
+            self.evaluate(decorator, context._replace(depth=MAX_CALL_DEPTH))
+        defined = Class([self.evaluate(base, context) for base in node.bases])
+        self.block(
+            node.body, context._replace(scope=Scope(context.scope.module, defined.members, context.scope, defined))
+        )
+        context.scope.names[node.name] = defined
 
-    def _return_statement(self, node: ast.Return, place: Place, path: Condition) -> Condition:
-        self._frame.returns.append((path, self.evaluate(node.value, place)))
+    def _return_statement(self, node: ast.Return, context: Context, path: PathCondition) -> PathCondition:
+        self._frame.returns.append((path, self.evaluate(node.value, context)))
         return ALWAYS
 
-    def _raise_statement(self, node: ast.Raise, place: Place, path: Condition) -> Condition:
+    def _raise_statement(self, node: ast.Raise, context: Context, path: PathCondition) -> PathCondition:
         error = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
         words = (each.value for each in ast.walk(node) if isinstance(each, ast.Constant))
-        self.note("raise", getattr(error, "id", "error"), place, next((w for w in words if isinstance(w, str)), ""))
+        self.record("raise", getattr(error, "id", "error"), context, next((w for w in words if isinstance(w, str)), ""))
         return ALWAYS
 
-    def _assert_statement(self, node: ast.Assert, place: Place, path: Condition) -> None:
-        self.note("raise", "AssertionError", place.given(self.test(node.test, place).false))
+    def _assert_statement(self, node: ast.Assert, context: Context, path: PathCondition) -> None:
+        self.record("raise", "AssertionError", context.given(self.test(node.test, context).false))
 
-    def _continue_statement(self, node: ast.stmt, place: Place, path: Condition) -> Condition:
+    def _continue_statement(self, node: ast.stmt, context: Context, path: PathCondition) -> PathCondition:
         return ALWAYS
 
     _break_statement = _continue_statement
 
-    def _if_statement(self, node: ast.If, place: Place, path: Condition) -> Condition:
-        test, scope = self.test(node.test, place), place.scope
+    def _if_statement(self, node: ast.If, context: Context, path: PathCondition) -> PathCondition:
+        test, scope = self.test(node.test, context), context.scope
         before, exits, outcomes = dict(scope.names), NEVER, []
         for body, taken, ruled_out in ((node.body, test.true, test.false), (node.orelse, test.false, test.true)):
-            if both(place.condition, taken):
-                exits = either(exits, both(taken, self.block(body, place.given(taken), both(path, taken))))
+            if both(context.condition, taken):
+                exits = either(exits, both(taken, self.block(body, context.given(taken), both(path, taken))))
             if not taken and ruled_out != ALWAYS:
-                exits = either(exits, self._pass_over(body, node.test, ruled_out, scope))
+                exits = either(exits, self._skip_branch(body, node.test, ruled_out, scope))
             outcomes.append({name: value for name, value in scope.names.items() if before.get(name, body) is not value})
             scope.names.update({name: before[name] for name in outcomes[-1] if name in before})
         for name in {*outcomes[0], *outcomes[1]}:
@@ -189,7 +193,9 @@ class Statements(Expressions):
             scope.names[name] = choose(test, *(each.get(name, before.get(name, only)) for each in outcomes))
         return exits
 
-    def _pass_over(self, body: Sequence[ast.stmt], test: ast.expr, ruled_out: Condition, scope: Scope) -> Condition:
+    def _skip_branch(
+        self, body: Sequence[ast.stmt], test: ast.expr, ruled_out: PathCondition, scope: Scope
+    ) -> PathCondition:
         """A branch that may or may not run. If it leaves, assume that it does not, unless it looks like a guard."""
         _forget(body, scope)
         if not any(isinstance(each, _EXITS) for each in _own_nodes(body)):
@@ -198,35 +204,35 @@ class Statements(Expressions):
         is_guard = isinstance(body[-1], _EXITS) and not isinstance(body[-1], ast.Raise)
         return negation(ruled_out) if is_guard and _ABOUT_THE_ENVIRONMENT.search(ast.dump(test)) else NEVER
 
-    def _try_statement(self, node: ast.Try, place: Place, path: Condition) -> Condition:
+    def _try_statement(self, node: ast.Try, context: Context, path: PathCondition) -> PathCondition:
         swallows = any(not isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
-        inside = place._replace(guarded=place.guarded or swallows)
+        inside = context._replace(guarded=context.guarded or swallows)
         exits = self.block([*node.body, *node.orelse], inside, path)
         if swallows and any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in _own_nodes(node.body)):
             # Whether that import works is not known, and so neither is anything that depends on it.
-            _forget([*node.body, *node.handlers, *node.orelse], place.scope)
+            _forget([*node.body, *node.handlers, *node.orelse], context.scope)
             self._frame.unsure = True
-        self.block(node.finalbody, place, path)
+        self.block(node.finalbody, context, path)
         return NEVER if swallows and not isinstance(node.body[-1], ast.Return) else exits
 
-    def _with_statement(self, node: ast.With, place: Place, path: Condition) -> Condition:
+    def _with_statement(self, node: ast.With, context: Context, path: PathCondition) -> PathCondition:
         for item in node.items:
-            self.evaluate(item.context_expr, place)
-        _forget(node.items, place.scope)
+            self.evaluate(item.context_expr, context)
+        _forget(node.items, context.scope)
         suppressed = any("suppress" in ast.dump(item) for item in node.items)
-        return self.block(node.body, place._replace(guarded=place.guarded or suppressed), path)
+        return self.block(node.body, context._replace(guarded=context.guarded or suppressed), path)
 
-    def _for_statement(self, node: ast.For, place: Place, path: Condition) -> None:
-        items = self.evaluate(node.iter, place)
+    def _for_statement(self, node: ast.For, context: Context, path: PathCondition) -> None:
+        items = self.evaluate(node.iter, context)
         known = isinstance(items, Const) and isinstance(items.value, (list, tuple)) and len(items.value) < MAX_UNROLLED
         for item in map(Const, items.value) if known else [None]:
-            self._bind(node.target, item, place)
-            self.block(node.body, place, path)
-        _forget([node], place.scope)
+            self._bind(node.target, item, context)
+            self.block(node.body, context, path)
+        _forget([node], context.scope)
         self._frame.unsure |= any(isinstance(each, ast.Return) for each in _own_nodes(node.body))
 
-    def _while_statement(self, node: ast.stmt, place: Place, path: Condition) -> None:
-        _forget([node], place.scope)
+    def _while_statement(self, node: ast.stmt, context: Context, path: PathCondition) -> None:
+        _forget([node], context.scope)
         self._frame.unsure = True
 
     _match_statement = _asyncfor_statement = _asyncwith_statement = _trystar_statement = _while_statement

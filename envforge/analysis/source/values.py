@@ -1,4 +1,4 @@
-"""What the tracer knows about a value. None means nothing."""
+"""What the tracer knows about a value. None stands for an unknown value."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from envforge.analysis.source.conditions import NO, UNSURE, YES, Atom, Condition, Truth
+from envforge.analysis.source.conditions import NO, UNDECIDED, YES, Atom, PathCondition, Truth
 
 Value = Any
 _RELATIONS = {ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!="}
@@ -44,7 +44,7 @@ class VersionOf:
 
 
 @dataclass(frozen=True)
-class Probe:
+class InstallCheck:
     """The answer to "is it installed?", which some helpers give as a pair with the version."""
 
     truth: Truth
@@ -86,24 +86,24 @@ class Instance:
 
 
 @dataclass(eq=False)
-class Keywords:
+class DictValue:
     """A dictionary, with the condition under which each key was put in."""
 
-    entries: dict[str, tuple[Condition, Value]]
+    entries: dict[str, tuple[PathCondition, Value]]
 
 
 class Arguments(NamedTuple):
     positional: list[Value]
     named: dict[str, Value]
-    whole: bool  # no * or ** hides further ones
+    complete: bool  # no * or ** hides further ones
 
 
 def truth(value: Value) -> Truth:
-    if isinstance(value, Probe):
+    if isinstance(value, InstallCheck):
         return value.truth
     if isinstance(value, Const) and not isinstance(value.value, list):  # a list may have grown since
         return YES if value.value else NO
-    return value if isinstance(value, Truth) else UNSURE
+    return value if isinstance(value, Truth) else UNDECIDED
 
 
 def text_of(value: Value) -> str | None:
@@ -117,7 +117,9 @@ def choose(test: Truth, then: Value, otherwise: Value) -> Value:
     for version, fallback in ((then, otherwise), (otherwise, then)):
         if isinstance(version, VersionOf) and isinstance(fallback, Const):  # "N/A"
             return version
-    if all(isinstance(each, (Truth, Probe)) or each in (Const(True), Const(False)) for each in (then, otherwise)):
+    if all(
+        isinstance(each, (Truth, InstallCheck)) or each in (Const(True), Const(False)) for each in (then, otherwise)
+    ):
         return (test & truth(then)) | (~test & truth(otherwise))
     return None
 
@@ -125,7 +127,9 @@ def choose(test: Truth, then: Value, otherwise: Value) -> Value:
 def compare(left: Value, relation: ast.cmpop, right: Value) -> Truth:
     if isinstance(relation, (ast.Is, ast.IsNot)):
         same = (
-            ~left.truth if isinstance(left, Probe) and right == Const(None) else _compare_constants(left, "==", right)
+            ~left.truth
+            if isinstance(left, InstallCheck) and right == Const(None)
+            else _compare_constants(left, "==", right)
         )
         return same if isinstance(relation, ast.Is) else ~same
     if isinstance(relation, (ast.In, ast.NotIn)):
@@ -135,11 +139,11 @@ def compare(left: Value, relation: ast.cmpop, right: Value) -> Truth:
 
 
 def _contains(container: Value, item: Value) -> Truth:
-    if isinstance(container, Keywords) and text_of(item) in container.entries:
+    if isinstance(container, DictValue) and text_of(item) in container.entries:
         return YES
     if isinstance(container, Const) and isinstance(container.value, tuple) and isinstance(item, Const):
         return YES if item.value in container.value else NO
-    return UNSURE
+    return UNDECIDED
 
 
 def compare_versions(left: Value, relation: str, right: Value) -> Truth:
@@ -156,17 +160,17 @@ def compare_versions(left: Value, relation: str, right: Value) -> Truth:
         bound = ".".join(map(str, bound))
     version = as_version(bound)
     if version is None or (left.part and relation not in (">=", "<")):
-        return NO if bound == "N/A" and relation == "==" else UNSURE
+        return NO if bound == "N/A" and relation == "==" else UNDECIDED
     return Truth.of(Atom(left.package, relation, str(version)))
 
 
 def _compare_constants(left: Value, relation: str, right: Value) -> Truth:
     if not (isinstance(left, Const) and isinstance(right, Const)):
-        return UNSURE
+        return UNDECIDED
     try:
         return YES if OPERATORS[relation](left.value, right.value) else NO
     except TypeError:
-        return UNSURE
+        return UNDECIDED
 
 
 def as_version(value: object) -> Version | None:

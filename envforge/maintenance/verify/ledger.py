@@ -45,7 +45,7 @@ def names_in(requirements: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(canonicalize_name(Requirement(text).name) for text in requirements))
 
 
-def without_places(text: str) -> str:
+def without_paths(text: str) -> str:
     """Records are published, so a URL goes, and a path keeps only what follows site-packages, or its last part."""
     text = re.sub(r"\b\w+://[^\s'\"`)]+", "<url>", text)
     text = re.sub(r"(?<![\w.])/[^\n'\"():]*?/site-packages/", "", text)

@@ -32,8 +32,8 @@ def ran_rule(found: Bisection, matrix: Matrix, setting: str) -> dict[str, Any] |
         "message": f"{own.package} {{version}} fails beside {other.package} {' to '.join(map(str, other_ends))}",
         "symptom": " ".join(found.trial.errors[0].split()),
         "evidence": f"ran: {own.package} {_both(own_ends)} failed beside {other.package} {_both(other_ends)}; "
-        f"{own.package} {own.turned} worked beside {other.package} {other.start}, "
-        f"and {own.package} {own.start} beside {other.package} {other.turned} ({setting})",
+        f"{own.package} {own.flipped} worked beside {other.package} {other.start}, "
+        f"and {own.package} {own.start} beside {other.package} {other.flipped} ({setting})",
         "cases": {f">={own_ends[0]},<={own_ends[-1]}": f"<{other_ends[0]} || >{other_ends[-1]}"},
     }
 

@@ -54,64 +54,96 @@ class VerifyOptions:
 
 
 @dataclasses.dataclass
-class Report:
+class VerifyResult:
     folder: Path
     trials: list[Trial] = dataclasses.field(default_factory=list)
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # rule -> why
     bisections: list[Bisection] = dataclasses.field(default_factory=list)
     rules: list[dict[str, Any]] = dataclasses.field(default_factory=list)
 
+    @property
+    def surprises(self) -> list[Trial]:
+        """The trials that ended otherwise than the matrix predicts."""
+        return [trial for trial in self.trials if trial.is_surprise]
 
-def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) -> Report:
+    @property
+    def counts(self) -> dict[str, int]:
+        outcomes = [trial.works for trial in self.trials]
+        return {
+            "worked": outcomes.count(True),
+            "false_alarms": sum(bool(trial.works) for trial in self.surprises),
+            "failed": outcomes.count(False),
+            "missed": sum(not trial.works for trial in self.surprises),
+            "not_run": outcomes.count(None),
+        }
+
+    @property
+    def ok(self) -> bool:
+        """Sets of which none could be run prove nothing."""
+        none_ran = bool(self.trials) and all(trial.works is None for trial in self.trials)
+        return not self.surprises and not none_ran
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            **self.counts,
+            "trials": [trial.to_json() | {"surprise": trial.is_surprise} for trial in self.trials],
+            "skipped": self.skipped,
+            "bisections": [each.to_json() for each in self.bisections],
+            "rules": self.rules,
+        }
+
+
+def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) -> VerifyResult:
     matrix, target = load_matrix(), load_target(TargetOptions("cpu", options.python or sysconfig.get_python_version()))
-    report = Report(options.into or own_folder())
-    ledger = Ledger(report.folder / "trials.jsonl")
+    result = VerifyResult(options.into or own_folder())
+    ledger = Ledger(result.folder / "trials.jsonl")
     with (
         Index(settings, reporter) as index,
-        TrialRunner(matrix, target, settings, ledger, options.script, reporter) as bench,
+        TrialRunner(matrix, target, settings, ledger, options.script, reporter) as runner,
     ):
-        history = ReleaseDates(ReleaseStore(index, matrix))
-        torches = [_torch(text, history) for text in options.torches]
-        sets = _share(_sets(options, torches, bench, history, report), *options.shard)
+        dates = ReleaseDates(ReleaseStore(index, matrix))
+        torches = [_torch(text, dates) for text in options.torches]
+        sets = _shard(_sets(options, torches, runner, dates, result), *options.shard)
         pool = ThreadPoolExecutor(options.jobs)
         try:
-            for trial in pool.map(lambda choices: _try(choices, bench, options.locked), sets):
-                report.trials.append(trial)
-                reporter.note(f"[{len(report.trials)}/{len(sets)}] {described(trial)}")
+            for trial in pool.map(lambda choices: _try(choices, runner, options.locked), sets):
+                result.trials.append(trial)
+                reporter.note(f"[{len(result.trials)}/{len(sets)}] {describe_trial(trial)}")
         finally:
             pool.shutdown(cancel_futures=True)
         if options.bisect:
-            _follow_up(report, bench, history, torches, reporter)
-    return report
+            _follow_up(result, runner, dates, torches, reporter)
+    return result
 
 
-def described(trial: Trial) -> str:
+def describe_trial(trial: Trial) -> str:
     outcome = {True: "works", False: "fails", None: "not run"}[trial.works]
     expected = f", despite {', '.join(trial.predicted)}" if trial.works else ", unforeseen"
     line = f"{outcome}{expected if trial.is_surprise else ''}: {' '.join(trial.requirements)}"
     return "\n    ".join([line, *(" ".join(error.split()) for error in trial.errors[:1])])
 
 
-def _torch(text: str, history: ReleaseDates) -> Version:
+def _torch(text: str, dates: ReleaseDates) -> Version:
     try:
-        if Version(text) in history.dates("torch"):
+        if Version(text) in dates.of("torch"):
             return Version(text)
     except InvalidVersion:
         pass
-    newest = ", ".join(map(str, history.releases("torch")[-3:])) or "none"
+    newest = ", ".join(map(str, dates.releases("torch")[-3:])) or "none"
     raise InputError("usage", f"the index has no torch {text}", hint=f"name a release (the newest: {newest})")
 
 
 def _sets(
-    options: VerifyOptions, torches: list[Version], bench: TrialRunner, history: ReleaseDates, report: Report
+    options: VerifyOptions, torches: list[Version], runner: TrialRunner, dates: ReleaseDates, result: VerifyResult
 ) -> list[Choices]:
-    matrix = bench.matrix
+    matrix = runner.matrix
     sets = sets_in(options.source) if options.source else []
     if options.random:
-        drawn_from = torches or usable_torches(history, matrix, bench.target)
+        drawn_from = torches or usable_torches(dates, matrix, runner.target)
         if not drawn_from:
             raise InputError("usage", "the index has no torch for this Python", hint="choose another with --python")
-        sets += random_sets(options.random, options.seed, drawn_from, history, matrix)
+        sets += random_sets(options.random, options.seed, drawn_from, dates, matrix)
     rules = [rule for rules in matrix.rules.values() for rule in rules]
     known = sorted({rule.id for rule in rules})
     for name in sorted(set(options.rules) - set(known)):
@@ -120,53 +152,53 @@ def _sets(
     chosen = options.rules or (() if options.source or options.random else known)
     sides: dict[tuple[str, ...], Choices] = {}
     for rule in (rule for rule in rules if rule.id in chosen):
-        reason = why_untestable(rule, bench.target)
-        found = [] if reason else boundary_sets(rule, torches, history, matrix)
+        reason = why_untestable(rule, runner.target)
+        found = [] if reason else boundary_sets(rule, torches, dates, matrix)
         sides |= {choices[0].requirements: choices for choices in found}
         if not found:
-            report.skipped[rule.id] = reason or f"the index has no {rule.package}{rule.versions}"
+            result.skipped[rule.id] = reason or f"the index has no {rule.package}{rule.versions}"
     return [*sets, *sides.values()]
 
 
-def _share(sets: Sequence[Choices], number: int, shards: int) -> list[Choices]:
+def _shard(sets: Sequence[Choices], number: int, shards: int) -> list[Choices]:
     """Sets with one torch stay together, since changing torch is the costly step."""
     ordered = sorted(sets, key=lambda each: [text for text in each[0].requirements if re.match(r"torch\b(?!-)", text)])
     return ordered[len(ordered) * (number - 1) // shards : len(ordered) * number // shards]
 
 
-def _try(choices: Choices, bench: TrialRunner, locked: bool) -> Trial:
+def _try(choices: Choices, runner: TrialRunner, locked: bool) -> Trial:
     for candidate in choices:
         try:
             if not locked or len(choices) > 1:
-                versions = bench.resolve(candidate.requirements, limits=candidate.limits)
+                versions = runner.resolve(candidate.requirements, limits=candidate.limits)
             break
         except Refusal as refusal:
             if candidate is choices[-1]:
-                return bench.refused(candidate.requirements, refusal)
+                return runner.refused(candidate.requirements, refusal)
     if locked:
         try:
-            versions = bench.lock(candidate.requirements)
+            versions = runner.lock(candidate.requirements)
         except Refusal as refusal:
-            return bench.refused(candidate.requirements, refusal, locked=True)
-    return bench.run(candidate.requirements, versions, locked=locked)
+            return runner.refused(candidate.requirements, refusal, locked=True)
+    return runner.run(candidate.requirements, versions, locked=locked)
 
 
 def _follow_up(
-    report: Report, bench: TrialRunner, history: ReleaseDates, torches: list[Version], reporter: Reporter
+    result: VerifyResult, runner: TrialRunner, dates: ReleaseDates, torches: list[Version], reporter: Reporter
 ) -> None:
-    doubted: set[tuple[str, ...]] = set()
-    for trial in (each for each in report.trials if each.is_surprise):
-        new = by_package(rule for table in report.rules for rule in parse_rule(table))
-        learnt = judge(trial.versions, bench.target, dataclasses.replace(bench.matrix, rules=new))
-        if trial.predicted in doubted or (not trial.works and any(each.severity == "error" for each in learnt)):
+    false_alarms: set[tuple[str, ...]] = set()
+    for trial in (each for each in result.trials if each.is_surprise):
+        new = by_package(rule for table in result.rules for rule in parse_rule(table))
+        learnt = judge(trial.versions, runner.target, dataclasses.replace(runner.matrix, rules=new))
+        if trial.predicted in false_alarms or (not trial.works and any(each.severity == "error" for each in learnt)):
             continue  # one cause is bisected once
         if trial.works:
-            doubted.add(trial.predicted)
+            false_alarms.add(trial.predicted)
         reporter.note(f"Bisecting {' '.join(trial.requirements)}")
-        found = Bisector(trial, bench, history, torches, reporter).bisect()
-        report.bisections.append(found)
-        setting = f"torch {trial.versions.get('torch', 'absent')}, Python {bench.target.python_minor}"
-        if table := ran_rule(found, bench.matrix, f"{setting}, {bench.runner.rpartition(' ')[0]}"):
-            add_rule(report.folder / "ran.toml", table)
-            report.rules.append(table)
+        found = Bisector(trial, runner, dates, torches, reporter).bisect()
+        result.bisections.append(found)
+        setting = f"torch {trial.versions.get('torch', 'absent')}, Python {runner.target.python_minor}"
+        if table := ran_rule(found, runner.matrix, f"{setting}, {runner.name.rpartition(' ')[0]}"):
+            add_rule(result.folder / "ran.toml", table)
+            result.rules.append(table)
             forget_matrix()

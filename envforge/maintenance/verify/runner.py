@@ -19,7 +19,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envforge.core.data import cache_dir
+from envforge.core.data import cache_dir, read_compat
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, Origin, Refusal
 from envforge.core.findings import Finding
@@ -29,7 +29,7 @@ from envforge.core.target import Target
 from envforge.formats.requirement import parse_requirement
 from envforge.install.probe import probe_file
 from envforge.install.uv import find_python, run_uv
-from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in, without_places
+from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in, without_paths
 from envforge.matrix.assess import judge
 from envforge.matrix.model import Matrix
 from envforge.resolver.locker import Locker
@@ -54,7 +54,7 @@ class TrialRunner:
         script: Path | None,
         reporter: Reporter,
     ) -> None:
-        self.matrix, self.target, self.runner = matrix, target, runner_name(script)
+        self.matrix, self.target, self.name = matrix, target, runner_name(script)
         self._settings, self._ledger, self._script, self._reporter = settings, ledger, script, reporter
         self._python = find_python(target.python_minor)
         self._own = threading.local()
@@ -94,14 +94,14 @@ class TrialRunner:
         }
         return lock.versions
 
-    def objections(self, versions: Mapping[str, str]) -> list[Finding]:
+    def predicted_errors(self, versions: Mapping[str, str]) -> list[Finding]:
         """The errors that a CPU can confirm."""
         hardware = {rule.id for rules in self.matrix.rules.values() for rule in rules if rule.when.accelerator}
         findings = judge(versions, self.target, self.matrix)
         return [each for each in findings if each.severity == "error" and each.rule not in hardware]
 
     def run(self, requirements: Sequence[str], versions: dict[str, str], *, locked: bool = False) -> Trial:
-        predicted = tuple(dict.fromkeys(each.rule for each in self.objections(versions)))
+        predicted = tuple(dict.fromkeys(each.rule for each in self.predicted_errors(versions)))
         trial = Trial(tuple(requirements), versions, None, predicted=predicted)
         if known := self._ledger.outcome(self._line(trial, locked)):
             errors, blamed = tuple(known.get("errors", ())), tuple(known.get("blamed", ()))
@@ -121,27 +121,27 @@ class TrialRunner:
         return trial
 
     def refused(self, requirements: Sequence[str], refusal: Refusal, *, locked: bool = False) -> Trial:
-        reason = " ".join(without_places(refusal.message).split())
+        reason = " ".join(without_paths(refusal.message).split())
         trial = Trial(tuple(requirements), {}, None, (f"{refusal.id}: {reason}",))
         self._ledger.add(self._line(trial, locked))
         return trial
 
     def _line(self, trial: Trial, locked: bool) -> dict[str, object]:
         line = {"python": self.target.python_minor, "date": str(datetime.date.today()), **trial.to_json()}
-        return line | {"runner": self.runner} | ({"locked": True} if locked else {})
+        return line | {"runner": self.name} | ({"locked": True} if locked else {})
 
     def _install(self, versions: dict[str, str]) -> Path:
         venv = self._root / f"venv-{threading.get_ident()}"
         # CUDA packages share files, so removing one can break another: other ones get a new venv.
         runtime = sorted(name for name in versions if self.matrix.torch.is_runtime(name))
-        foundation, self._own.foundation = getattr(self._own, "foundation", None), None
-        if foundation != runtime:
+        cuda_packages, self._own.cuda_packages = getattr(self._own, "cuda_packages", None), None
+        if cuda_packages != runtime:
             shutil.rmtree(venv, ignore_errors=True)
             self._uv("venv", "--no-project", f"--python={self._python}", str(venv))
         listing = venv / "pins.txt"
         listing.write_text("\n".join(self._urls.get(pin, pin) for pin in as_pins(versions)), encoding="utf-8")
         self._uv("pip", "sync", f"--python={venv}", str(listing))
-        self._own.foundation = runtime
+        self._own.cuda_packages = runtime
         return venv / "bin/python"
 
     def _uv(self, *arguments: str) -> None:
@@ -158,7 +158,7 @@ def exercise(
     python: Path, script: Path | None, asked: Sequence[str], installed: Collection[str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The errors, of which there are none if it trained, and the packages that they pass through."""
-    accelerator = "tpu" if "torch-xla" in installed else "cpu"
+    accelerator = "tpu" if any(name in installed for name in read_compat("verify.toml")["xla"]) else "cpu"
     arguments = [str(script), *asked] if script else [str(probe_file()), "--json", "--accelerator", accelerator]
     status, printed, log = _run([str(python), *arguments])
     unprobed = [name.replace("-", "_") for name in asked if name not in FIRST_USE]
@@ -175,7 +175,7 @@ def exercise(
         errors, log = [stage["detail"] for stage in failed], failed[0]["log"] if failed else log
     ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
     errors = errors or [": ".join([ending, *log.strip().splitlines()[-1:]])]
-    cleaned = tuple(dict.fromkeys(without_places(error)[:ERROR_LENGTH] for error in errors))
+    cleaned = tuple(dict.fromkeys(without_paths(error)[:ERROR_LENGTH] for error in errors))
     return cleaned, _blamed(cleaned[0], log, installed)
 
 

@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from envforge.analysis.releases import ReleaseStore
+from envforge.core.data import read_compat
 from envforge.core.errors import InputError, Origin
 from envforge.core.target import Target
 from envforge.core.text import read_text
@@ -25,18 +26,17 @@ DRAWS = 20  # for one set, before giving up
 PINNED = 0.55  # the chance that a package is pinned
 NEAR = 0.85  # the chance that a pin is from about the time of torch
 NEAR_DAYS = range(-180, 271)
-OLD_NUMPY = 0.3
-EXTRAS = ("datasets", "peft", "trl", "diffusers", "sentence-transformers", "torchvision")
-_NEED_TRAINER = {"transformers", "accelerate", "peft", "trl", "sentence-transformers", "tokenizers"}
+OLD = 0.3  # the chance that a set gets the old requirements
+
 Pins = dict[str, Version]
 
 
 class ReleaseDates:
     def __init__(self, store: ReleaseStore) -> None:
         self._store = store
-        self.dates = functools.cache(self._dates)
+        self.of = functools.cache(self._read_dates)
 
-    def _dates(self, name: str) -> dict[Version, datetime.date | None]:
+    def _read_dates(self, name: str) -> dict[Version, datetime.date | None]:
         """Oldest first, without yanked releases. Some indexes give no dates."""
         return {
             each.version: datetime.date.fromisoformat(each.file.uploaded[:10]) if each.file.uploaded else None
@@ -45,11 +45,11 @@ class ReleaseDates:
         }
 
     def releases(self, name: str) -> list[Version]:
-        return list(self.dates(name))
+        return list(self.of(name))
 
     def current(self, name: str, day: datetime.date | None) -> Version | None:
         """The highest release that was out on `day`."""
-        return max((each for each, date in self.dates(name).items() if day and date and date <= day), default=None)
+        return max((each for each, date in self.of(name).items() if day and date and date <= day), default=None)
 
 
 class TrialSet(NamedTuple):
@@ -60,38 +60,40 @@ class TrialSet(NamedTuple):
 Choices = Sequence[TrialSet]  # the first that uv accepts is tried
 
 
-def usable_torches(history: ReleaseDates, matrix: Matrix, target: Target) -> list[Version]:
+def usable_torches(dates: ReleaseDates, matrix: Matrix, target: Target) -> list[Version]:
     """The last release of each series that supports the target's Python."""
     series = [each for each in matrix.torch.releases if covers(each.python, Version(target.python_minor))]
-    return [last for each in series if (last := Version(each.versions[-1])) in history.dates("torch")]
+    return [last for each in series if (last := Version(each.versions[-1])) in dates.of("torch")]
 
 
 def random_sets(
-    count: int, seed: int, torches: Sequence[Version], history: ReleaseDates, matrix: Matrix
+    count: int, seed: int, torches: Sequence[Version], dates: ReleaseDates, matrix: Matrix
 ) -> list[Choices]:
     """Each set has its own generator, so neither a redraw nor the count nor the shard changes another set."""
     order = random.Random(seed).sample(list(torches), len(torches))
     generators = (random.Random(f"{seed} {number}") for number in range(count))
     return [
-        [_draw(chance, order[number % len(order)], history, matrix) for _ in range(DRAWS)]
-        for number, chance in enumerate(generators)
+        [_draw(rng, order[number % len(order)], dates, matrix) for _ in range(DRAWS)]
+        for number, rng in enumerate(generators)
     ]
 
 
-def _draw(chance: random.Random, torch: Version, history: ReleaseDates, matrix: Matrix) -> TrialSet:
-    extras = [name for name in EXTRAS if history.releases(name)]
+def _draw(rng: random.Random, torch: Version, dates: ReleaseDates, matrix: Matrix) -> TrialSet:
+    extras = [name for name in read_compat("verify.toml")["extras"] if dates.releases(name)]
     names = [name for name in matrix.stacks["default"] if name != "torch"]
-    names += chance.sample(extras, min(len(extras), chance.choice((1, 1, 2, 2, 3))))
-    day = history.dates("torch").get(torch)
+    names += rng.sample(extras, min(len(extras), rng.choice((1, 1, 2, 2, 3))))
+    day = dates.of("torch").get(torch)
     requirements = [f"torch=={torch}"]
     for name in names:
-        dates = history.dates(name)
-        near = [each for each, date in dates.items() if day and date and (date - day).days in NEAR_DAYS]
+        by_version = dates.of(name)
+        near = [each for each, date in by_version.items() if day and date and (date - day).days in NEAR_DAYS]
         # torch's companions declare their torch, so uv would refuse nearly every pin.
-        if dates and not matrix.is_torch_family(name) and chance.random() < PINNED:
-            name += f"=={chance.choice(near if near and chance.random() < NEAR else list(dates))}"
+        if by_version and not matrix.is_torch_family(name) and rng.random() < PINNED:
+            name += f"=={rng.choice(near if near and rng.random() < NEAR else list(by_version))}"
         requirements.append(name)
-    return TrialSet((*requirements, *(["numpy<2"] if chance.random() < OLD_NUMPY else [])))
+    if rng.random() < OLD:
+        requirements += read_compat("verify.toml")["old-requirements"]
+    return TrialSet(tuple(requirements))
 
 
 def sets_in(path: Path) -> list[Choices]:
@@ -123,18 +125,18 @@ def why_untestable(rule: Rule, target: Target) -> str | None:
     return "only some scripts meet it" if rule.some_scripts else None
 
 
-def boundary_sets(rule: Rule, torches: Sequence[Version], history: ReleaseDates, matrix: Matrix) -> list[Choices]:
+def boundary_sets(rule: Rule, torches: Sequence[Version], dates: ReleaseDates, matrix: Matrix) -> list[Choices]:
     """With `torches`, the first is the torch of a rule that is about other packages."""
-    return [_surrounded(pins, rule, torches, history, matrix) for pins in _sides(rule, history)]
+    return [_with_stack(pins, rule, torches, dates, matrix) for pins in _sides(rule, dates)]
 
 
-def _sides(rule: Rule, history: ReleaseDates) -> Iterator[Pins]:
-    releases = history.releases(rule.package)
+def _sides(rule: Rule, dates: ReleaseDates) -> Iterator[Pins]:
+    releases = dates.releases(rule.package)
     inside = [each for each in releases if covers(rule.versions, each)]
     if not inside:
         return
     own_edges = [each for edge in _edges(releases, rule.versions) for each in edge] or inside[-1:]
-    others = history.releases(rule.other) if rule.other else []
+    others = dates.releases(rule.other) if rule.other else []
     refused = [each for each in others if not covers(rule.allowed, each)]
     if not (rule.other and refused):  # the package fails alone, or for lack of the other
         yield from ({rule.package: each} for each in own_edges)
@@ -144,8 +146,8 @@ def _sides(rule: Rule, history: ReleaseDates) -> Iterator[Pins]:
     edges = _edges(others, rule.allowed)
     for edge in edges or [(refused[-1],)]:
         # Releases that are close in time are the likeliest to install together.
-        day = history.dates(rule.other)[edge[-1]]
-        current = history.current(rule.package, day)
+        day = dates.of(rule.other)[edge[-1]]
+        current = dates.current(rule.package, day)
         own = max((each for each in inside if current and each <= current), default=inside[0])
         yield from ({rule.package: own, rule.other: each} for each in edge)
     nearest = next((each for edge in edges for each in edge if each in refused), refused[-1])
@@ -157,18 +159,19 @@ def _edges(releases: Sequence[Version], versions: str) -> list[tuple[Version, ..
     return [pair for pair in itertools.pairwise(releases) if covers(versions, pair[0]) != covers(versions, pair[1])]
 
 
-def _surrounded(pins: Pins, rule: Rule, torches: Sequence[Version], history: ReleaseDates, matrix: Matrix) -> Choices:
+def _with_stack(pins: Pins, rule: Rule, torches: Sequence[Version], dates: ReleaseDates, matrix: Matrix) -> Choices:
     """The rest of the stack is of the same age if it can be, so that it brings no faults of its own."""
-    asked = {name: name for name in ("torch", "numpy")}
+    table = read_compat("verify.toml")
+    asked = {name: name for name in table["base"]}
     asked |= {name: as_requirement(name, versions) for name, versions in rule.when.beside}
-    if _NEED_TRAINER & {*pins, *asked}:
+    if set(table["need-trainer"]) & {*pins, *asked}:
         asked = {name: name for name in matrix.stacks["default"]} | asked
     if torches and asked["torch"] == "torch" and not any(map(matrix.is_torch_family, pins)):
         asked["torch"] = f"torch=={torches[0]}"
     asked |= {name: f"{name}=={version}" for name, version in pins.items()}
-    day = max(filter(None, (history.dates(name)[version] for name, version in pins.items())), default=None)
-    # torch chooses its own triton and companions.
-    free = (name for name in matrix.packages if asked.get(name, name) == name and not name.startswith("triton"))
+    day = max(filter(None, (dates.of(name)[version] for name, version in pins.items())), default=None)
+    chosen_by_torch = tuple(table["chosen-by-torch"])
+    free = (name for name in matrix.packages if asked.get(name, name) == name and not name.startswith(chosen_by_torch))
     aged = [name for name in free if name == "torch" or not matrix.is_torch_family(name)]
-    limits = tuple(f"{name}<={current}" for name in aged if day and (current := history.current(name, day)))
+    limits = tuple(f"{name}<={current}" for name in aged if day and (current := dates.current(name, day)))
     return [TrialSet(tuple(asked.values()), limits), TrialSet(tuple(asked.values()))]

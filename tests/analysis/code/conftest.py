@@ -53,6 +53,6 @@ def uses(notebook):
 
     def read(*sources):
         code = read_code(read_inputs([notebook(*sources)]))
-        return {use.dotted + (f"({use.keyword})" if use.keyword else "") for use in code.uses if not use.place.doubt}
+        return {use.dotted + (f"({use.keyword})" if use.keyword else "") for use in code.uses if not use.place.caveat}
 
     return read

@@ -94,8 +94,8 @@ def test_pitfalls(notebook, source, expected):
 
 def test_the_optimizer_warning_moves_to_the_calls_that_leave_the_default(notebook):
     code = read_code(read_inputs([notebook("from trl import SFTConfig as C\nC(optim='adamw_torch')\nC(bf16=True)")]))
-    doubt = Finding(FUSED_RULE, "warning", ("transformers",), "")
-    assert [each.origin.line for each in with_pitfalls([doubt], code, colab_target("colab-tpu"))] == [3]
+    caveat = Finding(FUSED_RULE, "warning", ("transformers",), "")
+    assert [each.origin.line for each in with_pitfalls([caveat], code, colab_target("colab-tpu"))] == [3]
 
 
 def test_an_import_puts_the_images_package_to_use(check):

@@ -16,11 +16,11 @@ def lock(old_peft, envforge, notebook):
 
 def test_the_newest_release_with_every_name_is_locked_and_stays(lock, envforge):
     assert versions_in(lock("import peft", "peft.old()\npeft.Config(rank=1)"))["peft"] == "0.18.0"
-    note = "a.ipynb cell 2: Config(rank=) needs <0.20.0, a.ipynb cell 2: peft.old needs <0.19.0"
-    assert note in LOCK.read_text()
+    record = "a.ipynb cell 2: Config(rank=) needs <0.20.0, a.ipynb cell 2: peft.old needs <0.19.0"
+    assert record in LOCK.read_text()
     Path("a.ipynb").unlink()
     assert versions_in(envforge("lock", LOCK, "--upgrade", "--json"))["peft"] == "0.18.0"
-    assert note in LOCK.read_text()
+    assert record in LOCK.read_text()
 
 
 def test_a_notebook_named_beside_its_lock_replaces_its_bounds(lock, envforge, notebook):

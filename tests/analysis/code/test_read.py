@@ -97,7 +97,7 @@ def test_a_folder_is_read_with_its_requirements_and_without_its_venv():
         Path(name).write_text(text)
     inputs = read_inputs(["job", "datasets"])
     assert [wanted.name for wanted in inputs.requirements] == ["numpy", "datasets"]
-    assert [use.dotted for use in read_code(inputs).uses if not use.place.doubt] == ["lib", "lib.used"]
+    assert [use.dotted for use in read_code(inputs).uses if not use.place.caveat] == ["lib", "lib.used"]
 
 
 def test_damaged_code_never_crashes_the_reader(notebook):

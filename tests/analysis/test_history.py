@@ -6,7 +6,7 @@ import pytest
 
 from envforge.analysis import history
 from envforge.analysis.history import availability, by_last_name, package_of, renames
-from envforge.maintenance.history import scopes
+from envforge.maintenance.history import history_settings
 from envforge.matrix.derived import SHIPPED, own_folder
 
 
@@ -55,9 +55,9 @@ def test_what_always_works_or_is_not_covered_has_no_answer(dotted, keyword):
 
 
 def test_every_package_in_scope_ships_a_small_history():
-    assert history.packages() == sorted(scopes())
-    assert all(history.load(package) for package in scopes())
-    assert sum(history.path_in(SHIPPED, package).stat().st_size for package in scopes()) < 1_000_000
+    assert history.packages() == sorted(history_settings())
+    assert all(history.load(package) for package in history_settings())
+    assert sum(history.path_in(SHIPPED, package).stat().st_size for package in history_settings()) < 1_000_000
     assert (package_of("huggingface_hub.login"), package_of("os.path")) == ("huggingface-hub", None)
 
 

@@ -124,8 +124,8 @@ def test_public_reports(shared):
     wrong = []
     for report in (report for report in reports if report["error"]):
         first = explain_log(report["error"])[0]
-        culprits = [name.replace("_", "-").removesuffix("-windows") for name in report["culprit"]]
-        if first.kind != report["cause_class"] or (culprits and first.packages[0] not in culprits):
+        blamed_packages = [name.replace("_", "-").removesuffix("-windows") for name in report["culprit"]]
+        if first.kind != report["cause_class"] or (blamed_packages and first.packages[0] not in blamed_packages):
             wrong.append(report["id"])
     assert wrong == []
 
