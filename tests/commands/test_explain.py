@@ -1,5 +1,7 @@
+import dataclasses
 import gzip
 import json
+import pickle
 import tracemalloc
 
 import pytest
@@ -47,3 +49,13 @@ def test_memory_does_not_grow_with_the_log(tmp_path, end):
     tracemalloc.stop()
     assert result.ok
     assert peak < 6_000_000
+
+
+def test_the_result_is_immutable_and_survives_pickling():
+    result = run_explain(ERROR)
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy, copy.to_json()) == (result, result.to_json())
+    assert hash(copy) == hash(result)  # a list or a dict anywhere inside would not hash
+    for holder, field in (result, "causes"), (result.causes[0], "fix"):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(holder, field, None)

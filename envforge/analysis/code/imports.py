@@ -68,7 +68,7 @@ def unknown_imports(code: Code, present: Collection[str], target: Target) -> Ite
 
 def has_partial_list(target: Target) -> bool:
     """The shipped lists of Colab's images hold only the training stack."""
-    return target.overlay and target.preinstalled_note.startswith("the training packages")
+    return target.overlay and target.preinstalled_is_partial
 
 
 def _third_party_imports(code: Code, target: Target) -> Iterator[Use]:

@@ -91,9 +91,9 @@ def xla_findings(args: Any) -> Iterator[Finding]:
     if device != "xla" and (is_switched_off or not (sys.modules.get("torch_xla") or find_spec("torch_xla"))):
         return
     machine = detect_local()
-    if machine.accelerator == "tpu" or os.environ.get("PJRT_DEVICE", "CPU") not in ("CPU", "CUDA", "GPU"):
+    if machine.backend.device == "xla" or os.environ.get("PJRT_DEVICE", "CPU") not in ("CPU", "CUDA", "GPU"):
         return
-    has_gpu = machine.accelerator == "gpu"
+    has_gpu = machine.backend.uses_cuda
     severity: Severity = "error" if has_gpu and device != "cuda" else "warning"
     effect = "has put Trainer on XLA" if device == "xla" else "can put Trainer on XLA"
     yield Finding(

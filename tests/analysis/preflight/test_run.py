@@ -1,6 +1,8 @@
 """The logic of `preflight`, on plain stand-ins. tests/real/test_preflight.py has real torch and Arrow."""
 
+import dataclasses
 import json
+import pickle
 import random
 import subprocess
 import sys
@@ -237,3 +239,13 @@ def test_it_imports_little(tmp_path):
     (tmp_path / "torch.py").write_text("")
     code = "import envforge, sys; envforge.preflight(); sys.exit(bool({'torch', 'envforge.api'} & {*sys.modules}))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_result_is_immutable_and_survives_pickling():
+    result = preflight(model(), [GOOD, {"input_ids": [50], "label": 7}])
+    copy = pickle.loads(pickle.dumps(result))
+    assert (copy, copy.to_json()) == (result, result.to_json())
+    assert hash(copy) == hash(result)  # a list or a dict anywhere inside would not hash
+    for holder, field in (result, "findings"), (result.findings[0], "fix"), (result.datasets[0], "rows_read"):
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            setattr(holder, field, None)
