@@ -25,7 +25,7 @@ from envforge.core.errors import DiskError, Origin, Refusal
 from envforge.core.findings import Finding
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
-from envforge.core.target import Target
+from envforge.core.target import Backend, Target, backends, default_backend
 from envforge.formats.requirement import parse_requirement
 from envforge.install.probe import probe_file
 from envforge.install.uv import find_python, run_uv
@@ -33,7 +33,6 @@ from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in,
 from envforge.matrix.assess import judge
 from envforge.matrix.model import Matrix
 from envforge.resolver.locker import Locker
-from envforge.runtime.probe import FIRST_USE
 
 TIMEOUT = 900
 ERROR_LENGTH = 400
@@ -158,10 +157,10 @@ def exercise(
     python: Path, script: Path | None, asked: Sequence[str], installed: Collection[str]
 ) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The errors, of which there are none if it trained, and the packages that they pass through."""
-    accelerator = "tpu" if any(name in installed for name in read_compat("verify.toml")["xla"]) else "cpu"
+    accelerator = _backend_of(installed).accelerator
     arguments = [str(script), *asked] if script else [str(probe_file()), "--json", "--accelerator", accelerator]
     status, printed, log = _run([str(python), *arguments])
-    unprobed = [name.replace("-", "_") for name in asked if name not in FIRST_USE]
+    unprobed = [name.replace("-", "_") for name in asked if name not in read_compat("probe.toml")["first-use"]]
     importing = status == 0 and not script and bool(unprobed)
     if importing:  # or a rule about a package that the probe never touches would seem false
         status, printed, log = _run([str(python), "-c", _IMPORT_EACH, *unprobed])
@@ -177,6 +176,12 @@ def exercise(
     errors = errors or [": ".join([ending, *log.strip().splitlines()[-1:]])]
     cleaned = tuple(dict.fromkeys(without_paths(error)[:ERROR_LENGTH] for error in errors))
     return cleaned, _blamed(cleaned[0], log, installed)
+
+
+def _backend_of(installed: Collection[str]) -> Backend:
+    """A trial has no accelerator, but it runs through the back end whose plug-in is installed."""
+    with_plugin = (each for each in backends().values() if each.packages and each.packages[0] in installed)
+    return next(with_plugin, default_backend("cpu"))
 
 
 def _run(command: list[str]) -> tuple[int, str, str]:
