@@ -1,35 +1,88 @@
-"""What `targets update` does with the lists that it reads."""
+"""`envforge targets`: list the named targets, describe one, and fetch Colab's package lists."""
 
 from __future__ import annotations
 
 import datetime
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any
 
-from envforge.core.target import Target
-from envforge.targets.colab import LATEST, download_path
-from envforge.targets.colab_lists import PackageList, read_listings, store_download
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
+from envforge.core.reporting import Reporter
+from envforge.core.target import Target, TargetOptions
+from envforge.targets import colab
+from envforge.targets.builtin import TARGET_NAMES, images_of
+from envforge.targets.facts import target_facts
+from envforge.targets.load import load_target
 
-if TYPE_CHECKING:
-    from envforge.index.client import Index
+
+@dataclass(frozen=True)
+class TargetReport:
+    target: Target
+    images: tuple[str, ...]
+    list_age_days: int | None  # None if the preinstalled list has no date
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return target_facts(self.target)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            **self.facts,
+            "images": list(self.images),
+            "platform-pins": list(self.target.platform_pins),
+            "preinstalled-note": self.target.preinstalled_note,
+            "preinstalled-age-days": self.list_age_days,
+        }
 
 
-class Updated(NamedTuple):
+@dataclass(frozen=True)
+class StoredList:
+    """An image's package list, and the file that it was written to."""
+
     target: str
     image: str
-    listing: PackageList
+    listing: colab.PackageList
     path: Path
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "target": self.target,
+            "image": self.image,
+            "python": self.listing.python,
+            "packages": len(self.listing.packages),
+            "file": str(self.path),
+        }
 
-def list_age(target: Target) -> int | None:
-    """In days. None if the preinstalled list has no date."""
+
+def list_targets() -> list[TargetReport]:
+    return [describe_target(TargetOptions(name)) for name in TARGET_NAMES]
+
+
+def describe_target(options: TargetOptions) -> TargetReport:
+    target = load_target(options)
     date = target.preinstalled_date
-    return None if date is None else max(0, (datetime.date.today() - date).days)
+    age = None if date is None else max(0, (datetime.date.today() - date).days)
+    return TargetReport(target, tuple(images_of(target.name)), age)
 
 
-def update_cache(source: str, index: Index) -> Iterator[Updated]:
+def list_source(source: str | None, settings: IndexSettings) -> str:
+    """The URL or folder to read Colab's lists from: the one given, else Google's."""
+    source = colab.colab_settings()["published-at"] if source is None else source
+    if settings.offline and colab.is_url(source):
+        raise InputError("usage", "--offline cannot fetch a package list", hint="give --from a folder")
+    return source
+
+
+def update_cache(source: str | None, settings: IndexSettings, reporter: Reporter) -> Iterator[StoredList]:
     """Keep the whole lists in the cache, where they become the default images."""
-    for name, listing in read_listings(source, index.fetch_text).items():
-        store_download(name, listing)
-        yield Updated(name, LATEST, listing, download_path(name))
+    from envforge.index.client import Index
+
+    source = list_source(source, settings)
+    with Index(settings, reporter) as index:
+        listings = colab.read_listings(source, index.fetch_text)
+    for name, listing in listings.items():
+        colab.store_download(name, listing)
+        yield StoredList(name, colab.LATEST, listing, colab.download_path(name))

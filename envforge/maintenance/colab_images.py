@@ -1,35 +1,67 @@
-"""Which of an image's packages compat/ records: those that a training job can reach."""
+"""`envforge targets update --into`: record in compat/ those of an image's packages that a training job can reach."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import tomli_w
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from envforge.commands.targets import Updated
-from envforge.core.distributions import DistFile, UnusableFile
+from envforge.commands.targets import StoredList, list_source
+from envforge.core.distributions import DistFile, IndexSettings, UnusableFile
 from envforge.core.errors import InputError
+from envforge.core.files import write_atomically
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
+from envforge.core.text import read_text
 from envforge.index.client import Index
 from envforge.matrix.load import load_matrix
-from envforge.targets.colab import colab_settings, listed_target
-from envforge.targets.colab_lists import image_folders, is_url, read_listings, record_image
+from envforge.targets.colab import PackageList, colab_settings, image_folders, is_url, listed_target, read_listings
 from envforge.targets.tags import marker_environment, wheel_tags
 
+_HEADER = "# Written by `envforge targets update --from DIR --into compat/targets`. Do not edit.\n"
 _Releases = Mapping[Version, Sequence[DistFile]]
+
+
+def record_images(source: str | None, into: Path, settings: IndexSettings, reporter: Reporter) -> Iterator[StoredList]:
+    """Write the training packages of every image in `source`, laid out as compat/targets is."""
+    source = list_source(source, settings)
+    folders = [] if is_url(source) else image_folders(Path(source))
+    if not folders:
+        hint = "give --from a folder named after its image, such as 2026.07, or a folder of such folders"
+        raise InputError("invalid-listing", "--into needs each image's name, and the source gives none", hint=hint)
+    with Index(settings, reporter) as index:
+        images = {folder.name: read_listings(str(folder), index.fetch_text) for folder in folders}
+        for image, listings in images.items():
+            for name, listing in listings.items():
+                target = listed_target(name, image, vars(listing), image.replace(".", "-"), note="")
+                path = into / name / f"{image}.toml"
+                recorded = record_image(path, listing, training_packages(target, index, reporter))
+                yield StoredList(name, image, recorded, path)
+
+
+def record_image(path: Path, listing: PackageList, wanted: Iterable[str]) -> PackageList:
+    """Write an image's file for compat/, with only the `wanted` packages and the platform's pins."""
+    if path.exists() and not read_text(path).startswith(_HEADER):
+        raise InputError("would-overwrite", f"{path} was not written by envforge", hint="move it, or change --into")
+    kept = {*wanted, *colab_settings()["platform-pins"]["names"]} & listing.packages.keys()
+    trimmed = replace(listing, packages={name: listing.packages[name] for name in sorted(kept)})
+    source = f"googlecolab/backend-info, image {path.stem}"
+    write_atomically(path, _HEADER + tomli_w.dumps({"source": source, **asdict(trimmed)}))
+    return trimmed
 
 
 def training_packages(image: Target, index: Index, reporter: Reporter) -> set[str]:
     """The covered and `also-record` packages that the image has, all they depend on, and its CUDA libraries."""
-    return _Walk(image, index, reporter).reached() & image.preinstalled.keys()
+    return _DependencyWalk(image, index, reporter).reached() & image.preinstalled.keys()
 
 
-class _Walk:
+class _DependencyWalk:
     def __init__(self, image: Target, index: Index, reporter: Reporter) -> None:
         self._image, self._index, self._reporter = image, index, reporter
         self._matrix = load_matrix()
@@ -91,17 +123,3 @@ def _keys(requirement: Requirement) -> Iterator[tuple[str, str]]:
     """The package's name, with no extra and with each that is asked for."""
     for extra in ("", *map(canonicalize_name, requirement.extras)):
         yield canonicalize_name(requirement.name), extra
-
-
-def record_images(source: str, into: Path, index: Index, reporter: Reporter) -> Iterator[Updated]:
-    """Write the training packages of every image in `source`, laid out as compat/targets is."""
-    folders = [] if is_url(source) else image_folders(Path(source))
-    if not folders:
-        hint = "give --from a folder named after its image, such as 2026.07, or a folder of such folders"
-        raise InputError("invalid-listing", "--into needs each image's name, and the source gives none", hint=hint)
-    images = {folder.name: read_listings(str(folder), index.fetch_text) for folder in folders}
-    for image, listings in images.items():
-        for name, listing in listings.items():
-            target = listed_target(name, image, vars(listing), image.replace(".", "-"), note="")
-            path = into / name / f"{image}.toml"
-            yield Updated(name, image, record_image(path, listing, training_packages(target, index, reporter)), path)

@@ -1,4 +1,7 @@
-"""The matrix as an SVG: which torch works with which transformers, torch_xla and GPU. `make picture` runs this."""
+"""The matrix as an SVG: which torch works with the packages and GPUs in compat/overview.toml.
+
+`make picture` runs this.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
+from envforge.core.data import read_compat
 from envforge.core.files import write_atomically
 from envforge.core.versions import covers, lowest
 from envforge.matrix.builds import TorchRelease, serves
@@ -19,16 +23,19 @@ from envforge.matrix.model import Matrix
 from envforge.matrix.overview import overview
 from envforge.targets.hardware import parse_gpu
 
-GPUS = ("K80", "P100", "V100", "T4", "A100", "L4", "H100", "B200")
+_SHOWN = read_compat("overview.toml")["picture"]
+BAR_PACKAGE, BOX_PACKAGE, GPUS = _SHOWN["bar"], _SHOWN["box"], _SHOWN["gpus"]
+BOX_HEADING = BOX_PACKAGE.replace("-", "_")  # as it is imported
+TITLE = f"Which torch works with which {BAR_PACKAGE}, {BOX_HEADING} and GPU"
 # The picture brings its own background, so it reads the same on light and dark pages.
 PAPER, INK, FAINT, FITS, FITS_OTHERWISE, REFUSED = "#ffffff", "#1f2328", "#59636e", "#0b6bcb", "#b6d8fa", "#eceff2"
 MARGIN, TOP, ROW, CELL, GAP = 20, 104, 22, 42, 3
-BAR_LEFT, BAR_WIDTH, XLA_LEFT, XLA_WIDTH, GPU_LEFT = 72, 400, 488, 66, 570
+BAR_LEFT, BAR_WIDTH, BOX_LEFT, BOX_WIDTH, GPU_LEFT = 72, 400, 488, 66, 570
 WIDTH = GPU_LEFT + CELL * len(GPUS) + MARGIN - GAP
 
 
 class Span(NamedTuple):
-    """Releases of transformers from `first` up to, but without, `end`. No `end` means up to the newest."""
+    """Releases of the bar's package from `first` up to, but without, `end`. No `end` means up to the newest."""
 
     first: Version
     end: Version | None
@@ -36,13 +43,13 @@ class Span(NamedTuple):
 
 def picture(matrix: Matrix) -> str:
     releases = list(reversed(matrix.torch.releases))
-    edges = transformers_edges(matrix)
+    edges = bar_edges(matrix)
     parts = list(_headings(edges))
     for number, (release, row) in enumerate(zip(releases, overview(matrix), strict=True)):
-        y, xla = TOP + number * ROW, row.packages["torch-xla"]
+        y, boxed = TOP + number * ROW, row.packages[BOX_PACKAGE]
         parts.append(_text(MARGIN, y + 14, row.torch, bold=True))
-        parts += _transformers_bar(allowed_spans(matrix, Version(release.versions[-1]), edges), edges, y)
-        parts += _box(XLA_LEFT, y, XLA_WIDTH, FITS if xla else REFUSED, xla or "")
+        parts += _bar(allowed_spans(matrix, Version(release.versions[-1]), edges), edges, y)
+        parts += _box(BOX_LEFT, y, BOX_WIDTH, FITS if boxed else REFUSED, boxed or "")
         for column, gpu in enumerate(GPUS):
             build = build_for(release, gpu)
             colour = REFUSED if build is None else FITS if build == release.default else FITS_OTHERWISE
@@ -54,7 +61,7 @@ def picture(matrix: Matrix) -> str:
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" {size} viewBox="0 0 {WIDTH} {bottom + 58}" role="img" '
             'font-family="Helvetica, Arial, DejaVu Sans, sans-serif">',
-            "<title>Which torch works with which transformers, torch_xla and GPU</title>",
+            f"<title>{TITLE}</title>",
             f'<rect {size} rx="8" fill="{PAPER}"/>',
             *parts,
             "</svg>\n",
@@ -69,8 +76,8 @@ def build_for(release: TorchRelease, gpu: str) -> str | None:
 
 
 def _limits(matrix: Matrix) -> Iterator[tuple[str, str, bool]]:
-    """Each unconditional error between the two: its transformers, its torch, and whether torch brings the rule."""
-    for package, other in ("transformers", "torch"), ("torch", "transformers"):
+    """Each unconditional error between the bar's package and torch: the versions of each, and whether it is torch's."""
+    for package, other in (BAR_PACKAGE, "torch"), ("torch", BAR_PACKAGE):
         for rule in matrix.rules.get(package, ()):
             conditional = rule.when != type(rule.when)() or rule.some_scripts
             if rule.other == other and rule.severity == "error" and not conditional:
@@ -79,20 +86,20 @@ def _limits(matrix: Matrix) -> Iterator[tuple[str, str, bool]]:
                 )
 
 
-def _refused(matrix: Matrix, torch: Version, transformers: Version) -> bool:
+def _refused(matrix: Matrix, torch: Version, release: Version) -> bool:
     return any(
-        covers(torches, torch) == from_torch and covers(releases, transformers) != from_torch
+        covers(torches, torch) == from_torch and covers(releases, release) != from_torch
         for releases, torches, from_torch in _limits(matrix)
     )
 
 
-def transformers_edges(matrix: Matrix) -> list[Version]:
+def bar_edges(matrix: Matrix) -> list[Version]:
     """The floor, and each release from which the answer changes for some torch."""
-    floor = Version(matrix.packages["transformers"].floor or "0")
+    floor = Version(matrix.packages[BAR_PACKAGE].floor or "0")
     clauses = (clause for releases, _, _ in _limits(matrix) for clause in releases.replace("||", ",").split(","))
     named = {floor, *(bound for clause in clauses for bound in _bounds(clause.strip()))}
     torches = [Version(release.versions[-1]) for release in matrix.torch.releases]
-    bounds = sorted(each for each in named if floor <= each and not matrix.is_newer("transformers", each))
+    bounds = sorted(each for each in named if floor <= each and not matrix.is_newer(BAR_PACKAGE, each))
     alike = itertools.groupby(bounds, lambda bound: [_refused(matrix, torch, bound) for torch in torches])
     return [next(group) for _, group in alike]
 
@@ -119,7 +126,7 @@ def _place(edge: Version | None, edges: list[Version]) -> int:
     return BAR_LEFT + (BAR_WIDTH if edge is None else BAR_WIDTH * edges.index(edge) // len(edges))
 
 
-def _transformers_bar(spans: list[Span], edges: list[Version], y: int) -> Iterator[str]:
+def _bar(spans: list[Span], edges: list[Version], y: int) -> Iterator[str]:
     yield from _box(BAR_LEFT, y, BAR_WIDTH, REFUSED, "")
     for first, end in spans:
         left, right = _place(first, edges), _place(end, edges)
@@ -128,9 +135,9 @@ def _transformers_bar(spans: list[Span], edges: list[Version], y: int) -> Iterat
 
 
 def _headings(edges: list[Version]) -> Iterator[str]:
-    yield _text(MARGIN, 32, "Which torch works with which transformers, torch_xla and GPU", size=17, bold=True)
+    yield _text(MARGIN, 32, TITLE, size=17, bold=True)
     yield _text(MARGIN, 51, "From envforge's matrix, for Linux x86_64", colour=FAINT)
-    titles = {MARGIN: "torch", BAR_LEFT: "transformers", XLA_LEFT: "torch_xla", GPU_LEFT: "GPU, and the build for it"}
+    titles = {MARGIN: "torch", BAR_LEFT: BAR_PACKAGE, BOX_LEFT: BOX_HEADING, GPU_LEFT: "GPU, and the build for it"}
     yield from (_text(x, TOP - 26, title, bold=True) for x, title in titles.items())
     for edge in edges[:: 1 + len(edges) // 10]:  # more labels would overlap
         x = _place(edge, edges)

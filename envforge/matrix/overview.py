@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from packaging.version import Version
 
 from envforge.core.data import read_compat
-from envforge.core.target import Target
+from envforge.core.target import Backend, Target, backends
 from envforge.core.versions import alternatives, covers, in_words, lowest
 from envforge.matrix.builds import CPU, TorchRelease, cuda_of, serves
 from envforge.matrix.model import Matrix, Rule
@@ -39,10 +39,9 @@ def overview(matrix: Matrix, target: Target | None = None) -> list[Series]:
         if target is not None:
             if not builds or not covers(release.python, Version(target.python_minor)):
                 continue
-            if target.accelerator != "tpu":
-                packages = {name: fits for name, fits in packages.items() if name not in matrix.stacks["tpu"]}
-            elif not all(packages[name] for name in matrix.stacks["tpu"]):
+            if not all(packages.get(name, UNLIMITED) for name in target.backend.packages):
                 continue
+            packages = {name: fits for name, fits in packages.items() if not _is_for_others(name, target.backend)}
         described = release.default if release.default in builds else builds[-1]
         cuda = cuda_of(described)
         rows.append(
@@ -57,6 +56,10 @@ def overview(matrix: Matrix, target: Target | None = None) -> list[Series]:
             )
         )
     return rows
+
+
+def _is_for_others(package: str, backend: Backend) -> bool:
+    return package not in backend.packages and any(package in other.packages for other in backends().values())
 
 
 def _builds(matrix: Matrix, release: TorchRelease, target: Target | None) -> list[str]:
@@ -81,16 +84,22 @@ def _oldest_gpu(kernels: list[int]) -> str:
 
 
 def _packages(matrix: Matrix, torch: Version) -> dict[str, str | None]:
-    xla = [rule for rule in _errors(matrix, "torch-xla", "torch") if covers(rule.allowed, torch)]
-    numpy = [rule.allowed for rule in _errors(matrix, "torch", "numpy") if covers(rule.versions, torch)]
-    return {
-        "torch-xla": _releases_for(matrix, "torch-xla", torch),
-        "libtpu": _libtpu_for(matrix, lowest(xla[-1].versions)) if xla else None,
-        "torchvision": _releases_for(matrix, "torchvision", torch),
-        "torchaudio": _releases_for(matrix, "torchaudio", torch),
-        "numpy": ", ".join(map(in_words, numpy)) or UNLIMITED,
-        "transformers": _newest_transformers(matrix, torch),
-    }
+    columns = read_compat("overview.toml")["columns"]
+    return {name: _cell(matrix, torch, name, column) for name, column in columns.items()}
+
+
+def _cell(matrix: Matrix, torch: Version, name: str, column: Mapping[str, str]) -> str | None:
+    match column["shows"]:
+        case "built-for-torch":
+            return _releases_for(matrix, name, torch)
+        case "allowed-by-torch":
+            allowed = [rule.allowed for rule in _errors(matrix, "torch", name) if covers(rule.versions, torch)]
+            return ", ".join(map(in_words, allowed)) or UNLIMITED
+        case "upper-bound":
+            return _upper_bound(matrix, name, torch)
+        case "needed-by":
+            return _needed_by(matrix, name, torch, column["by"], column["nightly"])
+    raise ValueError(f"compat/overview.toml: the column {name} cannot show {column['shows']!r}")
 
 
 def _releases_for(matrix: Matrix, name: str, torch: Version) -> str | None:
@@ -100,9 +109,9 @@ def _releases_for(matrix: Matrix, name: str, torch: Version) -> str | None:
     return " or ".join(map(in_words, fitting)) or None
 
 
-def _newest_transformers(matrix: Matrix, torch: Version) -> str:
+def _upper_bound(matrix: Matrix, name: str, torch: Version) -> str:
     """The release from which every later one refuses this torch. Some earlier ones may refuse it too."""
-    rules = [rule for rule in _errors(matrix, "transformers", "torch", derived=True) if not covers(rule.allowed, torch)]
+    rules = [rule for rule in _errors(matrix, name, "torch", derived=True) if not covers(rule.allowed, torch)]
     edges = {
         Version(c.version.removesuffix(".*")) for rule in rules for each in alternatives(rule.versions) for c in each
     }
@@ -114,12 +123,16 @@ def _newest_transformers(matrix: Matrix, torch: Version) -> str:
     return f"<{bound}" if bound else UNLIMITED
 
 
-def _libtpu_for(matrix: Matrix, xla: Version) -> str | None:
-    for rule in _errors(matrix, "torch-xla", "libtpu"):
-        if covers(rule.versions, xla):
+def _needed_by(matrix: Matrix, name: str, torch: Version, dependent: str, nightly: str) -> str | None:
+    """The releases of `name` that `dependent` needs, in its own release for this torch."""
+    fitting = [rule for rule in _errors(matrix, dependent, "torch") if covers(rule.allowed, torch)]
+    if not fitting:
+        return None
+    release = lowest(fitting[-1].versions)
+    for rule in _errors(matrix, dependent, name):
+        if covers(rule.versions, release):
             return in_words(rule.allowed)
-    nightly = any(covers(rule.versions, xla) for rule in _errors(matrix, "torch-xla", "libtpu-nightly"))
-    return "nightly" if nightly else None
+    return "nightly" if any(covers(rule.versions, release) for rule in _errors(matrix, dependent, nightly)) else None
 
 
 def _errors(matrix: Matrix, name: str, other: str, *, derived: bool = False) -> Iterator[Rule]:

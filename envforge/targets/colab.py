@@ -1,22 +1,43 @@
-"""Colab's images: those recorded in compat/, the list that `targets update` cached, and the live runtime."""
+"""Colab's images: those recorded in compat/, the lists that Google publishes, and the live runtime."""
 
 from __future__ import annotations
 
 import datetime
 import json
-from dataclasses import replace
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from envforge.core.data import COMPAT_DIR, cache_dir, read_compat
-from envforge.core.errors import InputError, did_you_mean
-from envforge.core.target import Accelerator, Target
+from envforge.core.errors import InputError, Origin, did_you_mean
+from envforge.core.files import write_atomically
+from envforge.core.target import Accelerator, Target, default_backend
+from envforge.core.text import read_text, without_credentials
+from envforge.targets.facts import read_fact
+from envforge.targets.freeze import parse_freeze
 from envforge.targets.hardware import glibc_of, parse_gpus
 
 COLAB_TARGETS: dict[str, Accelerator] = {"colab-gpu": "gpu", "colab-tpu": "tpu"}
 # Neither name holds a date, because an image's name goes into locks.
 LATEST = "latest"
 LIVE = "live"
+
+_IMAGE_NAME = re.compile(r"\d{4}\.\d{2}")
+_LAYOUT_HINT = "--from takes a copy of googlecolab/backend-info, with its pip-freeze.*.txt and os-info-*.txt files"
+
+#: The text at a URL, or None if there is nothing there.
+FetchText = Callable[[str], "str | None"]
+
+
+@dataclass(frozen=True)
+class PackageList:
+    """One image, as Google publishes it."""
+
+    os: str
+    python: str
+    packages: dict[str, str]
 
 
 def colab_settings() -> dict[str, Any]:
@@ -63,9 +84,10 @@ def live_colab_target(name: str) -> Target | None:
     return replace(live, name=name, image=LIVE, gpus=colab_target(name).gpus)
 
 
-def listed_target(name: str, image: str, listing: dict[str, Any], date: str, note: str) -> Target:
+def listed_target(name: str, image: str, listing: Mapping[str, Any], date: str, note: str) -> Target:
+    """The target that a list of `os`, `python` and `packages` describes. Its date decides the driver."""
     settings = colab_settings()
-    has_gpu = COLAB_TARGETS[name] == "gpu"
+    has_gpu = default_backend(COLAB_TARGETS[name]).uses_cuda
     drivers = settings["drivers"]
     driver = next((entry for entry in reversed(drivers) if entry["since"] <= date), drivers[0])
     return Target(
@@ -79,7 +101,7 @@ def listed_target(name: str, image: str, listing: dict[str, Any], date: str, not
         driver=driver["version"] if has_gpu else None,
         image=image,
         overlay=True,
-        preinstalled=dict(listing["packages"]),
+        preinstalled=listing["packages"],
         preinstalled_note=note,
         preinstalled_date=_first_day(date),
         platform_pins=tuple(pin for pin in settings["platform-pins"]["names"] if pin in listing["packages"]),
@@ -103,3 +125,57 @@ def _downloaded(name: str) -> dict[str, Any] | None:
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     return listing if usable else None
+
+
+def read_listings(source: str, fetch_text: FetchText) -> dict[str, PackageList]:
+    """Target name -> its list, from a URL or a folder. Of a folder of images, the newest is read."""
+    if not is_url(source) and (folders := image_folders(Path(source))):
+        source = str(folders[-1])
+
+    def read(file: str) -> tuple[str | None, str]:
+        if is_url(source):
+            url = f"{source.rstrip('/')}/{file}"
+            return fetch_text(url), without_credentials(url)
+        path = Path(source, file)
+        return read_text(path) if path.is_file() else None, str(path)
+
+    listings = {}
+    for name, kind in COLAB_TARGETS.items():
+        freeze, freeze_file = read(f"pip-freeze.{kind}.txt")
+        if freeze is not None:
+            packages = parse_freeze(freeze, freeze_file)
+            if "torch" not in packages:
+                raise _not_a_listing("this list has no torch, so it is not a whole Colab image", freeze_file)
+            listings[name] = PackageList(*_os_and_python(*read(f"os-info-{kind}.txt")), packages)
+    if not listings:
+        raise _not_a_listing("there is no Colab package list here", without_credentials(source))
+    return listings
+
+
+def is_url(source: str) -> bool:
+    return source.lower().startswith(("http://", "https://"))
+
+
+def image_folders(folder: Path) -> list[Path]:
+    """`folder` if it is named as an image is (2026.07), else those inside it, oldest first."""
+    if _IMAGE_NAME.fullmatch(folder.resolve().name):
+        return [folder.resolve()]
+    return sorted(path for path in folder.glob("*") if _IMAGE_NAME.fullmatch(path.name))
+
+
+def store_download(name: str, listing: PackageList) -> None:
+    """Make `listing` the default image, until an envforge comes that has recorded a newer one."""
+    stored = {"date": datetime.date.today().isoformat(), "supersedes": recorded_images(name)[0], **asdict(listing)}
+    write_atomically(download_path(name), json.dumps(stored))
+
+
+def _os_and_python(text: str | None, file: str) -> tuple[str, str]:
+    lines = [line.strip() for line in (text or "").splitlines() if line.strip() and not line.startswith("#")]
+    python = next((line.split()[1] for line in lines[1:] if line.startswith("Python ")), None)
+    if python is None:
+        raise _not_a_listing("this file is missing, or does not name an OS and then a Python", file)
+    return read_fact("os", lines[0], Origin(file)), read_fact("python", python, Origin(file))
+
+
+def _not_a_listing(message: str, file: str) -> InputError:
+    return InputError("invalid-listing", message, hint=_LAYOUT_HINT, origin=Origin(file))

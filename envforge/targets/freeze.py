@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.errors import InputError, Origin
-from envforge.core.text import without_credentials
+from envforge.core.text import read_text, without_credentials
 from envforge.core.versions import is_version
 
 _NAME = r"([A-Za-z0-9][A-Za-z0-9._-]*)\s*(?:\[[^\]]*\])?\s*"
@@ -21,8 +21,6 @@ _HINT = "give the output of `pip freeze`, run on the target"
 
 
 def read_freeze(path: Path) -> dict[str, str]:
-    from envforge.core.text import read_text
-
     return parse_freeze(read_text(path), str(path))
 
 

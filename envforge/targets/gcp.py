@@ -7,7 +7,7 @@ from typing import Any
 
 from envforge.core.data import read_compat
 from envforge.core.errors import InputError, did_you_mean
-from envforge.core.target import Target
+from envforge.core.target import Target, default_backend
 from envforge.targets.hardware import glibc_of, parse_gpus
 
 GCP_VM = "gcp-vm"
@@ -30,10 +30,10 @@ def gcp_target(image: str | None = None) -> Target:
         python=entry["python"],
         glibc=glibc_of(entry["os"]),
         os=entry["os"],
-        gpus=parse_gpus(data["gpus"]) if accelerator == "gpu" else (),
+        gpus=parse_gpus(data["gpus"]) if default_backend(accelerator).uses_cuda else (),
         driver=entry.get("driver"),
         image=family,
-        preinstalled=dict(entry.get("preinstalled", {})),
+        preinstalled=entry.get("preinstalled", {}),
         preinstalled_note=f"the torch family only, partly inferred from Google's image notes as of {data['date']}",
         preinstalled_date=datetime.date.fromisoformat(data["date"]),
     )

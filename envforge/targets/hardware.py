@@ -1,14 +1,15 @@
-"""Look up GPUs and Linux distributions in compat/hardware.toml."""
+"""GPUs, their drivers and Linux distributions, as compat/hardware.toml knows them."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from envforge.core.data import read_compat
 from envforge.core.errors import InputError, did_you_mean
-from envforge.core.target import Gpu
+from envforge.core.target import Gpu, Target
 
 _BARE_CAPABILITY = re.compile(r"(?i)(?:sm_?|compute_)([1-9]\d?)(\d)[af]?|([1-9]\d?)\.(\d)")
 _NAME_WITH_CAPABILITY = re.compile(r"(.*\S) \(([1-9]\d?)\.(\d)\)")
@@ -67,6 +68,30 @@ def last_driver_branch(gpu: Gpu) -> int | None:
     capability = "{}.{}".format(*gpu.capability)
     entry = next((entry for entry in _gpus().values() if entry["capability"] == capability), {})
     return int(entry["last-driver"]) if "last-driver" in entry else None
+
+
+def with_hardware(target: Target, gpus: tuple[Gpu, ...], driver: str | None) -> Target:
+    """A driver that was asked for must support every GPU. One that was not is lowered until it does."""
+    if gpus and target.platform.is_this_machine:  # locking here for a GPU that is not plugged in, or is hidden
+        target = replace(target, accelerator="gpu")
+    if not target.backend.uses_cuda:
+        raise InputError(
+            "target-has-no-gpu",
+            f"the target {target.name} is a {target.accelerator.upper()} machine: it has no GPU or NVIDIA driver",
+            hint="leave out the GPU and the driver, or choose a GPU target such as gcp-vm",
+        )
+    target = replace(target, gpus=gpus or target.gpus, driver=driver or target.driver)
+    limits = {branch: gpu for gpu in target.gpus if (branch := last_driver_branch(gpu))}
+    if not limits or (target.driver and int(target.driver.split(".")[0]) <= min(limits)):
+        return target
+    last = min(limits)
+    if driver:
+        raise InputError(
+            "driver-too-new",
+            f"driver {driver} does not support the {limits[last].name}, whose last driver branch is {last}",
+            hint=f"leave out the driver, or give one up to {last}",
+        )
+    return replace(target, driver=str(last))
 
 
 def glibc_of(os_name: str) -> str | None:

@@ -6,12 +6,13 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+from envforge.core.errors import Origin
 from envforge.core.target import Target, TargetOptions
-from envforge.targets.builtin import LOCAL, TARGET_NAMES, builtin_target, images_of
-from envforge.targets.colab import COLAB_TARGETS, live_colab_target
-from envforge.targets.gcp import GCP_VM
-from envforge.targets.hardware import last_driver_branch
-from envforge.targets.overrides import apply_options
+from envforge.targets.builtin import LOCAL, TARGET_NAMES, builtin_target, image_owner, images_of, live_target
+from envforge.targets.facts import read_fact
+from envforge.targets.freeze import read_freeze
+from envforge.targets.hardware import last_driver_branch, parse_gpus, with_hardware
+from envforge.targets.target_file import read_target_file
 
 
 def load_target(options: TargetOptions, *, recorded: Target | None = None) -> Target:
@@ -23,25 +24,56 @@ def load_target(options: TargetOptions, *, recorded: Target | None = None) -> Ta
     return apply_options(_starting_point(options, recorded), options)
 
 
+def apply_options(target: Target, options: TargetOptions) -> Target:
+    """Everything but `target` and `image`, which chose what to start from."""
+    if options.python is not None:
+        target = _with_python(target, _option("python", options.python))
+    if options.torch_build is not None:
+        target = replace(target, torch_build=_option("torch-build", options.torch_build))
+    if options.gpus or options.driver is not None:
+        driver = None if options.driver is None else _option("driver", options.driver.lstrip("Rr"))
+        target = with_hardware(target, parse_gpus(options.gpus), driver)
+    if options.preinstalled is not None:
+        path = Path(options.preinstalled).expanduser()
+        packages = read_freeze(path)
+        # An empty environment and a failed export leave the same file, so say what was read.
+        note = f"the list in {path.name}" + ("" if packages else ", which is empty")
+        target = target.with_preinstalled(packages, note)
+    return target
+
+
+def _with_python(target: Target, python: str) -> Target:
+    if python == target.python_minor:
+        return target
+    changed = replace(target, python=python)
+    if target.platform.is_this_machine and changed.python_minor != target.python_minor:
+        # What this interpreter has installed says nothing about another.
+        return replace(changed.with_preinstalled({}), overlay=False, platform_pins=())
+    return changed
+
+
+def _option(key: str, value: str) -> str:
+    checked: str = read_fact(key, value.strip().lower(), Origin(), label=f"--{key}")
+    return checked
+
+
 def _starting_point(options: TargetOptions, recorded: Target | None) -> Target:
     if options.target is None and recorded is not None:
         if options.image is None:
             return _resume(recorded, options)
-        name = _image_owner(recorded) or recorded.name
+        name = image_owner(recorded) or recorded.name
     else:
         name = LOCAL if options.target is None else options.target
     if _is_path(name):
-        from envforge.targets.target_file import read_target_file
-
         return read_target_file(Path(name).expanduser(), options.image)
-    wants_live = name in COLAB_TARGETS and options.image is None and options.preinstalled is None
-    live = live_colab_target(name) if wants_live else None
+    wants_live = options.image is None and options.preinstalled is None
+    live = live_target(name) if wants_live else None
     fresh = live or builtin_target(name, options.image)
     if recorded is None or (options.target is not None and recorded.name != name):
         return fresh
     if live:
         return replace(live, gpus=recorded.gpus, torch_build=recorded.torch_build)
-    if name == LOCAL:
+    if fresh.platform.is_this_machine:
         return replace(fresh, torch_build=recorded.torch_build)
     if options.image is None or fresh.image == recorded.image:
         return _resume(recorded, options)
@@ -67,27 +99,17 @@ def _list_source(recorded: Target) -> Target | None:
     if recorded.platform.is_this_machine:
         here = builtin_target(LOCAL)
         return here if here.python_minor == recorded.python_minor else None
-    owner = _image_owner(recorded)
+    owner = image_owner(recorded)
     if owner is None:
         return None
     images = images_of(owner)
     if recorded.image in images:
         return builtin_target(owner, recorded.image)
-    if owner == GCP_VM:
+    if not builtin_target(owner).overlay:
         return None
     # The lock was made on a live runtime or from another machine's download. An overlay needs some list.
-    candidates = [*filter(None, [live_colab_target(owner)]), *(builtin_target(owner, image) for image in images)]
+    candidates = [*filter(None, [live_target(owner)]), *(builtin_target(owner, image) for image in images)]
     nearest = next((other for other in candidates if other.python_minor == recorded.python_minor), candidates[0])
     if nearest.image == recorded.image:
         return nearest
     return replace(nearest, preinstalled_note=f"{nearest.preinstalled_note} (the lock's own list is not known here)")
-
-
-def _image_owner(recorded: Target) -> str | None:
-    """The named target whose image this is. A target file has a name of its own, but keeps its base's image."""
-    if recorded.image is None:
-        return None
-    if images_of(recorded.name):
-        return recorded.name
-    owner = f"colab-{recorded.accelerator}" if recorded.overlay else GCP_VM
-    return owner if recorded.image in images_of(owner) else None

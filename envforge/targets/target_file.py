@@ -18,8 +18,7 @@ from envforge.core.versions import is_version
 from envforge.targets.builtin import builtin_target, no_images
 from envforge.targets.facts import FACT_KEYS, read_fact, target_facts, target_from_facts
 from envforge.targets.freeze import read_freeze
-from envforge.targets.hardware import glibc_of
-from envforge.targets.overrides import with_hardware
+from envforge.targets.hardware import glibc_of, with_hardware
 
 FORMAT = 1
 _KEYS = ("format", "base", *FACT_KEYS, "preinstalled", "platform-pins")

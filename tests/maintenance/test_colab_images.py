@@ -1,11 +1,16 @@
 import pytest
+import tomli
 
 from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.index.client import Index
-from envforge.maintenance.colab_images import training_packages
+from envforge.maintenance.colab_images import record_image, training_packages
+from envforge.targets.colab import PackageList
 from support.index_server import LoopbackIndex
+
+LISTING = PackageList("Ubuntu 24.04", "3.13.1", {"torch": "2.12.0", "seaborn": "0.13.2", "pandas": "2.2.2"})
 
 
 @pytest.fixture
@@ -49,3 +54,18 @@ def test_unknown_dependencies_are_reported(server):
     reporter.note = notes.append
     assert recorded(server, "peft", reporter=reporter) == {"peft"}
     assert any("peft's dependencies are left out" in note for note in notes)
+
+
+def test_a_record_holds_what_is_wanted_and_the_platforms_pins(tmp_path):
+    path = tmp_path / "2026.11.toml"
+    record_image(path, LISTING, ["seaborn"])
+    record_image(path, LISTING, ["torch", "absent"])
+    assert tomli.loads(path.read_text())["packages"] == {"pandas": "2.2.2", "torch": "2.12.0"}
+
+
+def test_someone_elses_file_is_kept(tmp_path):
+    path = tmp_path / "2026.11.toml"
+    path.write_text("mine = true")
+    with pytest.raises(InputError, match="not written by envforge"):
+        record_image(path, LISTING, [])
+    assert path.read_text() == "mine = true"

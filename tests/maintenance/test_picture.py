@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 from packaging.version import Version
 
-from envforge.maintenance.picture import allowed_spans, build_for, picture, transformers_edges
+from envforge.maintenance.picture import allowed_spans, bar_edges, build_for, picture
 from envforge.matrix.load import by_package, load_matrix, parse_rule
 
 COMMITTED = Path(__file__).parents[2] / "docs/matrix.svg"
@@ -28,7 +28,7 @@ def test_a_bar_has_a_gap_where_only_some_releases_refuse_a_torch():
         {**common, "package": "transformers", "limits": "torch", "cases": {"*": "none"}, "severity": "warning"},
     ]
     matrix = dataclasses.replace(load_matrix(), rules=by_package(rule for each in tables for rule in parse_rule(each)))
-    edges = transformers_edges(matrix)
+    edges = bar_edges(matrix)
 
     def spans(torch):
         return [(str(first), end and str(end)) for first, end in allowed_spans(matrix, Version(torch), edges)]

@@ -1,8 +1,17 @@
 import pytest
 
-from envforge.targets.colab import COLAB_TARGETS, colab_target, download_path, recorded_images
-from envforge.targets.colab_lists import PackageList, store_download
+from envforge.core.errors import InputError
+from envforge.targets.colab import (
+    COLAB_TARGETS,
+    PackageList,
+    colab_target,
+    download_path,
+    read_listings,
+    recorded_images,
+    store_download,
+)
 from envforge.targets.freeze import read_freeze
+from support.machines import publish
 
 LISTING = PackageList("Ubuntu 99.04 LTS", "3.14.2", {"torch": "2.12.0"})
 
@@ -45,3 +54,25 @@ def test_a_damaged_or_outdated_download_is_ignored(spoil):
     path = download_path("colab-gpu")
     path.write_text(spoil(path.read_text()))
     assert colab_target("colab-gpu").image == recorded_images("colab-gpu")[0]
+
+
+def test_the_newest_of_a_folder_of_images_is_read(tmp_path):
+    publish(tmp_path / "all/2026.11", freeze="torch==2.12.0", kinds=["gpu"])
+    publish(tmp_path / "all/2026.09", freeze="torch==2.11.0")
+    assert read_listings("all", None) == {
+        "colab-gpu": PackageList("Ubuntu 24.04.3 LTS", "3.13.20", {"torch": "2.12.0"})
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kinds": []}, "no Colab package list"),
+        ({"freeze": "absl-py==1.0"}, "no torch"),
+        ({"system": ""}, "name an OS"),
+    ],
+)
+def test_incomplete_copies_are_refused(tmp_path, options, message):
+    publish(tmp_path / "copy", **options)
+    with pytest.raises(InputError, match=message):
+        read_listings("copy", None)
