@@ -82,11 +82,11 @@ class Inputs:
     only_binary: set[str] = field(default_factory=set)
     pythons: list[PythonRequirement] = field(default_factory=list)
     programs: list[Program] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)  # doubts about the text itself
+    findings: list[Finding] = field(default_factory=list)  # about the text itself
 
     def on(self, target: Target) -> Inputs:
         """Less what a notebook installs only on Colab, or only elsewhere, if the target is the other."""
-        is_colab = target.name.startswith("colab-") or bool(target.platform_pins)
+        is_colab = target.looks_like_colab
         return replace(self, requirements=[each for each in self.requirements if each.on_colab in (None, is_colab)])
 
 

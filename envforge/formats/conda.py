@@ -5,132 +5,138 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
+
+from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Edit
-from envforge.core.text import plain_spaces, redacted
 from envforge.formats.reading import Reading
-from envforge.formats.requirements_file import FileContext, confirm_anchor, read_requirements, refuse_hashes
-from envforge.formats.splices import NOT_FOUND, Splice, Unwritable, edit_array, insertion, line_around, line_start
+from envforge.formats.requirements_file import (
+    FileContext,
+    confirm_anchor,
+    edit_requirements,
+    logical_lines,
+    names_anchor,
+    read_requirements,
+    refuse_hashes,
+)
+from envforge.formats.splices import (
+    AnchorNotFound,
+    Splice,
+    Unwritable,
+    commented_out,
+    edit_array,
+    insertion,
+    line_around,
+)
+from envforge.formats.yaml_document import YamlDocument, is_null
 
-_DEPENDENCIES = re.compile(r"""["']?dependencies["']? *:(.*)""")
-_PIP_KEY = re.compile(r"""- +["']?pip["']? *:(.*)""")
-_PYTHON = re.compile(r"""- +["']?(?:[\w-]+::)?python *(?:==?| ) *(3\.\d+)""")
-QUOTED = r"""'(?:[^']|'')*'|"(?:\\.|[^"\\])*\""""
-_PIP_KEY_PATTERN = r""" *- +["']?pip["']? *:"""
-_ITEM = re.compile(rf"(?!{_PIP_KEY_PATTERN})( *- +)({QUOTED}|.*?)(?: +#.*| *)")
-_FLOW_ITEM = re.compile(rf"{_PIP_KEY_PATTERN}|#.*|({QUOTED}|[^\s,\[\]](?:(?! #)[^,\[\]])*)")
+_PYTHON = re.compile(r"(?:[\w-]+::)?python *(?:==?| ) *(3\.\d+)")
+_NAMES_SHOWN = 8
+
+
+class _PipEntry(NamedTuple):
+    node: ScalarNode
+    parent: SequenceNode
 
 
 def read_environment(text: str, file: str, folder: Path, reading: Reading) -> None:
-    lines = _dependency_lines(text, file)
-    conda_packages = []
-    pip_indent = None
-    flow = ""
-    for number, indent, content in lines:
-        origin = Origin(file, number)
-        if flow or ((key := _PIP_KEY.fullmatch(content)) and (content := key[1].strip())):
-            flow += content
-            entries = _flow_entries(content, flow, origin)
-            flow = "" if content.endswith("]") and flow.count("[") == flow.count("]") else flow
-        elif not content:
-            pip_indent, entries = indent, []
-        elif not content.startswith("- "):
-            raise _unreadable(origin)
-        elif pip_indent is not None and indent > pip_indent:
-            entries = [content[2:].strip()]
-        else:
-            pip_indent, entries = None, []
-            if python := _PYTHON.match(content):
-                reading.ask_for_python(f"=={python[1]}.*", origin, is_enforced=False)
-            conda_packages.append((re.split(r"[ =<>!~]", content[2:].strip(" '\"").rpartition("::")[2])[0], origin))
-        for entry in entries:
-            read_requirements(scalar(entry, origin), FileContext(file, (folder,)), reading, first_line=number)
-    _warn_of_conda_packages(conda_packages, reading)
-
-
-def _dependency_lines(text: str, file: str) -> list[tuple[int, int, str]]:
-    """The number, indent and content of each line under `dependencies:`."""
-    lines = list(_content_lines(text))
-    for index, (number, margin, content) in enumerate(lines):
-        if key := _DEPENDENCIES.fullmatch(content):
-            if key[1].strip() not in ("", "[]"):
-                raise _unreadable(Origin(file, number))
-            rest = lines[index + 1 :]
-            ends = (
-                at for at, (_, indent, line) in enumerate(rest) if indent <= margin and not line.startswith(("- ", "]"))
-            )
-            return rest[: next(ends, None)]
-    message = "this YAML file has no `dependencies:` list"
-    raise InputError("invalid-environment", message, hint="name a conda environment.yml", origin=Origin(file))
-
-
-def _content_lines(text: str) -> Iterator[tuple[int, int, str]]:
-    for number, line in enumerate(plain_spaces(text).split("\n"), 1):
-        content = re.sub(rf"({QUOTED})|(?:^| )#.*", r"\1", line).strip()
-        if content.startswith(("<<<<<<<", ">>>>>>>")):
-            yield number, len(line), content
-        elif content:
-            yield number, len(line) - len(line.lstrip()), content
-
-
-def _flow_entries(content: str, so_far: str, origin: Origin) -> list[str]:
-    """The entries on one line of `[a, "b>=1,<2"]`."""
-    if not so_far.startswith("["):
-        raise _unreadable(origin)
-    if re.search(r"\w\[", re.sub(QUOTED, "", content)):
-        raise _unreadable(origin)
-    return [entry.strip() for entry in re.findall(rf"{QUOTED}|[^\s,\[\]][^,\[\]]*", content)]
-
-
-def scalar(entry: str, origin: Origin) -> str:
-    if re.fullmatch(QUOTED, entry):
-        return entry[1:-1].replace("''", "'") if entry[0] == "'" else re.sub(r'\\(["\\])', r"\1", entry[1:-1])
-    if entry.startswith(("&", "*", "|", ">", "!", "{")):
-        raise _unreadable(origin)
-    return entry
-
-
-def _warn_of_conda_packages(packages: list[tuple[str, Origin]], reading: Reading) -> None:
-    unread = [(name, origin) for name, origin in packages if name not in ("python", "pip")]
+    document = YamlDocument(text, file)
+    context = FileContext(file, (folder,))
+    for entry in _pip_entries(document):
+        read_requirements(entry.node.value, context, reading, first_line=document.first_line(entry.node))
+    unread = []
+    for package in _conda_packages(document):
+        origin = document.origin(package)
+        if python := _PYTHON.match(package.value):
+            reading.ask_for_python(f"=={python[1]}.*", origin, is_enforced=False)
+        name = re.split(r"[\s=<>!~]", package.value.rpartition("::")[2], maxsplit=1)[0]
+        if name not in ("python", "pip"):
+            unread.append((name, origin))
     if unread:
-        names = ", ".join(name for name, _ in unread[:8]) + (f" and {len(unread) - 8} more" if unread[8:] else "")
-        message = f"only the pip list is read, not the conda packages: {names}"
+        names = ", ".join(name for name, _ in unread[:_NAMES_SHOWN])
+        more = f" and {len(unread) - _NAMES_SHOWN} more" if len(unread) > _NAMES_SHOWN else ""
+        message = f"only the pip list is read, not the conda packages: {names}{more}"
         reading.warn("conda-packages", message, unread[0][1], "add those you need to `pip:`, by their PyPI names")
 
 
-def _unreadable(origin: Origin) -> InputError:
-    message = "this line is not a plain entry of a YAML list"
-    hint = "write one `- package` a line, with no anchors, folded text or merge conflict markers"
-    return InputError("invalid-environment", message, hint=hint, origin=origin)
+def _dependencies(document: YamlDocument) -> list[Node]:
+    node = document.mapping(document.root).get("dependencies")
+    if node is None:
+        message = "this YAML file has no `dependencies:` list"
+        hint = "name a conda environment.yml"
+        raise InputError("invalid-environment", message, hint=hint, origin=Origin(document.file))
+    return document.items(node, "dependencies")
+
+
+def _pip_entries(document: YamlDocument) -> list[_PipEntry]:
+    """Each entry once, however many aliases repeat it."""
+    entries: dict[Node, _PipEntry] = {}
+    for dependency in _dependencies(document):
+        parent = document.mapping(dependency).get("pip")
+        if parent is None:
+            continue
+        for node in document.items(parent, "pip"):
+            assert isinstance(parent, SequenceNode)
+            entries.setdefault(node, _PipEntry(_package(node, document), parent))
+    return list(entries.values())
+
+
+def _conda_packages(document: YamlDocument) -> Iterator[ScalarNode]:
+    for dependency in _dependencies(document):
+        if not isinstance(dependency, MappingNode):
+            yield _package(dependency, document)
+        for key, node in document.mapping(dependency).items():
+            if key != "pip" and isinstance(node, ScalarNode) and not is_null(node):  # micromamba's `sel(linux): gcc`
+                yield node
+
+
+def _package(node: Node, document: YamlDocument) -> ScalarNode:
+    if not isinstance(node, ScalarNode):
+        hint = "write one `- package` a line, in quotes if it has `: ` in it"
+        raise document.invalid("this entry is a list or a mapping, not a package", node, hint=hint)
+    return node
 
 
 def edit_environment(text: str, edit: Edit) -> list[Splice]:
     refuse_hashes(text)
-    first, last = line_around(text, line_start(text, edit.anchor.origin.line))
-    item = _ITEM.fullmatch(text, first, last)
-    if item is None:
-        for token in _FLOW_ITEM.finditer(text, first, last):
-            entry = (token[1] or "").rstrip()
-            if entry and redacted(scalar(entry, edit.anchor.origin)) == edit.anchor.text:
-                return edit_array(text, token.start(), token.start() + len(entry), edit)
-        raise Unwritable(NOT_FOUND)
-    confirm_anchor(scalar(item[2], edit.anchor.origin), edit)
+    document = YamlDocument(text, edit.anchor.origin.file or "")
+    (node, parent), line = _find(document, edit)
+    if node.style == "|":  # its lines stand in the file as they would in a requirements file
+        return edit_requirements(text, edit)
+    confirm_anchor(line, edit)
+    start, end = document.text_span(node)
+    if edit.action == "replace":  # where an alias points, so that every use of it follows
+        if parent.flow_style and node.style != ">":
+            return edit_array(text, start, end, edit)
+        return [Splice(start, end, edit.text if node.style == ">" else _quoted(edit.text, node.style))]
+    if edit.action == "remove" and document.is_needed_by_alias(node, parent):
+        raise Unwritable("a YAML alias refers to it")
+    start, end = document.item_span(node, parent)
+    if parent.flow_style:
+        return edit_array(text, start, end, edit)
+    dash = document.dash_before(start)
+    first, last = line_around(text, dash)[0], line_around(text, end)[1]
     if edit.action == "add":
-        return [insertion(last, f"\n{item[1]}{_spelled(edit.text, item[2])}")]
-    if edit.action == "replace":
-        return [Splice(*item.span(2), _spelled(edit.text, item[2]))]
-    return [insertion(first + item[1].index("-"), "# "), *_emptied_list(text, first, last, item[1].index("-"))]
+        gap = re.findall(r"^ *", text[dash + 1 : start])[0] or " "
+        return [insertion(last, f"\n{text[first:dash]}-{gap}{_quoted(edit.text, node.style)}")]
+    # conda fails on a `pip:` with nothing under it.
+    emptied = [insertion(document.end_of_key_before(dash), " []")] if len(parent.value) == 1 else []
+    return [*commented_out(text, first, last), *emptied]
 
 
-def _spelled(text: str, like: str) -> str:
-    if like.startswith('"') and not re.search(r'["\\]', text):
+def _find(document: YamlDocument, edit: Edit) -> tuple[_PipEntry, str]:
+    """The entry that the edit's anchor was read from, and its requirement line."""
+    for entry in _pip_entries(document):
+        for number, line in logical_lines(entry.node.value, document.first_line(entry.node)):
+            if number == edit.anchor.origin.line and names_anchor(line, edit.anchor):
+                return entry, line
+    raise AnchorNotFound
+
+
+def _quoted(text: str, style: str | None) -> str:
+    """In the neighbour's `style` of quotes, and in any case safe in a block list."""
+    if style == '"' and not re.search(r'["\\]', text):
         return f'"{text}"'
-    return "'" + text.replace("'", "''") + "'" if like[0] in "'\"" or ": " in text else text
-
-
-def _emptied_list(text: str, first: int, last: int, indent: int) -> list[Splice]:
-    """conda fails on a `pip:` with nothing under it."""
-    key = re.search(rf"(?m)^({_PIP_KEY_PATTERN}) *(#.*)?\n( *(#.*)?\n)*\Z", text[:first])
-    sibling = re.compile(rf"(\n *(#.*)?)*\n {{{indent}}}- ").match(text, last)
-    return [insertion(key.end(1), " []")] if key and not sibling else []
+    return "'" + text.replace("'", "''") + "'" if style in ("'", '"') or ": " in text else text

@@ -12,7 +12,7 @@ from envforge.formats.locations import is_location
 from envforge.formats.lock_file import is_lock
 
 MAX_FILES = 500
-_NOT_THE_USERS = ("__pycache__", "node_modules", "site-packages")
+_GENERATED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 
 
 def files_in(folder: str) -> list[str]:
@@ -26,7 +26,7 @@ def files_in(folder: str) -> list[str]:
             return []
     files: list[str] = []
     for parent, children, names in os.walk(folder):
-        children[:] = sorted(child for child in children if _is_the_users(os.path.join(parent, child)))
+        children[:] = sorted(child for child in children if _is_source_folder(os.path.join(parent, child)))
         paths = (Path(parent, name) for name in sorted(names) if name[0] != "." and name != "setup.py")
         files += [
             str(path) for path in paths if path.suffix in (".py", ".ipynb") and path.is_file() and not is_lock(path)
@@ -38,9 +38,9 @@ def files_in(folder: str) -> list[str]:
     return [*[str(path) for path in listed if not is_lock(path)][:1], *files] if files else []
 
 
-def _is_the_users(folder: str) -> bool:
+def _is_source_folder(folder: str) -> bool:
     name = os.path.basename(folder)
-    return not (name[0] == "." or name in _NOT_THE_USERS or _has(folder, "pyvenv.cfg", "conda-meta"))
+    return not (name[0] == "." or name in _GENERATED_FOLDERS or _has(folder, "pyvenv.cfg", "conda-meta"))
 
 
 def _has(folder: str, *names: str) -> bool:

@@ -23,6 +23,7 @@ from envforge.core.text import (
     read_text,
     redacted,
 )
+from envforge.formats.folder import files_in
 from envforge.formats.locations import ARCHIVE_SUFFIXES, is_url
 from envforge.formats.pip_options import merge_command_indexes
 from envforge.formats.reading import Reading
@@ -35,6 +36,15 @@ _FILE_NAME = re.compile(
 )
 Format = Literal["requirements", "notebook", "pyproject", "pylock", "conda", "script"]
 Reader = Callable[[str, str, Path, Reading], None]
+_BY_SUFFIX: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".yml": "conda", ".yaml": "conda"}
+# No line of a requirements file looks like any of these, except the comment that starts a script block.
+_BY_CONTENT: tuple[tuple[Format, str], ...] = (
+    ("notebook", r'\A\s*\{\s*"'),
+    ("pylock", r"^[ \t]*lock-version *="),
+    ("pyproject", r"^[ \t]*\[ *(project|dependency-groups|build-system|tool)[ .\]]"),
+    ("conda", r"^dependencies *:"),
+    ("script", r"^# /// script|^get_ipython\(\)|^import \w|^from [\w.]+ import "),
+)
 _NOT_READ = {
     "setup.py": "name the project's folder, such as `.`",
     "setup.cfg": "name the project's folder, such as `.`",
@@ -60,11 +70,11 @@ def read_inputs(
     `extras` and `groups` choose from a pyproject.toml or pylock.toml among them. `fetch` returns the text at the URL
     of a `-r` or `-c`, or None if there is none.
     """
-    reading = Reading(fetch=fetch, extras=_names(extras), groups=_names(groups))
+    reading = Reading(include, fetch=fetch, extras=_names(extras), groups=_names(groups))
     for argument in arguments:
         if _is_file(argument):
             _read_file(argument, reading)
-        elif files := _files_in(argument):
+        elif os.path.isdir(argument) and (files := files_in(argument)):
             for file in files:
                 _read_file(file, reading, named=False)
         else:
@@ -115,14 +125,6 @@ def _is_file(argument: str) -> bool:
     return False
 
 
-def _files_in(argument: str) -> list[str]:
-    if not os.path.isdir(argument):
-        return []
-    from envforge.formats.folder import files_in
-
-    return files_in(argument)
-
-
 def _read_file(file: str, reading: Reading, *, constraint: bool = False, named: bool = True) -> None:
     name = STDIN if file == "-" else redacted(file)
     if not constraint:
@@ -140,13 +142,13 @@ def _read_file(file: str, reading: Reading, *, constraint: bool = False, named: 
     if kind == "requirements":
         read_requirements(text, FileContext(name, (folder,), constraint=constraint), reading)
     elif constraint:
-        own = Reading(Inputs(findings=reading.inputs.findings), reading.fetch)
-        reader_for(kind)(text, name, folder, own)
+        own = Reading(include, Inputs(findings=reading.inputs.findings), reading.fetch)
+        _reader_for(kind)(text, name, folder, own)
         for requirement in own.inputs.requirements:
             if requirement.name and not requirement.editable:
                 reading.add(requirement, constraint=True)
     else:
-        reader_for(kind)(text, name, folder, reading)
+        _reader_for(kind)(text, name, folder, reading)
     reading.open_files.clear()
     reading.forget_notebook()
     has_code = kind in ("notebook", "script") and re.search(r"import \w", text)
@@ -174,17 +176,6 @@ def _require_offered(kind: str, chosen: Sequence[str], offered: set[str]) -> Non
             raise InputError(f"unknown-{kind}", f"no input has the {kind} {name}", hint=hint)
 
 
-_BY_SUFFIX: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".yml": "conda", ".yaml": "conda"}
-# No line of a requirements file looks like any of these, except the comment that starts a script block.
-_BY_CONTENT: tuple[tuple[Format, str], ...] = (
-    ("notebook", r'\A\s*\{\s*"'),
-    ("pylock", r"^[ \t]*lock-version *="),
-    ("pyproject", r"^[ \t]*\[ *(project|dependency-groups|build-system|tool)[ .\]]"),
-    ("conda", r"^dependencies *:"),
-    ("script", r"^# /// script|^get_ipython\(\)|^import \w|^from [\w.]+ import "),
-)
-
-
 def format_of(name: str, text: str) -> Format:
     """By the file's suffix, else by its content: stdin has no name, and Notepad adds `.txt`."""
     path = Path(name.lower())
@@ -203,7 +194,7 @@ def format_of(name: str, text: str) -> Format:
     return "requirements"
 
 
-def reader_for(kind: Format) -> Reader:
+def _reader_for(kind: Format) -> Reader:
     """The reader of any format but pip's own, imported only now to keep start-up fast."""
     if kind == "notebook":
         from envforge.formats.notebook import read_notebook

@@ -11,11 +11,20 @@ from typing import NamedTuple
 from envforge.core.errors import Origin
 from envforge.core.requirements import Edit
 from envforge.core.text import plain_spaces
-from envforge.formats.pip_command import NothingLeft, edit_command, run_shell
+from envforge.formats.pip_command import NothingLeft, edit_command, read_shell
 from envforge.formats.python_calls import CALL, call_end, called_source, edit_call
 from envforge.formats.reading import Reading
 from envforge.formats.requirements_file import edit_requirements
-from envforge.formats.splices import Splice, Unwritable, blanked, commented_out, continued_end, insertion, line_start
+from envforge.formats.splices import (
+    NOTHING_TO_INSTALL,
+    Splice,
+    Unwritable,
+    blanked,
+    commented_out,
+    continued_end,
+    insertion,
+    line_start,
+)
 from envforge.formats.variables import expand_python, note_python
 
 SHELL_CELL = re.compile(r"%%(bash|sh|shell|system|sx|!|script +(\S*/)?(ba|z)?sh)( |$)")
@@ -31,26 +40,44 @@ _BRANCH = re.compile(r"(if|elif|else)\b")
 STRING_OR_COMMENT = re.compile(r"""#.*|'''|\"\"\"|'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*\"""")
 _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-? *["']?([A-Za-z_]\w*)""")
 _MAX_CALL_LINES = 30
-Folders = tuple[Path, ...]
-_MARK = r"""["'](?:google\.colab|COLAB_(?:RELEASE_TAG|GPU)?)["']"""
-_TEST = re.compile(
+_COLAB = r"""["'](?:google\.colab|COLAB_(?:RELEASE_TAG|GPU)?)["']"""
+_COLAB_TEST = re.compile(
     r"if +(?P<not>not +)?(?:"
-    rf"{_MARK} +(?P<not_in>not +)?in +(?:sys\.modules|str\(get_ipython\(\)\)|(?:\W\W\.join\()?os\.environ[\w.()]*)"
-    rf"|os\.(?:getenv|environ\.get)\({_MARK}\)"
+    rf"{_COLAB} +(?P<not_in>not +)?in +(?:sys\.modules|str\(get_ipython\(\)\)|(?:\W\W\.join\()?os\.environ[\w.()]*)"
+    rf"|os\.(?:getenv|environ\.get)\({_COLAB}\)"
     r"|(?i:(?:is|in|on|is_in|running_in|using)_(?:google_)?colab)(?:\(\))?"
     r") *: *(?:#.*)?"
 )
-_ESCAPE = re.compile(r" *(?:%time +|(?P<assigned>\w[\w, ]*= *)(?=[!%]))?(?:(?P<shell>!!?|%(?:sx|system) )|%)?")
+_COMMAND_PREFIX = re.compile(r" *(?:%time +|(?P<assigned>\w[\w, ]*= *)(?=[!%]))?(?:(?P<shell>!!?|%(?:sx|system) )|%)?")
 # A bare `# !pip install` is how an exported script spells a live command.
-_REMOVED = "removed: "
+REMOVED = "removed: "
 _WRITTEN_INSTALL = re.compile(r"%pip install( ('[^'\n]*'|\w[\w.=-]*))+(?=\n)")
-_NO_INSTALL_LINE = "there is no install line or requirements file to add it to"
+NO_INSTALL_LINE = "there is no install line or requirements file to add it to"
+
+Folders = tuple[Path, ...]
 
 
 class Line(NamedTuple):
     origin: Origin
     text: str  # stripped, with its continuations
     indent: int
+
+
+class _ColabBranches:
+    """Follows the `if` and `else` lines that test for Colab."""
+
+    def __init__(self) -> None:
+        self._if_at: dict[int, bool | None] = {}  # by indent: is the latest `if` there true on Colab?
+
+    def note(self, indent: int, text: str) -> None:
+        if not re.match(r"else\b", text):
+            test = _COLAB_TEST.fullmatch(text)
+            self._if_at[indent] = (bool(test["not"]) == bool(test["not_in"])) if test else None
+
+    def on_colab(self, indent: int, text: str) -> bool | None:
+        """Do the lines under this one run only on Colab, or only elsewhere? None if it is no such branch."""
+        holds = self._if_at.get(indent) if re.match(r"(if|else)\b", text) else None
+        return None if holds is None else holds != text.startswith("else")
 
 
 def read_cell(source: str, start: Origin, folders: Folders, reading: Reading, *, fixed_line: bool = False) -> Folders:
@@ -75,7 +102,7 @@ def read_cell(source: str, start: Origin, folders: Folders, reading: Reading, *,
 def read_python(lines: list[Line], folders: Folders, reading: Reading) -> Folders:
     open_string = ""
     blocks: list[Line] = []  # the lines that the current one is indented under
-    branches = ColabBranches()
+    branches = _ColabBranches()
     index = 0
     while index < len(lines):
         line = lines[index]
@@ -89,9 +116,9 @@ def read_python(lines: list[Line], folders: Folders, reading: Reading) -> Folder
         installs = len(reading.commands)
         text = expand_python(line.text, reading.python_variables)
         if escape := _SHELL_ESCAPE.fullmatch(text):
-            run_shell(escape[1], line.origin, folders, reading)
+            read_shell(escape[1], line.origin, folders, reading)
         elif magic := _MAGIC.fullmatch(text):
-            folders = run_shell(magic[1] or magic[2], line.origin, folders, reading).folders
+            folders = read_shell(magic[1] or magic[2], line.origin, folders, reading).folders
         elif CALL.match(text) and (call := _whole_call(lines[index - 1 : index + _MAX_CALL_LINES])):
             folders = read_cell(call[0], line.origin, folders, reading, fixed_line=True)
             index += call[1] - 1
@@ -152,7 +179,7 @@ def _read_shell_script(lines: list[Line], folders: Folders, reading: Reading) ->
             if _BRANCH.match(line.text):
                 branches.append(line)
             installs = len(reading.commands)
-            folders = run_shell(line.text, line.origin, folders, reading, environment).folders
+            folders = read_shell(line.text, line.origin, folders, reading, environment).folders
             if len(reading.commands) > installs:
                 _note_condition(branches, reading)
             if re.search(r"(^|; *)fi\b", line.text):
@@ -177,26 +204,11 @@ def _string_left_open(line: str, quotes: str) -> str:
         position = token.end()
 
 
-class ColabBranches:
-    def __init__(self) -> None:
-        self._if_at: dict[int, bool | None] = {}  # by indent: is the latest `if` there true on Colab?
-
-    def note(self, indent: int, text: str) -> None:
-        if not re.match(r"else\b", text):
-            test = _TEST.fullmatch(text)
-            self._if_at[indent] = (bool(test["not"]) == bool(test["not_in"])) if test else None
-
-    def on_colab(self, indent: int, text: str) -> bool | None:
-        """Do the lines under this one run only on Colab, or only elsewhere? None if it is no such branch."""
-        holds = self._if_at.get(indent) if re.match(r"(if|else)\b", text) else None
-        return None if holds is None else holds != text.startswith("else")
-
-
 def edit_cell(text: str, edit: Edit) -> list[Splice]:
     magics = [line.text for line in joined_lines(text, Origin()) if line.text.startswith("%%")]
     if edit.anchor.imported:
         if any(map(WRITE_FILE.fullmatch, magics)):
-            raise Unwritable(_NO_INSTALL_LINE)
+            raise Unwritable(NO_INSTALL_LINE)
         heading = re.match(r"(?:\s*(?:%%|#).*\n)*", text)
         start = heading.end() if heading else 0
         # One command for all, as pip overlooks the bounds of an earlier one.
@@ -205,26 +217,26 @@ def edit_cell(text: str, edit: Edit) -> list[Splice]:
         return [insertion(start, f"%pip install {shlex.quote(edit.text)}\n")]
     if any(map(WRITE_FILE.fullmatch, magics)):
         return edit_requirements(text, edit)
-    return _edit_statement(text, edit, in_shell=any(map(SHELL_CELL.match, magics)))
+    return edit_statement(text, edit, in_shell=any(map(SHELL_CELL.match, magics)))
 
 
-def _edit_statement(text: str, edit: Edit, *, in_shell: bool) -> list[Splice]:
+def edit_statement(text: str, edit: Edit, *, in_shell: bool) -> list[Splice]:
     start = line_start(text, edit.anchor.origin.line)
     is_call = not in_shell and CALL.match(text[start:].lstrip(" "))
     end = call_end(text, start) if is_call else continued_end(text, start)
     try:
         if is_call:
             return edit_call(text, start, end, edit)
-        return _edit_line(text[start:end], start, edit, in_shell=in_shell)
+        return edit_line(text[start:end], start, edit, in_shell=in_shell)
     except NothingLeft:
         # It may be all that its block holds.
         stand_in = ":  " if in_shell else "pass  " if text[start] == " " else ""
-        return commented_out(text, start, end, f"{stand_in}# {_REMOVED}")
+        return commented_out(text, start, end, f"{stand_in}# {REMOVED}")
 
 
-def _edit_line(line: str, offset: int, edit: Edit, *, in_shell: bool) -> list[Splice]:
+def edit_line(line: str, offset: int, edit: Edit, *, in_shell: bool) -> list[Splice]:
     """NothingLeft comes out only if the whole line can go."""
-    escape = _ESCAPE.match("" if in_shell else line)
+    escape = _COMMAND_PREFIX.match("" if in_shell else line)
     assert escape
     try:
         return edit_command(blanked(r"\\ *(\n|$)", line)[escape.end() :], offset + escape.end(), edit)
@@ -234,4 +246,4 @@ def _edit_line(line: str, offset: int, edit: Edit, *, in_shell: bool) -> list[Sp
             raise
         if in_shell or escape["shell"]:
             return [left.placeholder]
-        raise Unwritable("its command would be left with nothing to install") from None
+        raise Unwritable(NOTHING_TO_INSTALL) from None

@@ -12,7 +12,7 @@ from envforge.core.requirements import Program
 from envforge.core.text import MAX_NOTEBOOK_BYTES, normalise_newlines, plain_spaces, read_text
 from envforge.formats.ipython import read_cell
 from envforge.formats.reading import Reading
-from envforge.formats.splices import NOT_FOUND, Splice, Unwritable, View
+from envforge.formats.splices import AnchorNotFound, Splice, View
 
 _CELL_TYPES = ("code", "markdown", "raw", "heading")  # nbformat 3 has the last
 _SOURCE_KEYS = ("source", "input")  # nbformat 3 has the second
@@ -89,7 +89,7 @@ class CellView(View):
         self._notebook = notebook
         self._strings, self._is_list = _source_strings(notebook, number)
         if not self._strings:
-            raise Unwritable(NOT_FOUND)
+            raise AnchorNotFound
         units = (unit for start, end in self._strings for unit in _CHARACTER.finditer(notebook, start + 1, end - 1))
         super().__init__((json.loads(f'"{unit[0]}"', strict=False), *unit.span()) for unit in units)
 

@@ -20,7 +20,7 @@ from envforge.formats.pip_options import COMMAND_OPTIONS, INDEX_OPTIONS, Option,
 from envforge.formats.reading import Reading
 from envforge.formats.requirement import refuse_control_characters
 from envforge.formats.shell import TOKEN, Command, is_interpolated, split_commands, unquote
-from envforge.formats.splices import FROM_VARIABLE, NOT_FOUND, Splice, Unwritable, insertion
+from envforge.formats.splices import FROM_VARIABLE, AnchorNotFound, Splice, Unwritable, insertion
 from envforge.formats.variables import Variables, assignments, expand_shell, note_shell
 
 PIP = re.compile(r"(?i)([^=]*/|-m)?pip[\d.]*(\.exe)?")
@@ -48,14 +48,28 @@ _LOST_BOUND = re.compile(r"(?: *[<>](?:= *|(?=\d))\d[\w.*+!,=]*)*")
 _KEYWORDS = ("if", "then", "elif", "else", "do", "{", "!")
 
 
-class Ran(NamedTuple):
+class ShellResult(NamedTuple):
     pip_commands: int
     folders: tuple[Path, ...]  # after any `cd`
 
 
-def run_shell(
+class Word(NamedTuple):
+    start: int
+    end: int
+    value: str
+
+
+class NothingLeft(Exception):
+    """The edit would leave a `pip install` of nothing, which fails."""
+
+    def __init__(self, placeholder: Splice, *, alone: bool) -> None:
+        self.placeholder = placeholder  # puts `true` in the command's place
+        self.alone = alone  # it is the line's only command
+
+
+def read_shell(
     line: str, origin: Origin, folders: tuple[Path, ...], reading: Reading, environment: Variables | None = None
-) -> Ran:
+) -> ShellResult:
     """Read every pip command in a shell line. Relative paths are looked for in each of `folders`.
 
     The lines of one script share an `environment`, which their assignments change.
@@ -71,15 +85,15 @@ def run_shell(
             # After `||` comes a fallback, which runs only if the install before it fails.
             if not (command.after == "||" and previous == "install"):
                 count += 1
-                _run_pip(action, options, command, origin, folders, reading)
+                _read_pip(action, options, command, origin, folders, reading)
         elif words[:1] == ["cd"]:
             folders = tuple(folder / os.path.expanduser(words[-1] if words[1:] else "~") for folder in folders)
         elif len(words) == 3 and _SHELL.fullmatch(words[0]) and words[1] in ("-c", "-lc"):
-            count += run_shell(words[2], origin, folders, reading, {}).pip_commands
+            count += read_shell(words[2], origin, folders, reading, {}).pip_commands
         elif words and words[0] not in _ONLY_MENTIONS:
             _warn_of_other_installer(words, origin, reading)
         previous = action
-    return Ran(count, folders)
+    return ShellResult(count, folders)
 
 
 def _expanded(word: str, environment: Variables) -> list[str]:
@@ -122,7 +136,7 @@ def _settings(environment: Variables) -> list[Option]:
     return found
 
 
-def _run_pip(
+def _read_pip(
     action: str, options: list[Option], command: Command, origin: Origin, folders: tuple[Path, ...], reading: Reading
 ) -> None:
     if command.unclosed_quote:
@@ -163,9 +177,7 @@ def _read_option(option: Option, origin: Origin, folders: tuple[Path, ...], read
     elif name in ("--requirement", "--constraint") and (value in ("", "-") or value.startswith("/dev/")):
         reading.warn_of_unread_command(origin)
     elif name in ("--requirement", "--constraint"):
-        from envforge.formats.requirements_file import include
-
-        include(value, origin, folders, reading, constraint=name == "--constraint")
+        reading.include(value, origin, folders, reading, constraint=name == "--constraint")
     elif name in _UNREAD_OPTIONS:
         reading.warn("option-ignored", f"this command is read without its {name} option", origin)
     else:
@@ -210,31 +222,10 @@ def _install(asked: Inputs, flags: set[str], origin: Origin, reading: Reading) -
 def _uninstall(asked: Inputs, reading: Reading) -> None:
     inputs = reading.inputs
     step = len(reading.commands)
-    removed = {
-        requirement.name: dataclasses.replace(requirement, step=step)
-        for requirement in asked.requirements
-        if requirement.name
-    }
-    inputs.requirements = [
-        requirement for requirement in inputs.requirements if not (requirement.step and requirement.name in removed)
-    ]
-    inputs.uninstalls = [requirement for requirement in inputs.uninstalls if requirement.name not in removed] + [
-        *removed.values()
-    ]
-
-
-class Word(NamedTuple):
-    start: int
-    end: int
-    value: str
-
-
-class NothingLeft(Exception):
-    """The edit would leave a `pip install` of nothing, which fails."""
-
-    def __init__(self, placeholder: Splice, *, alone: bool) -> None:
-        self.placeholder = placeholder  # puts `true` in the command's place
-        self.alone = alone  # it is the line's only command
+    removed = {each.name: dataclasses.replace(each, step=step) for each in asked.requirements if each.name}
+    inputs.requirements = [each for each in inputs.requirements if not (each.step and each.name in removed)]
+    inputs.uninstalls = [each for each in inputs.uninstalls if each.name not in removed]
+    inputs.uninstalls += removed.values()
 
 
 def edit_command(line: str, offset: int, edit: Edit, quote: str = '"') -> list[Splice]:
@@ -297,7 +288,7 @@ def _find(commands: list[tuple[str, list[Word]]], line: str, edit: Edit) -> tupl
         return found[0]
     installs = [words for _, words in commands if _first_argument([word.value for word in words]) < len(words)]
     if not (installs and is_interpolated(line)):
-        raise Unwritable(NOT_FOUND)
+        raise AnchorNotFound
     if edit.action == "add" and len(installs) == 1:
         return installs[0], installs[0][-1]
     raise Unwritable(FROM_VARIABLE)

@@ -1,4 +1,4 @@
-"""Spell Poetry's dependency tables as PEP 508 requirements."""
+"""Read Poetry's dependency tables as PEP 508 requirements, and edit their entries."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ import re
 from collections.abc import Container
 from typing import Any
 
+import tomli
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from envforge.core.errors import InputError, Origin
+from envforge.core.requirements import Edit
 from envforge.formats.reading import Reading
+from envforge.formats.splices import Splice, Unwritable, apply, insertion
 from envforge.formats.toml_document import TomlDocument
 
 DEPENDENCIES = ("tool", "poetry", "dependencies")
 
 _CLAUSE = re.compile(r"(\^|~=?|[<>!=]=?=?)? *([^\s,<>=!^~][^\s,<>=]*)")
+_REQUIREMENT = re.compile(r"(?P<name>[\w.-]+)(?P<extras>\[[^\]]*\])? *(?P<versions>[^;@]*?) *(?P<marker>;.*)?")
+_NOT_EDITED = "this form of Poetry entry is not edited"
 
 
 def is_used(document: TomlDocument) -> bool:
@@ -50,7 +55,7 @@ def requirements(
                 message = f"Poetry's source for {name} is not read, so it comes from the index"
                 reading.warn("source-ignored", message, origin, "name it with --index-url", canonicalize_name(name))
             try:
-                found.append((spelled(name, entry), origin))
+                found.append((as_requirement(name, entry), origin))
             except (TypeError, InvalidVersion, ValueError) as error:
                 cause = "a value has the wrong type" if isinstance(error, TypeError) else str(error)
                 hint = 'write one range as a string, such as "^2.1" or ">=2.1,<3"'
@@ -58,7 +63,7 @@ def requirements(
     return found
 
 
-def spelled(name: str, entry: dict[str, Any]) -> str:
+def as_requirement(name: str, entry: dict[str, Any]) -> str:
     text = name + (f"[{','.join(entry['extras'])}]" if entry.get("extras") else "")
     if "git" in entry:
         url = re.sub(r"^([\w-]+@[^:/]+):", r"ssh://\1/", entry["git"]).removeprefix("git+")
@@ -106,3 +111,44 @@ def _bounds(constraint: str) -> list[tuple[str, str]]:
         elif version != "*":
             bounds.append(("==" if operator in ("", "=") else operator, version))
     return bounds
+
+
+def edit_entry(text: str, start: int, end: int, edit: Edit) -> Splice:
+    """Edit the entry on the line from `start` to `end`.
+
+    tomlkit gets only that line, since it reorders a whole file whose arrays of tables are interleaved.
+    """
+    import tomlkit
+    from tomlkit.exceptions import TOMLKitError
+    from tomlkit.items import InlineTable, String
+
+    line = text[start:end]
+    try:
+        entry = tomlkit.parse(line)
+    except TOMLKitError:  # it goes on over several lines
+        raise Unwritable(_NOT_EDITED) from None
+    name = next((key for key in entry if canonicalize_name(key) == edit.anchor.name), None)
+    if name is None or not isinstance(entry[name], String | InlineTable):
+        raise Unwritable(_NOT_EDITED)
+    indent = line[: len(line) - len(line.lstrip())]
+    if edit.action == "remove":
+        return insertion(start + len(indent), "# ")
+    new = _REQUIREMENT.fullmatch(edit.text)
+    if new is None:
+        raise Unwritable(_NOT_EDITED)
+    table: Any
+    table, key = (entry, name) if isinstance(entry[name], String) else (entry[name], "version")
+    old = table.get(key)
+    versions = tomlkit.string(new["versions"] or "*", literal=isinstance(old, String) and old.type.is_literal())
+    if edit.action == "replace" and isinstance(old, String):
+        table[key] = versions
+        return Splice(start, end, entry.as_string())
+    if edit.action == "replace" or new["extras"] or new["marker"]:
+        raise Unwritable(_NOT_EDITED)
+    equals = re.findall(" *= *", line)[0]
+    added = insertion(end, f"\n{indent}{tomlkit.key(new['name']).as_string()}{equals}{versions.as_string()}")
+    try:
+        tomli.loads(apply(text, [added]))
+    except tomli.TOMLDecodeError:
+        raise Unwritable("Poetry's table has an entry of that name already") from None
+    return added

@@ -27,8 +27,8 @@ def with_projects_opened(inputs: Inputs) -> Inputs:
         folder = local_path(requirement.url) if requirement.url and requirement.url.startswith("file:") else None
         is_plain = folder and folder.is_dir() and not (requirement.marker or requirement.no_deps)
         inside = (
-            _inside(folder, requirement)
-            if folder and is_plain and not _is_needed(folder, requirement, inputs)
+            _declared_inputs(folder, requirement)
+            if folder and is_plain and not _may_be_required(folder, requirement, inputs)
             else None
         )
         if inside is None:
@@ -42,7 +42,7 @@ def with_projects_opened(inputs: Inputs) -> Inputs:
     return opened
 
 
-def _is_needed(folder: Path, requirement: Requirement, inputs: Inputs) -> bool:
+def _may_be_required(folder: Path, requirement: Requirement, inputs: Inputs) -> bool:
     """Might something else require the project itself, as peft would a checkout of transformers?"""
     from envforge.matrix.modules import known_distributions
 
@@ -54,7 +54,7 @@ def _is_needed(folder: Path, requirement: Requirement, inputs: Inputs) -> bool:
     return is_named or (bool(others) and not known_distributions().isdisjoint(names))
 
 
-def _inside(folder: Path, requirement: Requirement) -> Inputs | None:
+def _declared_inputs(folder: Path, requirement: Requirement) -> Inputs | None:
     shown = Path(os.path.relpath(folder)) if folder.is_relative_to(Path.cwd()) else folder
     try:
         return read_inputs([str(shown / "pyproject.toml")], extras=sorted(requirement.extras))

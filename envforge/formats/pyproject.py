@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import tomli
 from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
 from packaging.errors import ExceptionGroup
 from packaging.markers import Marker
@@ -21,25 +20,19 @@ from envforge.formats import poetry
 from envforge.formats.reading import Reading
 from envforge.formats.requirements_file import MAX_INCLUDE_DEPTH, MAX_INCLUDES, include
 from envforge.formats.splices import (
-    NOT_FOUND,
+    AnchorNotFound,
     Splice,
     Unwritable,
-    apply,
     edit_array,
-    insertion,
     line_around,
     line_start,
     next_place,
-    quoted_like,
 )
 from envforge.formats.toml_document import TOKEN, TomlDocument, string_value
 
 _EXTRAS = ("project", "optional-dependencies")
 _DYNAMIC = ("tool", "setuptools", "dynamic")
 _LOCATION_KEYS = {"git", "rev", "tag", "branch", "subdirectory", "url", "path"}
-_POETRY_ENTRY = re.compile(r"""( *)["']?([\w.-]+)["']?( *= *)(?:("[^"]*"|'[^']*')|\{.*\}) *(?:#.*)?""")
-_POETRY_VERSION = re.compile(r"""\bversion *= *("[^"]*"|'[^']*')""")
-_PLAIN_REQUIREMENT = re.compile(r"([\w.-]+)(\[[^\]]*\])? *([^;@]*?) *(;.*)?")
 
 
 def declares_project(document: TomlDocument) -> bool:
@@ -134,7 +127,7 @@ class _Project:
                     )
                 self._add_extra(extra, requirement.marker)
             return
-        if sourced := with_source(requirement, self.document, self.folder, self.reading):
+        if sourced := _with_uv_source(requirement, self.document, self.folder, self.reading):
             self.reading.add(sourced)
 
     def _add_extra(self, extra: str, condition: Marker | None) -> None:
@@ -190,7 +183,9 @@ def _only_if(requirement: Requirement, condition: Marker) -> Requirement:
     return dataclasses.replace(requirement, marker=Marker(f"({condition}) and ({requirement.marker})"))
 
 
-def with_source(requirement: Requirement, document: TomlDocument, folder: Path, reading: Reading) -> Requirement | None:
+def _with_uv_source(
+    requirement: Requirement, document: TomlDocument, folder: Path, reading: Reading
+) -> Requirement | None:
     """None for a path that is not on this machine."""
     table = document.get(dict, "tool", "uv", "sources")
     sources: dict[str | None, Any] = {canonicalize_name(name): each for name, each in table.items()}
@@ -206,10 +201,10 @@ def with_source(requirement: Requirement, document: TomlDocument, folder: Path, 
     location = {key: value for key, value in entry.items() if key != "editable"} if isinstance(entry, dict) else {}
     is_plain = location.keys() <= _LOCATION_KEYS and all(isinstance(value, str) for value in location.values())
     if is_plain and location.keys() & {"git", "url", "path"}:
-        text = poetry.spelled(requirement.name, {**location, "extras": sorted(requirement.extras)})
+        text = poetry.as_requirement(requirement.name, {**location, "extras": sorted(requirement.extras)})
         text += f" ; {requirement.marker}" if requirement.marker else ""
         return reading.parse(text, requirement.origin, (folder,), editable=entry.get("editable") is True)
-    _warn_of_unread(requirement, reading)
+    _warn_of_unread_source(requirement, reading)
     return requirement
 
 
@@ -221,7 +216,7 @@ def _torch_index(name: object, document: TomlDocument) -> str | None:
     return url if isinstance(url, str) and folder_on_torch_index(url) is not None else None
 
 
-def _warn_of_unread(requirement: Requirement, reading: Reading) -> None:
+def _warn_of_unread_source(requirement: Requirement, reading: Reading) -> None:
     assert requirement.name
     findings = reading.inputs.findings
     for position, earlier in enumerate(findings):
@@ -240,6 +235,7 @@ def _warn_of_unread(requirement: Requirement, reading: Reading) -> None:
 
 
 def edit_toml(text: str, edit: Edit, *, margin: str = "") -> list[Splice]:
+    """Arrays are not left to tomlkit, which drops a removed item's comment and respaces its neighbours."""
     first, last = line_around(text, line_start(text, edit.anchor.origin.line))
     items = [
         token
@@ -254,27 +250,6 @@ def edit_toml(text: str, edit: Edit, *, margin: str = "") -> list[Splice]:
         raise Unwritable("several lists on its line name it")
     if items:
         return edit_array(text, *items[0].span(), edit, margin=margin)
-    entry = _POETRY_ENTRY.fullmatch(text, first, last)
-    if not (entry and canonicalize_name(entry[2]) == edit.anchor.name):
-        raise Unwritable("this form of Poetry entry is not edited" if "tool.poetry" in text else NOT_FOUND)
-    splice = _edit_poetry(entry, edit)
-    try:
-        tomli.loads(apply(text, [splice]))
-    except tomli.TOMLDecodeError:
-        raise Unwritable("Poetry's table has an entry of that name already") from None
-    return [splice]
-
-
-def _edit_poetry(entry: re.Match[str], edit: Edit) -> Splice:
-    if edit.action == "remove":
-        return insertion(entry.end(1), "# ")
-    new = _PLAIN_REQUIREMENT.fullmatch(edit.text)
-    if new and edit.action == "add" and not (new[2] or new[4]):
-        key = f'"{new[1]}"' if "." in new[1] else new[1]
-        return insertion(entry.end(), f"\n{entry[1]}{key}{entry[3]}" + quoted_like(entry[4] or '"', new[3] or "*"))
-    if new and edit.action == "replace":
-        if entry[4]:
-            return Splice(*entry.span(4), quoted_like(entry[4], new[3] or "*"))
-        if version := _POETRY_VERSION.search(entry.string, entry.end(3), entry.end()):
-            return Splice(*version.span(1), quoted_like(version[1], new[3] or "*"))
-    raise Unwritable("this form of Poetry entry is not edited")
+    if "tool.poetry" not in text:
+        raise AnchorNotFound
+    return [poetry.edit_entry(text, first, last, edit)]

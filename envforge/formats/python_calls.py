@@ -12,7 +12,8 @@ from envforge.core.text import redacted
 from envforge.formats.pip_command import NothingLeft, asks_for_one, edit_command
 from envforge.formats.splices import (
     FROM_VARIABLE,
-    NOT_FOUND,
+    NOTHING_TO_INSTALL,
+    AnchorNotFound,
     Splice,
     Unwritable,
     View,
@@ -31,7 +32,6 @@ _TOKEN = re.compile(
     r"|(?P<name>[\w.]+)|[()\[\]]"
 )
 _ESCAPES = {r"\n": "\n", r"\'": "'", r"\"": '"', "\\\\": "\\", "\\\n": ""}
-_EMPTIED = "its command would be left with nothing to install"
 
 
 def called_source(code: str) -> str | None:
@@ -70,7 +70,7 @@ def call_end(text: str, start: int) -> int:
         depth += (token[0] == "(") - (token[0] == ")")
         if token[0] == ")" and depth == 0 and not text.startswith(".", token.end()):
             return line_around(text, token.end())[1]
-    raise Unwritable(NOT_FOUND)
+    raise AnchorNotFound
 
 
 def edit_call(text: str, start: int, end: int, edit: Edit) -> list[Splice]:
@@ -82,7 +82,7 @@ def edit_call(text: str, start: int, end: int, edit: Edit) -> list[Splice]:
         return _edit_strings([token for token in tokens if token["quote"]], edit)
     except NothingLeft:
         if re.match(r" *\w+ *=|[^\"']*run_cell_magic", text[start:end]):
-            raise Unwritable(_EMPTIED) from None
+            raise Unwritable(NOTHING_TO_INSTALL) from None
         raise
 
 
@@ -99,11 +99,13 @@ def _edit_list(text: str, tokens: list[re.Match[str]], edit: Edit) -> list[Splic
             if edit.action == "remove" and asks_for_one(words, edit):
                 raise NothingLeft(Splice(*item.span()), alone=True)
             return edit_array(text, *item.span(), edit)
-    raise Unwritable(FROM_VARIABLE if any(token["name"] or token["prefix"] for token in arguments) else NOT_FOUND)
+    if any(token["name"] or token["prefix"] for token in arguments):
+        raise Unwritable(FROM_VARIABLE)
+    raise AnchorNotFound
 
 
 def _edit_strings(literals: list[re.Match[str]], edit: Edit) -> list[Splice]:
-    reason = NOT_FOUND
+    refusals = []
     found = []
     for index, literal in enumerate(literals):
         # run_line_magic("pip", "install ...") holds the command's name apart.
@@ -112,10 +114,14 @@ def _edit_strings(literals: list[re.Match[str]], edit: Edit) -> list[Splice]:
         for line in re.finditer(r"(?m)^ *[!%]?(.+)", blanked(r"\\\n", view.text)):
             try:
                 found.append(_edit_string(literal, view, launcher + line[1], line.start(1) - len(launcher), edit))
+            except AnchorNotFound:
+                continue
             except Unwritable as refusal:
-                reason = str(refusal) if reason == NOT_FOUND else reason
-    if len(found) != 1:
-        raise Unwritable("several commands on its line name it" if found else reason)
+                refusals.append(refusal)
+    if not found:
+        raise refusals[0] if refusals else AnchorNotFound()
+    if len(found) > 1:
+        raise Unwritable("several commands on its line name it")
     return found[0]
 
 
@@ -127,7 +133,7 @@ def _edit_string(literal: re.Match[str], view: View, line: str, offset: int, edi
         if left.alone and "\n" not in view.text.strip():
             raise
         if re.search(r"magic|\A%", literal.string[line_around(literal.string, literal.start())[0] : literal.start()]):
-            raise Unwritable(_EMPTIED) from None
+            raise Unwritable(NOTHING_TO_INSTALL) from None
         splices = [left.placeholder]
     located = [view.locate(splice) for splice in splices]
     if _is_raw(literal) and any(quote in splice.text for splice in located):

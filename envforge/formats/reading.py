@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 from urllib.parse import unquote
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -25,10 +26,19 @@ MAX_REQUIREMENTS = 20_000
 _CONDA_BUILD_PATH = re.compile(r"file:.*(/work(/|$)|/conda-bld/|/croot/|/feedstock_root/)")
 
 
+class Include(Protocol):
+    """Reads the file that `-r` or `-c` names."""
+
+    def __call__(
+        self, target: str, origin: Origin, folders: Sequence[Path], reading: Reading, *, constraint: bool
+    ) -> None: ...
+
+
 @dataclass
 class Reading:
     """A copy made with `dataclasses.replace` collects its own `inputs` and shares the rest."""
 
+    include: Include  # handed in, since a pip command may name a file, and a file may hold a pasted command
     inputs: Inputs = field(default_factory=Inputs)
     fetch: Callable[[str], str | None] | None = None
     extras: Sequence[str] = ()

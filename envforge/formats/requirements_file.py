@@ -12,16 +12,16 @@ from pathlib import Path
 from urllib.parse import unquote, urljoin
 
 from envforge.core.errors import InputError, Origin
-from envforge.core.requirements import Edit
+from envforge.core.requirements import Edit, Requirement
 from envforge.core.text import check_size, missing_file_hint, normalise_newlines, plain_spaces, read_text, redacted
 from envforge.formats.locations import find_path, is_url, split_url
-from envforge.formats.pip_command import NothingLeft, edit_command, run_shell
+from envforge.formats.pip_command import NothingLeft, edit_command, read_shell
 from envforge.formats.pip_options import FILE_OPTIONS, INDEX_OPTIONS, Option, apply_index_option, parse_options
 from envforge.formats.reading import Reading
 from envforge.formats.requirement import refuse_control_characters
 from envforge.formats.splices import (
     FROM_VARIABLE,
-    NOT_FOUND,
+    AnchorNotFound,
     Splice,
     Unwritable,
     blanked,
@@ -62,23 +62,23 @@ class FileContext:
     cell: int | None = None
 
 
-def read_requirements(text: str, source: FileContext, reading: Reading, first_line: int = 1) -> None:
+def read_requirements(text: str, context: FileContext, reading: Reading, first_line: int = 1) -> None:
     for number, line in without_pip_list_layout(logical_lines(text, first_line)):
-        read_line(line, Origin(source.name, number, source.cell), source, reading)
+        read_line(line, Origin(context.name, number, context.cell), context, reading)
 
 
-def read_line(line: str, origin: Origin, source: FileContext, reading: Reading) -> None:
+def read_line(line: str, origin: Origin, context: FileContext, reading: Reading) -> None:
     """Read one logical line. The value of a `${VARIABLE}` in it reaches no message."""
     if len(line) > MAX_LINE_LENGTH:
         message = f"this line is longer than the limit of {MAX_LINE_LENGTH} characters"
         raise InputError("input-too-large", message, hint="check that it is the right file", origin=origin)
-    pasted = not source.constraint and PASTED_COMMAND.match(line[:300]) and PASTED_COMMAND.match(line)
-    if pasted and run_shell(pasted[1], origin, (Path(), *source.folders), reading).pip_commands:
+    pasted = not context.constraint and PASTED_COMMAND.match(line[:300]) and PASTED_COMMAND.match(line)
+    if pasted and read_shell(pasted[1], origin, (Path(), *context.folders), reading).pip_commands:
         return
     findings = reading.inputs.findings
     known = len(findings)
     try:
-        _read_expanded(line, origin, source, reading)
+        _read_expanded(line, origin, context, reading)
     except InputError as error:
         if expand_variables(line) == line:
             raise
@@ -90,7 +90,7 @@ def read_line(line: str, origin: Origin, source: FileContext, reading: Reading) 
     ]
 
 
-def _read_expanded(line: str, origin: Origin, source: FileContext, reading: Reading) -> None:
+def _read_expanded(line: str, origin: Origin, context: FileContext, reading: Reading) -> None:
     expanded = expand_variables(line)
     refuse_control_characters(expanded, origin)
     head, rest = split_at_options(expanded)
@@ -99,10 +99,10 @@ def _read_expanded(line: str, origin: Origin, source: FileContext, reading: Read
     if not head and editable is None:
         _warn_of_dropped_indexes(options, origin, reading)
         for option in options:
-            _apply(option, line, origin, source, reading)
+            _apply(option, line, origin, context, reading)
         return
     text = editable or head
-    requirement = reading.parse(text, origin, (Path(), *source.folders), editable=editable is not None)
+    requirement = reading.parse(text, origin, (Path(), *context.folders), editable=editable is not None)
     if requirement is None:
         return
     for name, _ in options:
@@ -113,7 +113,7 @@ def _read_expanded(line: str, origin: Origin, source: FileContext, reading: Read
         written = hide_variables(text, line) if editable else split_at_options(line)[0]
         requirement = dataclasses.replace(requirement, text=redacted(written))
     hashes = tuple(_hash(value, origin) for name, value in options if name == "--hash")
-    reading.add(dataclasses.replace(requirement, hashes=hashes), constraint=source.constraint)
+    reading.add(dataclasses.replace(requirement, hashes=hashes), constraint=context.constraint)
 
 
 def _warn_of_dropped_indexes(options: list[Option], origin: Origin, reading: Reading) -> None:
@@ -157,19 +157,19 @@ def _hash(value: str, origin: Origin) -> str:
     return value.lower()
 
 
-def _apply(option: Option, line: str, origin: Origin, source: FileContext, reading: Reading) -> None:
+def _apply(option: Option, line: str, origin: Origin, context: FileContext, reading: Reading) -> None:
     name, value = option
     if name in ("--requirement", "--constraint"):
-        target = urljoin(source.url, value) if source.url and not is_url(value) else value
+        target = urljoin(context.url, value) if context.url and not is_url(value) else value
         shown = hide_variables(redacted(target), line)
-        include(target, origin, source.folders, reading, constraint=name == "--constraint", shown_url=shown)
+        include(target, origin, context.folders, reading, constraint=name == "--constraint", shown_url=shown)
     elif name == "--hash":
         message = "this --hash belongs to no requirement, so pip ignores it"
         reading.warn("option-ignored", message, origin, "end the line above with a backslash")
     elif name == "--only-final" or (name == "--all-releases" and value != ":all:"):
         reading.warn("option-ignored", f"{name} is not applied", origin, "pin the version that you want")
     else:
-        apply_index_option(option, reading.inputs, (*source.folders, Path()), origin)
+        apply_index_option(option, reading.inputs, (*context.folders, Path()), origin)
 
 
 def include(
@@ -184,7 +184,7 @@ def include(
         parts = [
             (
                 text,
-                FileContext(heading.file, (*folders,), constraint=constraint, cell=heading.cell),
+                FileContext(heading.file, tuple(folders), constraint=constraint, cell=heading.cell),
                 (heading.line or 0) + 1,
             )
             for text, heading in written
@@ -207,8 +207,8 @@ def include(
     reading.included.append(identity)
     reading.open_files.append((identity, name))
     try:
-        for text, source, first_line in parts:
-            read_requirements(text, source, reading, first_line)
+        for text, context, first_line in parts:
+            read_requirements(text, context, reading, first_line)
     finally:
         reading.open_files.pop()
 
@@ -322,14 +322,15 @@ def edit_requirements(text: str, edit: Edit) -> list[Splice]:
 
 def confirm_anchor(line: str, edit: Edit) -> None:
     """Refuse unless `line` is where the anchor was read, and can take this edit."""
-    anchor = edit.anchor
     if edit.action == "replace" and "${" in line:
         raise Unwritable(FROM_VARIABLE)
+    if not names_anchor(line, edit.anchor) or (edit.anchor.editable and edit.action == "replace"):
+        raise AnchorNotFound
+
+
+def names_anchor(line: str, anchor: Requirement) -> bool:
     if anchor.editable:
-        is_anchor = edit.action != "replace" and anchor.text.split()[-1] in redacted(line)
-    else:
-        written = split_at_options(line)[0]
-        name, from_conda, _ = written.partition(" @ file:")
-        is_anchor = redacted(written) == anchor.text or bool(from_conda and anchor.text.startswith(name))
-    if not is_anchor:
-        raise Unwritable(NOT_FOUND)
+        return anchor.text.split()[-1] in redacted(line)
+    written = split_at_options(line)[0]
+    name, from_conda, _ = written.partition(" @ file:")
+    return redacted(written) == anchor.text or bool(from_conda and anchor.text.startswith(name))

@@ -8,10 +8,10 @@ from pathlib import Path
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Edit, Program
 from envforge.formats.ipython import (
-    _NO_INSTALL_LINE,
-    _REMOVED,
-    _edit_line,
-    _edit_statement,
+    NO_INSTALL_LINE,
+    REMOVED,
+    edit_line,
+    edit_statement,
     joined_lines,
     read_python,
 )
@@ -61,15 +61,15 @@ def _uncomment_magics(lines: list[str]) -> str:
 
 def edit_script(text: str, edit: Edit) -> list[Splice]:
     if edit.anchor.imported:
-        raise Unwritable(_NO_INSTALL_LINE)
+        raise Unwritable(NO_INSTALL_LINE)
     start = line_start(text, edit.anchor.origin.line)
     block = re.search(r"(?m)^# /// script *\n((?:#.*\n)*)# /// *$", text)
     if block and block.start(1) <= start < block.end(1):
         return edit_toml(blanked(r".", text[: block.start(1)]) + blanked(r"(?m)^#", block[1]), edit, margin="#")
     if not (comment := COMMENTED_MAGIC.match(text, start)):
-        return _edit_statement(text, edit, in_shell=False)
+        return edit_statement(text, edit, in_shell=False)
     end = continued_end(text, start)
     try:
-        return _edit_line(blanked(r"(?m)^ *#", text[start:end]), start, edit, in_shell=False)
+        return edit_line(blanked(r"(?m)^ *#", text[start:end]), start, edit, in_shell=False)
     except NothingLeft:
-        return [insertion(comment.end(), _REMOVED)]
+        return [insertion(comment.end(), REMOVED)]

@@ -10,13 +10,18 @@ from typing import NamedTuple
 from envforge.core.requirements import Edit
 from envforge.core.text import normalise_newlines, plain_spaces
 
-NOT_FOUND = "its place in the file was not found"
 FROM_VARIABLE = "its text comes from a variable"
+NOTHING_TO_INSTALL = "its command would be left with nothing to install"
 _GAP = re.compile(r"(?:\s|#.*)*")
 
 
 class Unwritable(Exception):
     """The message completes "Not written, as ..."."""
+
+
+class AnchorNotFound(Unwritable):
+    def __init__(self) -> None:
+        super().__init__("its place in the file was not found")
 
 
 class Splice(NamedTuple):
@@ -35,8 +40,7 @@ def apply(text: str, splices: Iterable[Splice]) -> str:
     return text
 
 
-def _shared(one: str, other: str) -> int:
-    """How many characters they start with in common."""
+def _common_prefix_length(one: str, other: str) -> int:
     shorter = min(len(one), len(other))
     return next((at for at in range(shorter) if one[at] != other[at]), shorter)
 
@@ -52,9 +56,9 @@ class View:
     def locate(self, splice: Splice) -> Splice:
         """The same change in the saved text, narrowed so that what it repeats keeps its spelling."""
         start, end, new = splice
-        same = _shared(self.text[start:end], new)
+        same = _common_prefix_length(self.text[start:end], new)
         start, new = start + same, new[same:]
-        same = _shared(self.text[start:end][::-1], new[::-1])
+        same = _common_prefix_length(self.text[start:end][::-1], new[::-1])
         end, new = end - same, new[: len(new) - same]
         if start < end:
             return Splice(self._spans[start][0], self._spans[end - 1][1], new)
@@ -85,7 +89,7 @@ class PlainView(View):
 def line_start(text: str, number: int | None) -> int:
     starts = [0, *(match.end() for match in re.finditer("\n", text))]
     if number is None or not 0 < number <= len(starts):
-        raise Unwritable(NOT_FOUND)
+        raise AnchorNotFound
     return starts[number - 1]
 
 

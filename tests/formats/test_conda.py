@@ -19,5 +19,87 @@ def test_flow_lists(read, texts, value):
 
 
 @pytest.mark.parametrize("text", ["name: a", "dependencies:\n  - pip: *shared", "dependencies:\n  - pip:\n    a"])
-def test_what_is_not_plain_is_refused(refusal, text):
+def test_what_is_no_environment_is_refused(refusal, text):
     assert refusal(text, "environment.yml").id == "invalid-environment"
+
+
+HEAD = "dependencies:\n  - pip\n  - pip:"
+
+
+@pytest.mark.parametrize(
+    ("before", "steps", "after"),
+    [
+        ("\n    - a==1  # x\n", ["replace a a==2", "add a c<2"], "\n    - a==2  # x\n    - c<2\n"),
+        ("\n    - 'a'\n    - b\n", ["replace a a<2", "remove b"], "\n    - 'a<2'\n    # - b\n"),
+        ("\n    - a\n    - b\n  - python\n", ["remove a", "remove b"], " []\n    # - a\n    # - b\n  - python\n"),
+        (" [a, b]  # x\n", ["replace a a>1,<2", "remove b"], ' ["a>1,<2"]  # x\n'),
+    ],
+)
+def test_edits(edited, before, steps, after):
+    assert edited("environment.yml", HEAD + before, *steps) == HEAD + after
+
+
+FORMS = {
+    "flow": '# é🔥\n{name: x, dependencies: [pip, {pip: [a==1, "b"]}]}  # end\n',
+    "flow under a key": "dependencies: [python=3.11, pip: [a==1, b]]\n",
+    "anchored list": "x-pip: &shared\n  - a==1  # é🔥\n  - b\ndependencies:\n  - pip: *shared\n",
+    "aliased entry": "x-pin: &pin a==1  # é🔥\ndependencies:\n  - pip:\n    - *pin\n    - b\n",
+    "alias in a flow list": "x-pin: &pin 'a==1'\ndependencies:\n  - pip: [*pin, b]\n",
+    "anchored entry": "dependencies:\n  - pip:\n    - &pin a==1\n    - b\n",
+    "merge": "x-base: &base\n  dependencies:\n  - pip:\n    - a==1\n    - b\n<<: *base\n",
+    "folded": "dependencies:\n  - pip:\n    - >-  # why\n      a==1\n\n    - b\n",
+    "literal": "dependencies:\n  - pip:\n    - |\n      a==1\n      b\n",
+    "below its dash": "dependencies:\n  - pip:\n    -\n      a==1\n    - b\n",
+}
+
+
+@pytest.mark.parametrize("text", FORMS.values(), ids=FORMS)
+def test_each_form_of_yaml_is_read_and_edited(read, edited, text):
+    first, second = read(text, "environment.yml").requirements
+    assert (first.text, second.text) == ("a==1", "b")
+    assert first.origin.line == text[: text.index("a==1")].count("\n") + 1
+    after = edited("environment.yml", text, "replace a a==2")
+    assert after in (text.replace("a==1", "a==2"), text.replace("a==1", '"a==2"'))
+    for steps in (["add a c>1,<2"], ["remove a"], ["remove a", "remove b"]):
+        edited("environment.yml", text, *steps)  # which checks what it reads back
+
+
+@pytest.mark.parametrize("start", [">\n      ", ""])
+def test_a_requirement_folded_over_two_lines(read, texts, edited, start):
+    text = HEAD + f"\n    - {start}a>=1,\n      <3\n    - b\n"
+    assert texts(read(text, "environment.yml")) == ["a>=1, <3", "b"]
+    assert edited("environment.yml", text, "replace a a==2") == HEAD + f"\n    - {start}a==2\n    - b\n"
+    assert edited("environment.yml", text, "add a c") == text.replace("- b", "- c\n    - b")
+
+
+def test_an_entry_that_an_alias_needs_is_not_removed(edit_refusal):
+    assert "alias" in edit_refusal("environment.yml", HEAD + "\n    - &pin a\nx-again: *pin\n", "remove a")
+
+
+def test_very_long_lines(edited):
+    names = ", ".join(f"p{number}" for number in range(2000))
+    text = "name: " + 'x " ' * 30_000 + f"\ndependencies: [pip: [{names}, 'a==1']]\n"
+    assert edited("environment.yml", text, "replace a a==2") == text.replace("a==1", "a==2")
+
+
+BOMB = "l0: &l0 [a]\n" + "".join(f"l{n + 1}: &l{n + 1} [{f'*l{n}, ' * 9}]\n" for n in range(12))
+
+
+@pytest.mark.parametrize("text", [BOMB + "dependencies: *l12", "- " * 100_000], ids=["bomb", "deep"])
+def test_limits(refusal, text):
+    assert refusal(text, "environment.yml").id == "input-too-large"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "cause"),
+    [
+        ("dependencies:\n- pip:\n<<<<<<< HEAD\n  - a\n=======\n  - b\n>>>>>>> x\n", 3, "merge conflict"),
+        ("dependencies:\n- pip: [a, b\n", 2, "not valid YAML"),
+        ("dependencies:\n- pip:\n  - a: 1\n", 3, "not a package"),
+        ("dependencies: &self\n- *self\n", 1, "not a package"),
+        ("name: x\n<<: 1\n", 1, "merged"),
+    ],
+)
+def test_faults_have_a_line(refusal, text, line, cause):
+    error = refusal(text, "environment.yml")
+    assert (error.origin.line, cause in error.message) == (line, True)

@@ -1,8 +1,9 @@
 import json
+from pathlib import Path
 
 import pytest
 
-from envforge.core.errors import Origin
+from envforge.core.errors import InputError, Origin
 from envforge.formats.inputs import read_inputs
 
 
@@ -40,3 +41,22 @@ def test_published_notebooks(shared):
 
     assert names("tpu-wheel-on-gpu.ipynb") == ["datasets", "transformers", "accelerate", "torch-xla"]
     assert names("older-api.ipynb") == ["transformers", "datasets", "accelerate", "scikit-learn"]
+
+
+@pytest.mark.parametrize("kind", ["Code", " code ", "", None, ["code"]])
+def test_a_cell_of_an_unknown_type_is_refused_and_not_passed_over(kind):
+    Path("n.ipynb").write_text(json.dumps({"cells": [{"cell_type": kind, "source": "!pip install torch"}]}))
+    with pytest.raises(InputError, match="this cell's type is") as caught:
+        read_inputs(["n.ipynb"])
+    assert caught.value.origin.cell == 1
+
+
+CELL = r"""{"metadata": {"source": ["a"], "cells": [{}]}, "cell_type" :"code", "outputs": [{"text": "pip install a"}],
+ "%s": [ "# caf\u00e9 \ud83d\ude00 \/\r\n" , "!pip in" , "stall \"a\u003e=%s\"" ], "n": 1.50}"""
+
+
+@pytest.mark.parametrize(
+    ("outer", "key"), [('{"cells": [%s]}', "source"), ('{"worksheets":[{"cells":[%s]}]}', "input")]
+)
+def test_layout_escapes_and_outputs_stay(edited, outer, key):
+    assert edited("n.ipynb", outer % (CELL % (key, 1)), "replace a a>=2") == outer % (CELL % (key, 2))

@@ -69,7 +69,7 @@ def test_a_notebooks_diff_shows_the_cell():
         (Origin("r.txt", 9), "not found"),
     ],
 )
-def test_refusals(origin, reason):
+def test_edits_that_are_refused(origin, reason):
     Path("r.txt").write_text("other\n")
     Path("pylock.toml").write_text('lock-version = "1.0"\n')
     changes, [(_, given)] = rewrite([Edit("remove", parse_requirement("a", origin))])
