@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
 from envforge.core.errors import InputError, Origin
+from envforge.core.text import stream_encoding
 
 BLOCK = 256 * 1024
 MAX_LINE_LENGTH = 4000
@@ -26,7 +27,6 @@ _ARCHIVES = (
     b"BZh9",
     b"\x7fELF",
 )
-_WIDE = ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"), ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16")
 # Colour codes, also as a web page, JSON or `cat -v` shows their escape character.
 _ESCAPES = ("\ufffd[", "\u241b[", "^[[", "\\u001b[", "\\x1b[", "\\033[", "#033[")
 # Each pattern starts with fixed text, which the search skips to quickly.
@@ -43,7 +43,7 @@ _PLAIN = {
     **dict.fromkeys("\u2018\u2019\u201a`", "'"),
     **dict.fromkeys("\u201c\u201d\u201e", '"'),
     **dict.fromkeys("\t\xa0\u2009\u202f\u3000\u2502", " "),
-    **dict.fromkeys("\0\ufeff\u200b\xad", ""),
+    **dict.fromkeys("\0\ufeff\u200b\xad", ""),  # UTF-16 without a mark is read as UTF-8 with zero bytes
     "&#39;": "'",
     "&#x27;": "'",
     "&quot;": '"',
@@ -53,10 +53,16 @@ _PLAIN = {
     "&amp;": "&",
     "\\'": "'",
     **dict.fromkeys(_ESCAPES, "\x1b["),
+    "\ufffd": " ",  # an undecodable byte was most likely a curly quote or a hard space
     "\r": "\n",
 }
-# What a byte that is not UTF-8 most likely was: Windows' curly quotes and its hard space.
-_CP1252 = {chr(0xDC00 + byte): usual for byte, usual in zip(b"\x91\x92\x93\x94\xa0", "''\"\" ", strict=True)}
+# One stray byte makes a UTF-8 log read as Windows text, and logs are also pasted that way.
+_MOJIBAKE = {
+    character.encode().decode(encoding, errors="replace"): character
+    for character in (*_PLAIN, "\u2771")  # the last is rich's pointer to a line of source
+    for encoding in ("cp1252", "latin-1")
+    if len(character) == 1 and not character.isascii()
+}
 
 
 def decoded(stream: BinaryIO, name: str) -> Iterator[str]:
@@ -70,9 +76,7 @@ def decoded(stream: BinaryIO, name: str) -> Iterator[str]:
         if head.startswith(_ARCHIVES):
             hint = "give the log as text, gzip or a notebook"
             raise InputError("not-text", "this is an archive, a picture or a program", hint=hint, origin=Origin(name))
-        # Without a mark, UTF-16 is read as UTF-8 and loses its zero bytes later. That also reads a mix of the two.
-        wide = next((encoding for marks, encoding in _WIDE if head.startswith(marks)), None)
-        decoder = codecs.getincrementaldecoder(wide or "utf-8")("replace" if wide else "surrogateescape")
+        decoder = codecs.getincrementaldecoder(stream_encoding(head))(errors="replace")
         yield from map(decoder.decode, itertools.chain([head], chunks))
     except (OSError, zlib.error) as error:
         raise InputError("file-unreadable", f"cannot read this log: {error}", origin=Origin(name)) from None
@@ -127,7 +131,7 @@ def blocks(texts: Iterable[str]) -> Iterator[str]:
 
 
 def plain(text: str) -> str:
-    for odd, usual in (*_PLAIN.items(), *_CP1252.items()):
+    for odd, usual in (*_MOJIBAKE.items(), *_PLAIN.items()):
         if odd[0] in text:  # far quicker than looking for the whole
             text = text.replace(odd, usual)
     text = text.encode(errors="replace").decode()

@@ -54,7 +54,7 @@ Variables = dict[str, Value]
 
 
 def merged(branches: Sequence[Variables], *, is_feature_test: bool) -> Variables:
-    """The variables after one of `branches` has run. `probing` says that what is installed chose the branch."""
+    """The variables after one of `branches` has run. `is_feature_test` says that what is installed chose the branch."""
     scope = dict(branches[0])
     for branch in branches[1:]:
         for name, value in branch.items():

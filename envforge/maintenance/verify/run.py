@@ -110,6 +110,9 @@ def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) 
             for trial in pool.map(lambda choices: _try(choices, runner, options.locked), sets):
                 result.trials.append(trial)
                 reporter.note(f"[{len(result.trials)}/{len(sets)}] {describe_trial(trial)}")
+        except BaseException:
+            runner.training.stop()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
         if options.bisect:
@@ -198,7 +201,7 @@ def _follow_up(
         found = Bisector(trial, runner, dates, torches, reporter).bisect()
         result.bisections.append(found)
         setting = f"torch {trial.versions.get('torch', 'absent')}, Python {runner.target.python_minor}"
-        if table := ran_rule(found, runner.matrix, f"{setting}, {runner.name.rpartition(' ')[0]}"):
+        if table := ran_rule(found, runner.matrix, f"{setting}, {runner.training.name.rpartition(' ')[0]}"):
             add_rule(result.folder / "ran.toml", table)
             result.rules.append(table)
             forget_matrix()

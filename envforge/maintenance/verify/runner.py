@@ -2,43 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
-import hashlib
-import json
-import os
 import re
 import shutil
-import signal
-import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
-from envforge.core.data import cache_dir, read_compat
+from envforge.core.data import cache_dir
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, Origin, Refusal
 from envforge.core.findings import Finding
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
-from envforge.core.target import Backend, Target, backends, default_backend
+from envforge.core.target import Target
 from envforge.formats.requirement import parse_requirement
-from envforge.install.probe import probe_file
 from envforge.install.uv import find_python, run_uv
 from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in, without_paths
+from envforge.maintenance.verify.training import TrainingRun
 from envforge.matrix.assess import judge
 from envforge.matrix.model import Matrix
 from envforge.resolver.locker import Locker
-
-TIMEOUT = 900
-ERROR_LENGTH = 400
-_ONE_THREAD = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_IMPORT_EACH = "import importlib.util, sys; [__import__(m) for m in sys.argv[1:] if importlib.util.find_spec(m)]"
-_EXCEPTION = re.compile(r"(?m)^Traceback \(most recent call last\):\n(?:[ \t].*\n)+(\S.*(?:\n\S.*)?)")
 
 
 class TrialRunner:
@@ -53,8 +39,8 @@ class TrialRunner:
         script: Path | None,
         reporter: Reporter,
     ) -> None:
-        self.matrix, self.target, self.name = matrix, target, runner_name(script)
-        self._settings, self._ledger, self._script, self._reporter = settings, ledger, script, reporter
+        self.matrix, self.target, self.training = matrix, target, TrainingRun(script)
+        self._settings, self._ledger, self._reporter = settings, ledger, reporter
         self._python = find_python(target.python_minor)
         self._own = threading.local()
         self._urls: dict[str, str] = {}  # the pins that a lock takes from PyTorch's index
@@ -109,7 +95,7 @@ class TrialRunner:
                 started = time.monotonic()
                 python = self._install(versions)
                 installed = time.monotonic()
-                errors, blamed = exercise(python, self._script, names_in(requirements), versions)
+                errors, blamed = self.training.run(python, names_in(requirements), versions)
             except Refusal as refusal:
                 return self.refused(requirements, refusal, locked=locked)
             self._reporter.detail(
@@ -127,7 +113,7 @@ class TrialRunner:
 
     def _line(self, trial: Trial, locked: bool) -> dict[str, object]:
         line = {"python": self.target.python_minor, "date": str(datetime.date.today()), **trial.to_json()}
-        return line | {"runner": self.name} | ({"locked": True} if locked else {})
+        return line | {"runner": self.training.name} | ({"locked": True} if locked else {})
 
     def _install(self, versions: dict[str, str]) -> Path:
         venv = self._root / f"venv-{threading.get_ident()}"
@@ -145,69 +131,3 @@ class TrialRunner:
 
     def _uv(self, *arguments: str) -> None:
         run_uv(arguments, self._settings, Reporter())
-
-
-def runner_name(script: Path | None) -> str:
-    """An edited script is another experiment."""
-    path = script or probe_file()
-    return f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
-
-
-def exercise(
-    python: Path, script: Path | None, asked: Sequence[str], installed: Collection[str]
-) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The errors, of which there are none if it trained, and the packages that they pass through."""
-    accelerator = _backend_of(installed).accelerator
-    arguments = [str(script), *asked] if script else [str(probe_file()), "--json", "--accelerator", accelerator]
-    status, printed, log = _run([str(python), *arguments])
-    unprobed = [name.replace("-", "_") for name in asked if name not in read_compat("probe.toml")["first-use"]]
-    importing = status == 0 and not script and bool(unprobed)
-    if importing:  # or a rule about a package that the probe never touches would seem false
-        status, printed, log = _run([str(python), "-c", _IMPORT_EACH, *unprobed])
-    if status == 0:
-        return (), ()
-    if script or importing:
-        errors = _EXCEPTION.findall(log)
-    else:
-        stages = [json.loads(line)["stage"] for line in printed.splitlines() if line.startswith('{"stage"')]
-        failed = [stage for stage in stages if stage["status"] == "failed"]
-        errors, log = [stage["detail"] for stage in failed], failed[0]["log"] if failed else log
-    ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
-    errors = errors or [": ".join([ending, *log.strip().splitlines()[-1:]])]
-    cleaned = tuple(dict.fromkeys(without_paths(error)[:ERROR_LENGTH] for error in errors))
-    return cleaned, _blamed(cleaned[0], log, installed)
-
-
-def _backend_of(installed: Collection[str]) -> Backend:
-    """A trial has no accelerator, but it runs through the back end whose plug-in is installed."""
-    with_plugin = (each for each in backends().values() if each.packages and each.packages[0] in installed)
-    return next(with_plugin, default_backend("cpu"))
-
-
-def _run(command: list[str]) -> tuple[int, str, str]:
-    # Dropping PYTHON* keeps other packages out, and lets the venv keep its bytecode for the next trial.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
-    variables |= dict.fromkeys(_ONE_THREAD, "1")
-    variables |= {"CUDA_VISIBLE_DEVICES": "", "PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1", "HF_HUB_OFFLINE": "1"}
-    done = None
-    with (
-        tempfile.TemporaryDirectory(prefix="envforge-trial-") as scratch,
-        contextlib.suppress(subprocess.TimeoutExpired),
-    ):
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, cwd=scratch, env=variables, timeout=TIMEOUT
-        )
-    # A busy machine, a lack of memory or Ctrl-C is no evidence against the packages.
-    if done is None:
-        raise Refusal("trial-stopped", f"the trial took more than {TIMEOUT} s")
-    if -done.returncode in (signal.SIGKILL, signal.SIGINT, signal.SIGTERM) or done.returncode == 128 + signal.SIGINT:
-        raise Refusal("trial-stopped", "the trial was stopped from outside")
-    return done.returncode, done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
-
-
-def _blamed(error: str, log: str, installed: Collection[str]) -> tuple[str, ...]:
-    """Those that the error names, then those of the first traceback from the inside out."""
-    first = _EXCEPTION.search(log)
-    frames = re.findall(r"site-packages/(\w+)", first[0] if first else log)
-    words = map(canonicalize_name, [*re.findall(r"[A-Za-z][\w-]+", error), *reversed(frames)])
-    return tuple(dict.fromkeys(word for word in words if word in installed))
