@@ -11,22 +11,20 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.distributions import DirectSource, DistFile, IndexSettings, Metadata
-from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
-from envforge.core.text import without_credentials
+from envforge.core.text import decode, without_credentials
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads
-from envforge.index.metadata import MetadataStore, as_listed
+from envforge.index.jobs import Jobs
+from envforge.index.metadata import MetadataStore, check_identity
 from envforge.index.network import Network, Reply, local_path
 from envforge.index.pages import Pages, PageSource
 from envforge.index.releases import Page, Releases
 from envforge.index.settings import default_index_url, pypi_url
-from envforge.index.work import Work
 
 Choose = Callable[[Mapping[Version, Sequence[DistFile]]], Iterable[tuple[Version, DistFile]]]
 
 _MAX_TEXT_BYTES = 32 << 20
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 
 
 class Index:
@@ -37,9 +35,9 @@ class Index:
 
     def __init__(self, settings: IndexSettings, reporter: Reporter) -> None:
         self._settings, self._reporter = settings, reporter
-        self._cache, self._work = Cache(), Work()
+        self._cache, self._jobs = Cache(), Jobs()
         self._network = Network(reporter, offline=settings.offline)
-        self._pages = Pages(settings, self._network, self._cache, self._work, reporter)
+        self._pages = Pages(settings, self._network, self._cache, self._jobs, reporter)
         self._downloads = Downloads(self._network, self._cache, reporter)
         self._store = MetadataStore(settings, self._network, self._downloads, self._cache, reporter, self._ask_sources)
         self._merged: dict[tuple[int, ...], Releases] = {}
@@ -48,7 +46,7 @@ class Index:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._work.close()
+        self._jobs.close()
         self._network.close()
 
     @cached_property
@@ -62,7 +60,7 @@ class Index:
         `index_url` is asked instead of the configured sources, as PyTorch's index: briefly, with 403 as "not found".
         """
         name, sources = canonicalize_name(name), self._sources(index_url)
-        releases = self._combine([self._pages.at_hand(s, name) or self._pages.fetch(s, name) for s in sources])
+        releases = self._combine([self._pages.cached(s, name) or self._pages.fetch(s, name) for s in sources])
         if not releases and not index_url and not self._settings.offline:
             # The user may have just published the project, or mended a login: a cached "not found" is no verdict.
             return self._ask_sources(name)
@@ -70,18 +68,18 @@ class Index:
 
     def release(self, name: str, version: Version, *, index_url: str | None = None) -> Sequence[DistFile]:
         """One release's files, from a cached page of any age if it lists them; empty when there is no such release."""
-        known = self._at_hand(canonicalize_name(name), self._sources(index_url), version)
+        known = self._cached_releases(canonicalize_name(name), self._sources(index_url), version)
         return (known or self.releases(name, index_url=index_url)).get(version, ())
 
     def metadata(self, name: str, version: Version, file: DistFile, *, build: bool, python: str) -> Metadata:
         """Raises UnusableFile, or BuildNeeded when `build` forbids the only way. A build prefers version `python`."""
         self._sources(None)  # a file's server may need the login of its index
         if file.is_wheel:
-            metadata = self._work.once(_wheel_job(file), partial(self._store.of_wheel, file))
+            metadata = self._jobs.once(_wheel_job(file), partial(self._store.of_wheel, file))
         else:
             read = partial(self._store.of_source_archive, file, build=build, python=python)
-            metadata = self._work.once(("source", file.url, build, python), read)
-        return as_listed(metadata, canonicalize_name(name), version)
+            metadata = self._jobs.once(("source", file.url, build, python), read)
+        return check_identity(metadata, canonicalize_name(name), version)
 
     def prefetch(
         self,
@@ -94,25 +92,25 @@ class Index:
         """Fetch, in the background, the project's page and the metadata of the wheels that `choose` picks from it.
 
         Never raises or waits for the network. `then` gets each one's metadata on another thread, unless page and
-        metadata were both at hand. `choose` may run on any thread. With `version`, an old page that lists it will do.
+        metadata were both cached. `choose` may run on any thread. With `version`, an old page that lists it will do.
         """
         name = canonicalize_name(name)
 
         def follow(releases: Mapping[Version, Sequence[DistFile]], *, only_missing: bool = False) -> None:
             for chosen, file in choose(releases):
                 if file.is_wheel and not (only_missing and self._store.has(file)):
-                    self._work.later(_wheel_job(file), partial(self._store.of_wheel, file), partial(announce, chosen))
+                    self._jobs.later(_wheel_job(file), partial(self._store.of_wheel, file), partial(announce, chosen))
 
         def announce(chosen: Version, metadata: Metadata) -> None:
             if then:
-                then(as_listed(metadata, name, chosen))
+                then(check_identity(metadata, name, chosen))
 
         if self._settings.offline:
             return
         with contextlib.suppress(Exception):  # the call that needs the answer meets the same error, and raises it
-            known = self._at_hand(name, self._sources(None), version)
+            known = self._cached_releases(name, self._sources(None), version)
             if known is None:
-                self._work.later(("releases", name), partial(self.releases, name), follow)
+                self._jobs.later(("releases", name), partial(self.releases, name), follow)
             else:
                 follow(known, only_missing=True)
 
@@ -121,8 +119,10 @@ class Index:
         if file.sha256:
             return file.sha256
         self._sources(None)
-        seen = None if self._settings.refresh and not self._settings.offline else self._downloads.seen(file.url)
-        return (seen or self._work.once(("sha256", file.url), partial(self._downloads.measure, file))).sha256
+        digest = (
+            None if self._settings.refresh and not self._settings.offline else self._downloads.last_digest(file.url)
+        )
+        return (digest or self._jobs.once(("sha256", file.url), partial(self._downloads.download, file))).sha256
 
     def direct(self, url: str, *, build: bool, python: str) -> DirectSource:
         """Pin an archive's URL to its hash or a git URL to its commit, or read a file:// folder."""
@@ -132,14 +132,12 @@ class Index:
         sources = DirectSources(
             self._settings, self._network, self._downloads, self._store, self._cache, self._reporter
         )
-        return self._work.once(("direct", url, build, python), partial(sources.pin, url, build=build, python=python))
+        return self._jobs.once(("direct", url, build, python), partial(sources.pin, url, build=build, python=python))
 
     def open(self, file: DistFile) -> contextlib.AbstractContextManager[IO[bytes]]:
         """A seekable view of a file. A large one is read by ranges, and so is not checked against its hash."""
-        from envforge.index.remote_file import open_remote
-
         self._sources(None)
-        return open_remote(file, self._network, self._downloads)
+        return self._downloads.open(file)
 
     def fetch_text(self, url: str) -> str | None:
         """A text file, never cached; None when it does not exist."""
@@ -151,11 +149,7 @@ class Index:
             data = path.read_bytes() if path.is_file() else None
         else:
             data = self._network.get(url, consume, headers={"Accept-Encoding": "gzip"}, also=(404, 410))
-        try:
-            return data if data is None else data.decode("utf-16" if data[:2] in _UTF16_MARKS else "utf-8-sig")
-        except UnicodeError:
-            message = f"{without_credentials(url)} is not a text file"
-            raise InputError("not-text", message, hint="check the URL; the file must be UTF-8") from None
+        return None if data is None else decode(data, without_credentials(url)).text
 
     def _ask_sources(self, name: str) -> Releases:
         return self._combine([self._pages.fetch(source, name) for source in self._sources(None)])
@@ -172,7 +166,7 @@ class Index:
         sources = [PageSource(take(url).rstrip("/")) for url in indexes]
         return list(dict.fromkeys(sources + [PageSource(take(url), flat=True) for url in settings.find_links]))
 
-    def _at_hand(
+    def _cached_releases(
         self, name: str, sources: Sequence[PageSource], version: Version | None
     ) -> Mapping[Version, Sequence[DistFile]] | None:
         """The releases if no request is needed: every page is fresh, or every page is cached and one has `version`.
@@ -180,7 +174,7 @@ class Index:
         With no page cached and PyPI as the only source, a shipped list of `version`'s wheels will do.
         """
         for any_age in (False, True) if version else (False,):
-            pages = [page for source in sources if (page := self._pages.at_hand(source, name, any_age=any_age))]
+            pages = [page for source in sources if (page := self._pages.cached(source, name, any_age=any_age))]
             if len(pages) == len(sources):
                 releases = self._combine(pages)
                 return releases if not any_age or version in releases else None

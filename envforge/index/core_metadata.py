@@ -1,22 +1,37 @@
-"""Turn METADATA, PKG-INFO or pyproject.toml into Metadata."""
+"""Turn METADATA, PKG-INFO or pyproject.toml into Metadata, mending the specifiers that only old tools accepted."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 import tomli
-from packaging.metadata import RawMetadata, parse_email
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.distributions import Metadata, UnusableFile
-from envforge.index.legacy import usable_requirement, usable_requires_python
 
+if TYPE_CHECKING:
+    from packaging.metadata import RawMetadata
+
+MAX_METADATA_BYTES = 16 << 20
 # Most of the headers, and so most of the time spent in parsing them.
 _NOISE = re.compile(rb"\n(?:Classifier|Project-URL|License-File): [^\r\n]*(?=\n\w)")
+_REPAIRS = (
+    (r"['\"]", ""),  # >='3.6'
+    (r"!=~((?:\d\.)*\d)", r"!=\1.*"),  # !=~5.0
+    (r"(?<=[\d*])\s*(?=[<>]|[=!~]=)", ","),  # >=7.2.0<8.0.0
+    (r"(?<=\d)\*", ".*"),  # !=3.0*
+    (r"((?:[<>]=?|~=)\s*\d+(?:\.\d+)*)(?:\.\*)+", r"\1"),  # >=3.6.*
+    (r"([<>]=?\s*[\w.]+)\+[\w.]+", r"\1"),  # >=1.8.1+cu111
+    (r"(>=?)\s*dev\b", r"\g<1>0.dev0"),  # >dev
+    (r"(\d(?:a|b|rc)\d+)\.0\b", r"\1"),  # >=9.0.0a1.0
+    (r"[.,]\s*(?=[,)]|$)", ""),  # >=3.6,
+)
 
 
 def parse_metadata(data: bytes) -> Metadata:
@@ -63,6 +78,8 @@ def _static_pyproject(data: bytes, version: str | None) -> Metadata | None:
 
 
 def _fields(data: bytes) -> RawMetadata:
+    from packaging.metadata import parse_email  # slow to import, and a run from the cache parses nothing
+
     # The description after the first blank line is most of the file, and of no use here.
     headers = re.split(rb"\n\r?\n", data, maxsplit=1)[0]
     return parse_email(_NOISE.sub(b"", headers).decode("utf-8-sig", errors="replace"))[0]
@@ -114,3 +131,32 @@ def _under_extra(text: str, extra: str) -> str:
     condition = f"({requirement.marker}) and " if requirement.marker else ""
     requirement.marker = None
     return f'{requirement} ; {condition}extra == "{canonicalize_name(extra)}"'
+
+
+@cache
+def usable_requirement(text: str) -> str:
+    """`text`, mended if need be. Raises InvalidRequirement when it cannot be."""
+    try:
+        Requirement(text)
+    except InvalidRequirement:
+        head, separator, marker = text.partition(";")
+        start = found.start() if (found := re.search(r"[<>=!~]", head)) else len(head)
+        text = head[:start] + _repair(head[start:]) + separator + marker
+        Requirement(text)
+    return text
+
+
+@cache
+def usable_requires_python(text: str) -> str | None:
+    """`text`, mended if need be; None when it cannot be, since pip then ignores it."""
+    try:
+        SpecifierSet(text)
+    except InvalidSpecifier:
+        return usable_requires_python(mended) if (mended := _repair(text)) != text else None
+    return text.strip() or None
+
+
+def _repair(specifiers: str) -> str:
+    for pattern, replacement in _REPAIRS:
+        specifiers = re.sub(pattern, replacement, specifiers)
+    return specifiers

@@ -17,7 +17,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads, scratch_file
-from envforge.index.metadata import MetadataStore, as_listed
+from envforge.index.metadata import MetadataStore, check_identity
 from envforge.index.network import Network, local_path, offline_miss
 from envforge.index.pages import is_fresh
 
@@ -70,13 +70,13 @@ class DirectSources:
             content = None
             if not sha256 or local_path(url):
                 # Unlike a released file, what a bare URL holds may change: think of a branch's archive.
-                seen = self._downloads.seen(url)
-                if not (seen and is_fresh(seen.fetched, self._settings)):
+                digest = self._downloads.last_digest(url)
+                if not (digest and is_fresh(digest.fetched, self._settings)):
                     content = stack.enter_context(scratch_file())
-                    seen = self._downloads.measure(file, content)
-                file = file._replace(sha256=seen.sha256, size=seen.size)
+                    digest = self._downloads.download(file, content)
+                file = file._replace(sha256=digest.sha256, size=digest.size)
             if listed:
-                metadata = as_listed(self._store.of_wheel(file, content), *listed)
+                metadata = check_identity(self._store.of_wheel(file, content), *listed)
             else:
                 metadata = self._store.of_source_archive(
                     file, build=build, python=python, subdirectory=subdirectory, content=content

@@ -1,25 +1,33 @@
-"""Whole files: streamed, and checked against their hash."""
+"""Remote files: downloaded whole and checked against their hash, or read in ranges like a local file."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import io
+import re
 import time
 from collections.abc import Iterable, Iterator
 from functools import partial
-from typing import IO, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from envforge.core.distributions import DistFile
 from envforge.core.errors import DiskError, InputError, NetworkError
 from envforge.core.reporting import Reporter
 from envforge.index.cache import Cache
-from envforge.index.network import Garbled, Network, Reply, local_path
+from envforge.index.network import BadResponse, Network, Reply, local_path
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 _MAGIC = (b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
+_WHOLE_BELOW_BYTES = 16 << 20  # one request is then cheaper than many
+_TAIL_BYTES = 66_000  # holds a zip file's end record behind the longest possible comment
+_READ_AHEAD_BYTES = 128 << 10
+_RANGE_REFUSED = (400, 405, 416, 501)
 
 
-class Seen(NamedTuple):
+class Digest(NamedTuple):
     """What a URL without a published hash held when it was last downloaded."""
 
     sha256: str
@@ -31,11 +39,11 @@ class Downloads:
     def __init__(self, network: Network, cache: Cache, reporter: Reporter) -> None:
         self._network, self._cache, self._reporter = network, cache, reporter
 
-    def seen(self, url: str) -> Seen | None:
+    def last_digest(self, url: str) -> Digest | None:
         stored = self._cache.read_json("hashes", url)
-        return Seen(*stored) if stored else None
+        return Digest(*stored) if stored else None
 
-    def measure(self, file: DistFile, keep: IO[bytes] | None = None) -> Seen:
+    def download(self, file: DistFile, keep: IO[bytes] | None = None) -> Digest:
         """Read all of `file`, copying it to `keep` if that is given."""
         path = local_path(file.url)
         if path is None:
@@ -48,14 +56,125 @@ class Downloads:
                 "unreadable-file", f"cannot read {path}: {error.strerror}", hint="check the path"
             ) from None
 
-    def receive(self, file: DistFile, reply: Reply, keep: IO[bytes] | None) -> Seen:
+    def receive(self, file: DistFile, reply: Reply, keep: IO[bytes] | None) -> Digest:
         self._reporter.status(f"Downloading {file.filename}")
-        seen = _copy(file, _archive_chunks(file, reply.chunks), keep)
+        digest = _copy(file, _archive_chunks(file, reply.chunks), keep)
         if not file.sha256:
-            if not reply.is_framed and seen.size < (file.size or 0):
-                raise Garbled("the file is cut short")
-            self._cache.write_json("hashes", file.url, seen)
-        return seen
+            if not reply.is_framed and digest.size < (file.size or 0):
+                raise BadResponse("the file is cut short")
+            self._cache.write_json("hashes", file.url, digest)
+        return digest
+
+    @contextlib.contextmanager
+    def open(self, file: DistFile) -> Iterator[IO[bytes]]:
+        """A seekable view of `file`, read in ranges if it may be large."""
+        with scratch_file() as scratch:
+            if local_path(file.url) or (file.size is not None and file.size < _WHOLE_BELOW_BYTES):
+                self.download(file, scratch)
+                scratch.seek(0)
+                yield scratch
+            else:
+                yield io.BufferedReader(RangeReader(file, self._network, self, scratch))
+
+
+class _Range(NamedTuple):
+    start: int
+    data: bytes
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.data)
+
+
+class RangeReader(io.RawIOBase):
+    """A file on a server. Its end, where a zip file has its directory, is kept, and so is the latest range.
+
+    When the server refuses or ignores a range, the whole file is downloaded to `scratch` and read from there.
+    """
+
+    def __init__(self, file: DistFile, network: Network, downloads: Downloads, scratch: IO[bytes]) -> None:
+        self._file, self._network, self._downloads, self._scratch = file, network, downloads, scratch
+        self._downloaded = False
+        self._position = self._size = 0
+        self._tail = self._latest = _Range(0, b"")
+        if tail := self._fetch_tail():
+            self._tail = tail
+            if len(tail.data) == self._size:
+                _check_hash(file, hashlib.sha256(tail.data).hexdigest())
+        else:
+            self.whole()
+
+    def whole(self) -> IO[bytes]:
+        """All of the file, checked against its hash."""
+        if not self._downloaded:
+            self._size, self._downloaded = self._downloads.download(self._file, self._scratch).size, True
+        return self._scratch
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        view = memoryview(buffer)
+        data = self._read_some(self._position, len(view))
+        view[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+    def _read_some(self, start: int, length: int) -> bytes:
+        if not self._downloaded:
+            if start >= self._tail.start:
+                return self._tail.data[start - self._tail.start :][:length]
+            if self._latest.start <= start < self._latest.end:
+                return self._latest.data[start - self._latest.start :][:length]
+            if fetched := self._fetch(start, min(start + length + _READ_AHEAD_BYTES, self._tail.start)):
+                self._latest = fetched
+                return fetched.data[:length]
+        self.whole().seek(start)
+        return self._scratch.read(length)
+
+    def _fetch_tail(self) -> _Range | None:
+        # Some CDNs refuse a range counted from the end, so that form is only for files of unknown size.
+        size = self._file.size
+        tail = self._fetch(_tail_start(size), size) if size else self._fetch(None, _TAIL_BYTES)
+        tail = tail or self._fetch(0, _TAIL_BYTES)  # any range tells the true size
+        if tail and tail.end != self._size:
+            tail = self._fetch(_tail_start(self._size), self._size)
+        return tail if tail and tail.end == self._size else None
+
+    def _fetch(self, start: int | None, end: int) -> _Range | None:
+        """With no `start`, the last `end` bytes. None if the server does not send that range."""
+
+        def consume(reply: Reply) -> _Range | None:
+            if reply.status == 200:
+                self._size, self._downloaded = self._downloads.receive(self._file, reply, self._scratch).size, True
+            span = re.fullmatch(r"bytes (\d+)-(\d+)/(\d+)", reply.headers.get("content-range", ""))
+            if reply.status != 206 or not span:
+                return None
+            first, last, size = map(int, span.groups())
+            length = last - first + 1
+            if start not in (None, first) or not 0 < length <= end - (start or 0):
+                return None
+            data = reply.read(length)
+            if len(data) != length:
+                raise BadResponse("a range was cut short")
+            self._size = size
+            return _Range(first, data)
+
+        if self._downloaded:
+            return None
+        headers = {"Range": f"bytes=-{end}" if start is None else f"bytes={start}-{end - 1}"}
+        return self._network.get(self._file.url, consume, headers=headers, also=(206, *_RANGE_REFUSED))
+
+
+def _tail_start(size: int) -> int:
+    return 0 if size <= 2 * _TAIL_BYTES else size - _TAIL_BYTES
 
 
 @contextlib.contextmanager
@@ -74,7 +193,7 @@ def scratch_file() -> Iterator[IO[bytes]]:
             file.close()
 
 
-def check_hash(file: DistFile, actual: str) -> None:
+def _check_hash(file: DistFile, actual: str) -> None:
     if file.sha256 and actual != file.sha256:
         raise NetworkError(
             "hash-mismatch",
@@ -90,12 +209,12 @@ def _archive_chunks(file: DistFile, chunks: Iterator[bytes]) -> Iterator[bytes]:
     while len(head) < 262 and (chunk := next(chunks, None)) is not None:
         head += chunk
     if not (file.sha256 or head.startswith(_MAGIC) or head[257:262] == b"ustar"):
-        raise Garbled("the answer is not a package archive")
+        raise BadResponse("the answer is not a package archive")
     yield head
     yield from chunks
 
 
-def _copy(file: DistFile, chunks: Iterable[bytes], keep: IO[bytes] | None) -> Seen:
+def _copy(file: DistFile, chunks: Iterable[bytes], keep: IO[bytes] | None) -> Digest:
     digest, size = hashlib.sha256(), 0
     if keep:
         keep.seek(0)
@@ -113,5 +232,5 @@ def _copy(file: DistFile, chunks: Iterable[bytes], keep: IO[bytes] | None) -> Se
                 f"cannot store {file.filename}: {error.strerror}",
                 hint="free some space, or set TMPDIR to a folder that has some",
             ) from error
-    check_hash(file, digest.hexdigest())
-    return Seen(digest.hexdigest(), size, time.time())
+    _check_hash(file, digest.hexdigest())
+    return Digest(digest.hexdigest(), size, time.time())

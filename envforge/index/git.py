@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from envforge.core.errors import InputError, NetworkError
+from envforge.core.processes import run_process
 from envforge.core.text import without_credentials
 from envforge.index.credentials import Login
 
@@ -25,7 +26,11 @@ class Repository:
         inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
         self._environment = {name: value for name, value in os.environ.items() if name not in inherited}
         self._environment |= {"GIT_TERMINAL_PROMPT": "0", "GCM_INTERACTIVE": "never", "SSH_ASKPASS_REQUIRE": "never"}
-        self._environment |= {"GIT_ASKPASS": "", "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh"}
+        self._environment |= {
+            "GIT_ASKPASS": "",
+            "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+            "GIT_NO_LAZY_FETCH": "1",
+        }
         self._options = ["-c", "http.lowSpeedLimit=1", "-c", "http.lowSpeedTime=60"]
         if login:
             parts = urlsplit(url)
@@ -45,11 +50,13 @@ class Repository:
         """Check out a commit, perhaps abbreviated, and return its full id. Tags come too: they may set the version."""
         if not re.fullmatch(r"[0-9a-fA-F]{4,64}", revision):
             raise self._no_such(revision)
-        self._git("clone", "--quiet", "--filter=blob:none", "--no-checkout", "--", self._url, str(folder))
+        # Never a partial clone (--filter): from a shallow source, git 2.39 then starts fetches without end.
+        self._git("clone", "--quiet", "--no-checkout", "--", self._url, str(folder))
         inside = ("-C", str(folder))
         verify = (*inside, "rev-parse", "--quiet", "--verify", f"{revision}^{{commit}}")
         if not (commit := self._git(*verify, check=False)):
-            self._git(*inside, "fetch", "--quiet", "origin", revision, check=False)  # on no branch: a pull request's
+            # The commit may be on no branch, as a pull request's is.
+            self._git(*inside, "fetch", "--quiet", "--update-shallow", "origin", revision, check=False)
             commit = self._git(*verify, check=False)
         if not commit:
             raise self._no_such(revision)
@@ -67,16 +74,7 @@ class Repository:
 
     def _git(self, *arguments: str, check: bool = True) -> str:
         try:
-            done = subprocess.run(
-                ["git", *self._options, *arguments],
-                env=self._environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=_TIMEOUT_SECONDS,
-                start_new_session=True,  # without a terminal, ssh cannot prompt
-            )
+            done = run_process(["git", *self._options, *arguments], timeout=_TIMEOUT_SECONDS, env=self._environment)
         except FileNotFoundError:
             raise InputError("git-missing", f"git is needed to read {self._url}", hint="install git") from None
         except subprocess.TimeoutExpired:
@@ -84,10 +82,10 @@ class Repository:
                 "git", f"git timed out on {self._url}", hint="check the network", url=self._url
             ) from None
         if done.returncode and check:
-            reason = without_credentials(" ".join(done.stderr.split()))[:400]
+            reason = without_credentials(" ".join(done.stderr.decode(errors="replace").split()))[:400]
             message = f"git cannot read {self._url}: {reason}"
             hint = f"check that `git ls-remote {self._url}` works without asking for a password"
             if self._url.startswith("file:"):
                 raise InputError("git", message, hint=hint)
             raise NetworkError("git", message, hint=hint, url=self._url)
-        return "" if done.returncode else done.stdout.strip()
+        return "" if done.returncode else os.fsdecode(done.stdout).strip()

@@ -17,6 +17,7 @@ from envforge.core.errors import NetworkError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
+from envforge.index.core_metadata import static_metadata
 from envforge.index.downloads import Downloads, scratch_file
 from envforge.index.network import Network, local_path
 from envforge.index.shipped import Shipped
@@ -50,7 +51,7 @@ class MetadataStore:
 
     def of_wheel(self, file: DistFile, content: IO[bytes] | None = None) -> Metadata:
         def read() -> Metadata:
-            from envforge.index.remote_wheel import remote_wheel_metadata, wheel_metadata
+            from envforge.index.wheels import remote_wheel_metadata, wheel_metadata
 
             name = canonicalize_name(file.filename.partition("-")[0])
             if content or local_path(file.url):
@@ -61,7 +62,7 @@ class MetadataStore:
             return remote_wheel_metadata(file, name, self._network, self._downloads)
 
         record = self.shipped.metadata(file)
-        return _from_record(record) if record else self._remembered(_key(file), read)
+        return _from_record(record) if record else self._read_once(_key(file), read)
 
     def of_source_archive(
         self,
@@ -76,14 +77,14 @@ class MetadataStore:
         with self._opener(file, content) as opened:
 
             def static() -> Metadata:
-                from envforge.index.source_archive import read_project_files
+                from envforge.index.sdists import read_project_files
 
                 return _static(read_project_files(opened(), _STATIC_FILES, subdirectory))
 
             def built() -> Metadata:
                 import tempfile
 
-                from envforge.index.source_archive import unpack
+                from envforge.index.sdists import unpack
 
                 with tempfile.TemporaryDirectory(prefix="envforge-source-", ignore_cleanup_errors=True) as folder:
                     root = unpack(opened(), Path(folder, "source"))
@@ -107,15 +108,15 @@ class MetadataStore:
         self, key: str | None, static: Callable[[], Metadata], built: Callable[[], Metadata] | None, python: str
     ) -> Metadata:
         try:
-            return self._remembered(key, static)
+            return self._read_once(key, static)
         except BuildNeeded:
             if built is None:
                 raise
         # A build can fail for want of a compiler, so its failure is not remembered.
-        return self._remembered(key and f"{key} built for {python}", built, failure_is_final=False)
+        return self._read_once(key and f"{key} built for {python}", built, failure_is_final=False)
 
     def _build(self, project: Path, label: str, python: str) -> Metadata:
-        from envforge.index.source_build import build_metadata
+        from envforge.index.sdists import build_metadata
 
         self._reporter.status(f"Building the metadata of {label}")
         return build_metadata(project, python, self._settings, self._look_up)
@@ -129,7 +130,7 @@ class MetadataStore:
                 nonlocal content
                 if content is None:
                     content = stack.enter_context(scratch_file())
-                    self._downloads.measure(file, content)
+                    self._downloads.download(file, content)
                 return content
 
             yield opened
@@ -141,7 +142,7 @@ class MetadataStore:
             self._records[key] = record
         return self._records.get(key or "")
 
-    def _remembered(self, key: str | None, read: Callable[[], Metadata], *, failure_is_final: bool = True) -> Metadata:
+    def _read_once(self, key: str | None, read: Callable[[], Metadata], *, failure_is_final: bool = True) -> Metadata:
         if record := self._record(key):
             return _from_record(record)
         remember = partial(self._remember, key)
@@ -193,14 +194,12 @@ def _from_record(record: dict[str, Any]) -> Metadata:
 
 
 def _static(files: dict[str, bytes]) -> Metadata:
-    from envforge.index.core_metadata import static_metadata
-
     if metadata := static_metadata(files.get("PKG-INFO", b""), files.get("pyproject.toml", b"")):
         return metadata
     raise BuildNeeded("its dependencies are known only after running its build code")
 
 
-def as_listed(metadata: Metadata, name: str, version: Version) -> Metadata:
+def check_identity(metadata: Metadata, name: str, version: Version) -> Metadata:
     """Refuse another package's metadata. A local label that only the file's name carries is common, and is kept."""
     if metadata.name != name or metadata.version not in (version, Version(version.public)):
         raise UnusableFile(f"its metadata is that of {metadata.name} {metadata.version}, not {name} {version}")

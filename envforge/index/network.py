@@ -1,4 +1,4 @@
-"""The way to the network, which costs nothing until it is used."""
+"""Requests and replies. httpx is imported by the first request, so a run from the cache never pays for it."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from envforge.core.reporting import Reporter
 from envforge.index.credentials import Credentials
 
 if TYPE_CHECKING:
-    from envforge.index.transport import Transport
+    from envforge.index.session import Session
 
 T = TypeVar("T")
 
 
-class Garbled(Exception):
+class BadResponse(Exception):
     """What arrived is not what was asked for. The request is tried again, then fails as a NetworkError."""
 
 
@@ -38,7 +38,7 @@ class Reply(NamedTuple):
         for chunk in self.chunks:
             size += len(chunk)
             if size > limit:
-                raise Garbled(f"the answer is longer than {limit} bytes")
+                raise BadResponse(f"the answer is longer than {limit} bytes")
             parts.append(chunk)
         return b"".join(parts)
 
@@ -50,7 +50,7 @@ class Network:
         self._offline = offline
         self._lock = threading.Lock()
         self._closed = threading.Event()
-        self._transport: Transport | None = None
+        self._session: Session | None = None
 
     def get(
         self,
@@ -67,18 +67,22 @@ class Network:
             raise offline_miss(url)
         with self._lock:
             if self._closed.is_set():
-                raise NetworkError("closed", "the index client is closed", url=url)
-            if self._transport is None:
-                from envforge.index.transport import Transport
+                raise closed_error(url)
+            if self._session is None:
+                from envforge.index.session import Session
 
-                self._transport = Transport(self.credentials, self._reporter, self._closed)
-        return self._transport.get(url, consume, headers or {}, {200, *also}, impatient)
+                self._session = Session(self.credentials, self._reporter, self._closed)
+        return self._session.fetch(url, consume, headers or {}, {200, *also}, impatient)
 
     def close(self) -> None:
         self._closed.set()
         with self._lock:
-            if self._transport:
-                self._transport.close()
+            if self._session:
+                self._session.close_when_idle()
+
+
+def closed_error(url: str) -> NetworkError:
+    return NetworkError("closed", "the index client is closed", url=url)
 
 
 def offline_miss(url: str) -> NetworkError:

@@ -1,28 +1,39 @@
-"""Project pages: from the cache while they can be trusted, else from their source."""
+"""Project pages of the Simple API, in JSON or HTML: from the cache while it is fresh, else from their source."""
 
 from __future__ import annotations
 
+import json
 import marshal
 import math
+import re
 import time
+import zlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote, urljoin
 
 from packaging.utils import canonicalize_name
 
-from envforge.core.distributions import IndexSettings
+from envforge.core.distributions import DistFile, IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
+from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
-from envforge.index.network import Garbled, Network, Reply, local_path
-from envforge.index.page_store import PageStore
-from envforge.index.releases import Page, pack_versions, page_of
-from envforge.index.simple import ACCEPT, SUFFIXES, Entry, link_entry, parse_listing
-from envforge.index.work import Work
+from envforge.index.jobs import Jobs
+from envforge.index.network import BadResponse, Network, Reply, local_path
+from envforge.index.releases import SOURCE_SUFFIXES, Entry, Packed, Page, pack_versions, page_of, unpack
 
 _FRESH_SECONDS = 600
 _MAX_PAGE_BYTES = 128 << 20
+_HEADS, _FILES = "page-heads", "page-files"
+_ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
+_SUFFIXES = (".whl", *SOURCE_SUFFIXES)
+
+# html.parser is several times slower, on pages of thousands of links.
+_TAG = r"""(?is)<!--.*?(?:-->|\Z)|<(a|base)\s((?:[^<>"']|"[^"]*"|'[^']*')*)>"""
+_ATTRIBUTE = r"""([\w-]+)(?:\s*=\s*(?:"([^"]*)"|'([^']*)'|(\S*)))?"""
 
 
 class PageSource(NamedTuple):
@@ -45,17 +56,17 @@ def is_fresh(fetched: float, settings: IndexSettings) -> bool:
 
 
 class Pages:
-    def __init__(self, settings: IndexSettings, network: Network, cache: Cache, work: Work, reporter: Reporter) -> None:
-        self._settings, self._network, self._store = settings, network, PageStore(cache)
-        self._work, self._reporter = work, reporter
+    def __init__(self, settings: IndexSettings, network: Network, cache: Cache, jobs: Jobs, reporter: Reporter) -> None:
+        self._settings, self._network, self._store = settings, network, _PageStore(cache)
+        self._jobs, self._reporter = jobs, reporter
         self._stored: dict[tuple[PageSource, str], Page | None] = {}
         self._fetched: dict[tuple[PageSource, str], Page] = {}
 
-    def at_hand(self, source: PageSource, name: str, *, any_age: bool = False) -> Page | None:
+    def cached(self, source: PageSource, name: str, *, any_age: bool = False) -> Page | None:
         """The page, if it can be had without the network."""
         if page := self._fetched.get((source, name)):
             return page
-        if local_path(source.url) or (source.flat and source.url.partition("#")[0].endswith(SUFFIXES)):
+        if local_path(source.url) or (source.flat and source.url.partition("#")[0].endswith(_SUFFIXES)):
             return self.fetch(source, name)
         page = self._load(source, name)
         trusted = page and (is_fresh(page.fetched, self._settings) or (any_age and not self._settings.refresh))
@@ -63,14 +74,14 @@ class Pages:
 
     def fetch(self, source: PageSource, name: str) -> Page:
         """The page as it is now. Its source is asked once a run."""
-        page = self._work.once(("page", source, name), partial(self._fetch, source, name))
+        page = self._jobs.once(("page", source, name), partial(self._fetch, source, name))
         self._fetched[source, name] = page
         return page
 
     def _load(self, source: PageSource, name: str) -> Page | None:
         if (source, name) not in self._stored:
             fetch = partial(self._fetch, source, name, whole=True)
-            repair = partial(self._work.once, ("whole page", source, name), fetch)
+            repair = partial(self._jobs.once, ("whole page", source, name), fetch)
             self._stored.setdefault((source, name), self._store.load(_cache_key(source, name), repair))
         return self._stored[source, name]
 
@@ -79,13 +90,13 @@ class Pages:
         if path := local_path(url):
             listed = _local_listing(path, source)
             return page_of(pack_versions(name, listed.entries), listed.base, math.inf)
-        if source.flat and url.partition("#")[0].endswith(SUFFIXES):
-            return page_of(pack_versions(name, [link_entry({"href": url})]), url, math.inf)
+        if source.flat and url.partition("#")[0].endswith(_SUFFIXES):
+            return page_of(pack_versions(name, [_link_entry({"href": url})]), url, math.inf)
         if not self._settings.offline:
             self._reporter.status(f"Looking up {name}")
         old = None if whole or source.flat or self._settings.refresh else self._load(source, name)
         ask = partial(self._ask, source, url, old.etag if old else None)
-        listing = self._work.once(("links", url), ask) if source.flat else ask()
+        listing = self._jobs.once(("links", url), ask) if source.flat else ask()
         key = _cache_key(source, name)
         if listing:
             return self._store.save(key, pack_versions(name, listing.entries), listing.base, time.time(), listing.etag)
@@ -101,14 +112,14 @@ class Pages:
             if reply.status == 200:
                 # httpx does not notice a gzip stream that ends early.
                 may_be_cut = not reply.is_framed or "content-encoding" in reply.headers
-                return _Listing(*parse_listing(body, landed, may_be_cut=may_be_cut), reply.headers.get("etag"))
+                return _Listing(*_parse_listing(body, landed, may_be_cut=may_be_cut), reply.headers.get("etag"))
             if reply.status == 304:
                 return None
             if url.split("/")[-2] not in canonicalize_name(landed):
-                raise Garbled(f"it redirects to {landed}, which answers HTTP {reply.status}")
+                raise BadResponse(f"it redirects to {landed}, which answers HTTP {reply.status}")
             return _Listing(url, [])
 
-        headers = {"Accept": ACCEPT, "Accept-Encoding": "gzip", **({"If-None-Match": etag} if etag else {})}
+        headers = {"Accept": _ACCEPT, "Accept-Encoding": "gzip", **({"If-None-Match": etag} if etag else {})}
         also = (*missing, 304) if etag else missing
         return self._network.get(url, consume, headers=headers, also=also, impatient=source.optional)
 
@@ -123,14 +134,127 @@ def _local_listing(path: Path, source: PageSource) -> _Listing:
             return _Listing(path.as_uri(), [])
         if not source.flat and (path / "index.html").exists():
             path /= "index.html"
-        if path.is_dir() or path.name.endswith(SUFFIXES):
+        if path.is_dir() or path.name.endswith(_SUFFIXES):
             files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
             entries = [{"filename": file.name, "url": file.as_uri(), "size": file.stat().st_size} for file in files]
             return _Listing(path.as_uri(), entries)
-        return _Listing(*parse_listing(path.read_bytes(), path.as_uri()))
-    except (OSError, Garbled) as error:
+        return _Listing(*_parse_listing(path.read_bytes(), path.as_uri()))
+    except (OSError, BadResponse) as error:
         raise InputError(
             "unreadable-index",
             f"cannot list the packages in {source.url}: {getattr(error, 'strerror', error)}",
             hint="an index or find-links location is an http(s) URL, a folder or an HTML file",
         ) from error
+
+
+class _PageStore:
+    """Pages on disk. A lock needs every version's number but one version's files, so the two are stored apart."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    def load(self, key: str, fetch_whole: Callable[[], Page]) -> Page | None:
+        """`fetch_whole` is called if a version's files turn out to be damaged, or replaced by another process."""
+        head = self._cache.read(_HEADS, key)
+        if head is None:
+            return None
+        fetched, etag, base, spellings, spans = marshal.loads(head)
+
+        def files(version: str) -> list[DistFile]:
+            entries = self._cache.read_part(_FILES, key, *spans[version])
+            return unpack(entries, base) if entries else fetch_whole().files(version)
+
+        return Page(fetched, etag, spellings, files)
+
+    def save(self, key: str, packed: Packed, base: str, now: float, etag: str | None) -> Page:
+        page = page_of(packed, base, now, etag)
+        spans, start = {}, 0
+        for version, (_, entries) in packed.items():
+            spans[version] = start, len(entries), zlib.crc32(entries)
+            start += len(entries)
+        self._cache.write(_FILES, key, b"".join(entries for _, entries in packed.values()))
+        self._cache.write(_HEADS, key, marshal.dumps((now, etag, base, page.versions, spans)))
+        return page
+
+    def renew(self, key: str, page: Page, now: float) -> Page:
+        """The source says that `page` has not changed."""
+        if head := self._cache.read(_HEADS, key):
+            _, etag, *rest = marshal.loads(head)
+            if etag == page.etag:
+                self._cache.write(_HEADS, key, marshal.dumps((now, etag, *rest)))
+        return page._replace(fetched=now)
+
+
+def _parse_listing(body: bytes, url: str, *, may_be_cut: bool = False) -> tuple[str, list[Entry]]:
+    """The URL that links are relative to, and the entries. Raises BadResponse for what is not a list of files."""
+    if body[:64].lstrip().startswith(b"{"):
+        return url, _json_entries(body)
+    import html
+
+    text = body.decode(errors="replace")
+    if _is_cut_short(text, may_be_cut):
+        raise BadResponse("the page is cut short")
+    entries = []
+    attribute = re.compile(_ATTRIBUTE)
+    for tag, inside in re.findall(_TAG, text):
+        attributes = {key.lower(): html.unescape(a or b or c) for key, a, b, c in attribute.findall(inside)}
+        if "href" in attributes and tag.lower() == "base":
+            url = without_credentials(urljoin(url, attributes["href"]))
+        elif "href" in attributes:
+            entries.append(_link_entry(attributes))
+    if not any(entry["filename"].endswith((*_SUFFIXES, ".egg")) for entry in entries) and not _is_empty_listing(text):
+        raise BadResponse("the answer is not a list of package files")
+    return url, entries
+
+
+def _link_entry(attributes: dict[str, str]) -> Entry:
+    url, _, fragment = attributes["href"].strip().partition("#")
+    metadata = attributes.get("data-core-metadata", attributes.get("data-dist-info-metadata", "false"))
+    return {
+        "filename": unquote(url.partition("?")[0].rpartition("/")[2]),
+        "url": url,
+        "hashes": _hashes(fragment),
+        "requires-python": attributes.get("data-requires-python"),
+        "yanked": attributes.get("data-yanked", False),
+        "upload-time": attributes.get("data-upload-time"),
+        "core-metadata": metadata != "false" and (_hashes(metadata) or True),
+    }
+
+
+def _hashes(text: str) -> dict[str, str]:
+    return {"sha256": text[7:71]} if text.startswith("sha256=") else {}
+
+
+def _json_entries(body: bytes) -> list[Entry]:
+    try:
+        document = json.loads(body)
+        entries: list[Entry] = document["files"]
+        version = str(document.get("meta", {}).get("api-version", "1"))
+        sound = isinstance(entries, list) and all(
+            isinstance(entry["filename"], str) and isinstance(entry["url"], str) for entry in entries
+        )
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        sound = False
+    if not sound:
+        raise BadResponse("the answer is not a valid Simple API page")
+    if version.partition(".")[0] != "1":
+        raise BadResponse(f"the index speaks version {version} of the Simple API")
+    return entries
+
+
+def _is_cut_short(text: str, may_be_cut: bool) -> bool:
+    """The newest releases come last, so half a page would pass for a project that has only older ones."""
+    ending = text[-4096:].lower()
+    if "</body>" in ending or "</html>" in ending:
+        return False
+    ends_in_a_link = ending.rfind("<") > ending.rfind(">") or ending.rfind("<a ") > ending.rfind("</a")
+    # HTML may leave its closing tags out, so their absence counts only when nothing else vouches for the length.
+    return ends_in_a_link or (may_be_cut and bool(re.search(r"(?i)<(html|body)", text)))
+
+
+def _is_empty_listing(text: str) -> bool:
+    """Tell a project without files from a login or error page, which must not read as "no such project"."""
+    if re.search(r"(?i)pypi:repository-version|links for |index of /|directory listing for", text):
+        return True
+    is_blank = not re.sub(r"<[^<>]*>", "", text).strip()
+    return is_blank and "</html>" in text.lower() and not re.search(r"(?i)<(form|script|iframe|input)|refresh", text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urljoin
 
 from packaging.utils import canonicalize_version
@@ -13,9 +13,11 @@ from packaging.version import Version
 
 from envforge.core.distributions import DistFile
 from envforge.core.text import without_credentials
-from envforge.index.legacy import usable_requires_python
-from envforge.index.simple import SOURCE_SUFFIXES, Entry
+from envforge.index.core_metadata import usable_requires_python
 
+Entry = dict[str, Any]  # a file, as the JSON Simple API lists it
+
+SOURCE_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz", ".tar")
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
 
 

@@ -1,4 +1,4 @@
-"""Which index the user's installer would use, and how to hand that on to uv."""
+"""pip's and uv's settings: which index the user's installer would use, and how to hand that on to uv."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import InputError
-from envforge.core.text import without_credentials
+from envforge.core.errors import InputError, Origin
+from envforge.core.text import read_text, without_credentials
 from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials
-from envforge.index.pip_config import config_folders, pip_settings
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -23,6 +22,8 @@ _HARMLESS_UV = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|COMPILE_BYTECODE|CONCURRENT_\w+|HTTP_\w+|LOCK_TIMEOUT|NATIVE_TLS|SYSTEM_CERTS"
     r"|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR|OFFLINE|PYTHON_(INSTALL_DIR|INSTALL_MIRROR|DOWNLOADS\w*))"
 )
+_UV_SECONDS = 120
+_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
 def default_index_url() -> str:
@@ -129,7 +130,7 @@ def _uv_configs() -> dict[str, str]:
     elif os.environ.get("UV_NO_CONFIG", "").lower() in ("1", "true", "yes", "on"):
         return {}
     else:
-        system, user = config_folders()
+        system, user = _config_folders()
         here = Path.cwd()
         paths = [folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")]
         paths += [folder / "uv/uv.toml" for folder in (user, *system, Path("/etc"))]
@@ -138,21 +139,79 @@ def _uv_configs() -> dict[str, str]:
 
 
 def _ask_uv(*options: str) -> str:
-    import subprocess
+    from subprocess import TimeoutExpired
 
     from uv import find_uv_bin
+
+    from envforge.core.processes import run_process
 
     command = [find_uv_bin(), "pip", "compile", "-", "--emit-index-url", "--no-header", "--offline", "--no-cache"]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
     environment |= {name: os.environ[name] for name in ["UV_CONFIG_FILE"] if os.environ.get(name) and not options}
-    done = subprocess.run(
-        [*command, *options, "--python", sys.executable], input="", capture_output=True, text=True, env=environment
-    )
-    found = re.search(r"^--index-url (\S+)", done.stdout, re.MULTILINE)
+    hint = "mend uv's settings, or pass --index-url"
+    try:
+        done = run_process([*command, *options, "--python", sys.executable], timeout=_UV_SECONDS, env=environment)
+    except TimeoutExpired:
+        raise InputError("invalid-uv-config", "uv did not say which index it uses in time", hint=hint) from None
+    found = re.search(r"^--index-url (\S+)", os.fsdecode(done.stdout), re.MULTILINE)
     if done.returncode or not found:
         raise InputError(
             "invalid-uv-config",
-            f"uv cannot say which index it uses: {without_credentials(done.stderr.strip())}",
-            hint="mend uv's settings, or pass --index-url",
+            f"uv cannot say which index it uses: {without_credentials(os.fsdecode(done.stderr).strip())}",
+            hint=hint,
         )
     return without_credentials(found[1]).rstrip("/")
+
+
+def pip_settings() -> dict[str, str]:
+    """What `pip install` would use, by long option name. Variables beat `[install]`, which beats `[global]`."""
+    sections: dict[str, dict[str, str]] = {"global": {}, "install": {}}
+    for path in _config_files():
+        for section, values in _read(path).items():
+            sections.get(section, {}).update({_option(key): value for key, value in values.items()})
+    variables = {_option(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_")}
+    layers = (sections["global"], sections["install"], variables)
+    return {key: value.strip() for layer in layers for key, value in layer.items() if value.strip()}
+
+
+def _config_folders() -> tuple[list[Path], Path]:
+    """The machine's and the user's configuration folders."""
+    system = [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
+    return system, Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
+
+
+def _config_files() -> list[Path]:
+    chosen = os.environ.get("PIP_CONFIG_FILE")
+    if chosen == os.devnull:
+        return []
+    system, user = _config_folders()
+    paths = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
+    if not (chosen and os.path.exists(chosen)):
+        home = Path(os.path.expanduser("~"))
+        paths += [home / ".pip/pip.conf", user / "pip/pip.conf", home / "Library/Application Support/pip/pip.conf"]
+    paths.append(Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, "pip.conf"))
+    paths += [Path(chosen)] if chosen else []
+    return [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
+
+
+def _read(path: Path) -> dict[str, dict[str, str]]:
+    import configparser
+
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read_string(read_text(path))
+    except configparser.Error as error:
+        # The parser's own message quotes the line, which may hold a password.
+        line = getattr(error, "lineno", None) or getattr(error, "errors", [(None,)])[0][0]
+        raise InputError(
+            "invalid-pip-config",
+            "pip's configuration cannot be read",
+            hint="write each `name = value` once, under a section such as [global]",
+            origin=Origin(str(path), line),
+        ) from None
+    return {section: dict(parser.items(section)) for section in parser.sections()}
+
+
+def _option(key: str) -> str:
+    name = key.lower().replace("_", "-").removeprefix("--")
+    return _ALIASES.get(name, name)

@@ -1,4 +1,4 @@
-"""PyPI's wheels of Colab's versions and of recent ones, from compat/wheels/. A published file never changes."""
+"""PyPI's wheels of the versions that Colab preinstalls, from compat/wheels/. A published file never changes."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from envforge.core.distributions import DistFile
 from envforge.core.target import Target
 
 FOLDER = COMPAT_DIR / "wheels"
-RECENT = "recent.json"  # metadata alone, by hash
 FILE_FIELDS = ("filename", "sha256", "size", "requires_python", "yanked", "uploaded")
 
 
@@ -34,7 +33,6 @@ class Shipped:
     def __init__(self, platform: str | None) -> None:
         self._releases = _read(FOLDER / f"{platform}.json") if platform else {}
         self._metadata = {release["files"][0]["sha256"]: release["metadata"] for release in self._releases.values()}
-        self._recent: dict[str, dict[str, Any]] = _read(FOLDER / RECENT)
 
     def files(self, name: str, version: Version) -> tuple[DistFile, ...]:
         release = self._releases.get(release_key(name, version))
@@ -42,7 +40,7 @@ class Shipped:
 
     def metadata(self, file: DistFile) -> dict[str, Any] | None:
         """Found by the file's hash, so it is right whichever index lists the file."""
-        return self._metadata.get(file.sha256) or self._recent.get(file.sha256 or "")
+        return self._metadata.get(file.sha256)
 
 
 @functools.cache

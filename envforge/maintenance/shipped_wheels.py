@@ -9,25 +9,17 @@ from typing import Any
 from packaging.version import Version
 
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import Origin
 from envforge.core.files import write_atomically
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs
-from envforge.core.target import Target, TargetOptions
-from envforge.formats.requirement import parse_requirement
+from envforge.core.target import Target
 from envforge.index.client import Index
 from envforge.index.metadata import as_record
 from envforge.index.settings import pypi_url
-from envforge.index.shipped import FILE_FIELDS, FOLDER, RECENT, platform_of, release_key
+from envforge.index.shipped import FILE_FIELDS, FOLDER, platform_of, release_key
 from envforge.matrix.load import load_matrix
-from envforge.resolver.channels import resolve
 from envforge.resolver.files import FileSelector
 from envforge.resolver.policy import Policy
-from envforge.resolver.roots import policy_for
 from envforge.targets.colab import COLAB_TARGETS, colab_target, recorded_images
-from envforge.targets.load import load_target
-
-POPULAR = ("transformers", "accelerate", "datasets", "peft", "trl", "bitsandbytes", "evaluate", "torchvision")
 
 
 def describe_image(target: Target, index: Index) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -44,17 +36,6 @@ def describe_image(target: Target, index: Index) -> Iterator[tuple[str, dict[str
         yield release_key(name, version), {"files": described, "metadata": as_record(metadata)}
 
 
-def describe_recent(index: Index) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The wheels that a lock for a VM would read today. Their use fades as newer ones are released."""
-    target = load_target(TargetOptions("gcp-vm"))
-    inputs = Inputs(requirements=[parse_requirement(name, Origin()) for name in POPULAR])
-    resolved = resolve(inputs, policy_for(inputs, target), index, Reporter(), hinted_build=None, finds_way_out=False)
-    for pin in resolved.job.pins.values():
-        metadata = resolved.reader.metadata(pin)
-        if pin.files[0].is_wheel and pin.files[0].sha256 and not isinstance(metadata, str):
-            yield pin.files[0].sha256, as_record(metadata)
-
-
 def main() -> None:
     files: dict[str, dict[str, Any]] = {}
     with Index(IndexSettings(pypi_url(), refresh=True), Reporter()) as index:
@@ -62,7 +43,6 @@ def main() -> None:
             for name in target.preinstalled:
                 index.prefetch(name, lambda _: ())
             files.setdefault(f"{platform_of(target)}.json", {}).update(describe_image(target, index))
-        files[RECENT] = dict(describe_recent(index))
     for path in FOLDER.glob("*.json"):
         path.unlink()
     for file, releases in files.items():

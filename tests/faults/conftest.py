@@ -13,7 +13,7 @@ PATIENCE = 60
 @pytest.fixture(autouse=True)
 def as_a_user_runs_it(isolated, monkeypatch):
     monkeypatch.delenv("ENVFORGE_TRACEBACK")
-    monkeypatch.setattr("envforge.index.transport._FIRST_PAUSE", 0.001)
+    monkeypatch.setattr("envforge.index.session._FIRST_PAUSE", 0.001)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.reporting import Reporter
-from envforge.index import transport
+from envforge.index import session
 from envforge.index.client import Index
 from support.index_server import LoopbackIndex
 
@@ -37,7 +37,7 @@ class Client(Index):
 def quick_and_local(request, monkeypatch, tmp_path):
     if request.node.get_closest_marker("real"):
         return
-    monkeypatch.setattr(transport, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(session, "_FIRST_PAUSE", 0.001)
     for name in [name for name in os.environ if name.upper().endswith(("_PROXY", "_CA_BUNDLE", "SSL_CERT_FILE"))]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))

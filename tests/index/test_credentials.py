@@ -103,3 +103,13 @@ def test_a_login_follows_an_upgrade_to_https_and_no_downgrade(tmp_path):
     plain, secure = "http://index.invalid/", "https://index.invalid/"
     assert Credentials().login_for(secure, redirected_from=plain) == ("me", "pw")
     assert Credentials().login_for(plain, redirected_from=secure) is None
+
+
+def test_a_redirect_brings_its_own_login(server, serve, client):
+    mirror = serve()
+    mirror.auth = ("me", PASSWORD)
+    mirror.add("demo", "1.0")
+    server.fail("demo", 302, headers={"Location": with_login(f"{mirror.url}/demo/")})
+    index = client()
+    assert index.read().name == "demo"
+    assert "s3cret" not in index.file().url

@@ -1,4 +1,5 @@
 import hashlib
+import os
 import shutil
 import subprocess
 
@@ -43,6 +44,41 @@ def test_git_is_pinned_to_a_commit(client, repository, ref):
     source = client().pin(url + ref.format(commits[version]) + "#egg=demo")
     assert (source.kind, source.url, source.commit) == ("git", url, commits[version])
     assert str(source.metadata.version) == version
+
+
+@pytest.fixture
+def replace_git(repository, tmp_path, monkeypatch):
+    """Put a shell script in front of git."""
+
+    def replace(script):
+        path = tmp_path / "bin/git"
+        path.parent.mkdir()
+        path.write_text(f'#!/bin/sh\n{script}\nexec {shutil.which("git")} "$@"\n')
+        path.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{path.parent}{os.pathsep}{os.environ['PATH']}")
+
+    return replace
+
+
+@pytest.mark.parametrize("ref", ["", "@{}", "@{:.8}"])
+def test_a_shallow_repository(client, repository, replace_git, tmp_path, monkeypatch, ref):
+    monkeypatch.setenv("GIT_NO_LAZY_FETCH", "1")
+    url, commits = repository
+    git("clone", "-q", "--depth=1", url.removeprefix("git+"), str(tmp_path / "shallow"))
+    # A partial clone of it would start processes without end, so a regression must fail before git runs.
+    replace_git('case "$*" in *--filter*) exit 1;; esac')
+    shallow = f"git+{(tmp_path / 'shallow').as_uri()}"
+    source = client().pin(shallow + ref.format(commits["2.0"]))
+    assert (source.commit, str(source.metadata.version)) == (commits["2.0"], "2.0")
+    with pytest.raises(InputError, match="has no branch, tag or commit"):
+        client().pin(f"{shallow}@{commits['1.0']}")
+
+
+def test_git_that_hangs_is_ended(client, repository, replace_git, monkeypatch):
+    monkeypatch.setattr("envforge.index.git._TIMEOUT_SECONDS", 0.2)
+    replace_git("sleep 100")
+    with pytest.raises(NetworkError, match="timed out"):
+        client().pin(repository[0])
 
 
 def test_a_subdirectory_of_a_commit_is_remembered(client, repository):

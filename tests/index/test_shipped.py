@@ -6,7 +6,7 @@ import pytest
 
 from envforge.index import shipped
 from envforge.index.client import Index, IndexSettings, Reporter
-from envforge.maintenance.shipped_wheels import describe_image, describe_recent
+from envforge.maintenance.shipped_wheels import describe_image
 from envforge.targets.colab import COLAB_TARGETS, colab_target
 
 
@@ -15,23 +15,6 @@ def test_the_newest_images_torch_locks_from_compat_alone(envforge, name):
     outcome = envforge("lock", "-t", name, "--offline", "--json", "torch")
     assert outcome.status == 0, outcome.stdout
     assert "torch" in [each["name"] for each in outcome.json["packages"] if each["preinstalled"]]
-
-
-def test_a_recent_wheel_is_known_by_its_hash(envforge, server, monkeypatch, tmp_path):
-    server.add("torch", "2.8.0")
-    server.add("numpy", "2.1.3")
-    server.add("demo", "1.0", requires=["helper"])
-    server.add("helper", "1.0")
-    monkeypatch.setattr("envforge.maintenance.shipped_wheels.POPULAR", ["demo"])
-    with Index(IndexSettings(server.url), Reporter()) as index:
-        (tmp_path / shipped.RECENT).write_text(json.dumps(dict(describe_recent(index))))
-    monkeypatch.setattr(shipped, "FOLDER", tmp_path)
-    monkeypatch.setenv("ENVFORGE_CACHE_DIR", str(tmp_path / "empty"))
-    server.add("helper", "2.0")
-    server.requests.clear()
-    outcome = envforge("lock", "-t", "gcp-vm", "-i", server.url, "-o", "-", "demo")
-    assert "helper==2.0" in outcome.stdout
-    assert {request.path.split("-")[0] for request in server.requests if ".whl" in request.path} == {"/files/helper"}
 
 
 class TestWithALoopbackIndexAsPypi:

@@ -23,7 +23,7 @@ class _Job:
         self.followers: list[Callable[[Any], None]] = []
 
 
-class Work:
+class Jobs:
     """Jobs by key. A caller never waits in the queue: it runs a job itself unless the job is already running.
 
     The threads are daemons, unlike a ThreadPoolExecutor's, so a stalled request cannot hold up the exit.
@@ -31,7 +31,7 @@ class Work:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._jobs: dict[Hashable, _Job] = {}
+        self._by_key: dict[Hashable, _Job] = {}
         self._queue: deque[Callable[[], None]] = deque()
         self._threads = 0
         self._closed = False
@@ -58,7 +58,7 @@ class Work:
             self._queue.clear()
 
     def _job(self, key: Hashable) -> _Job:
-        return self._jobs.get(key) or self._jobs.setdefault(key, _Job())
+        return self._by_key.get(key) or self._by_key.setdefault(key, _Job())
 
     def _run(self, job: _Job, task: Callable[[], object]) -> None:
         with self._lock:

@@ -137,3 +137,27 @@ def test_a_file_without_a_hash_is_read_once_until_a_refresh(server, client):
     second = server.add("demo", "1.0", requires=["six"])
     for index, expected in ((client(), (first.sha256, ())), (client(refresh=True), (second.sha256, ("six",)))):
         assert (index.sha256(index.file()), index.read().requires) == expected
+
+
+def test_a_wheel_with_a_long_directory_takes_three_ranges(server, client, ballast):
+    files = ballast | {f"demo/{'x' * 50}{number}.py": "" for number in range(12_000)}
+    server.add("demo", "1.0", requires=["six"], files=files)
+    assert client().read().requires == ("six",)
+    assert len(ranges_asked(server)) == 3
+    assert all(ranges_asked(server))
+
+
+def test_an_oversized_directory_is_not_read(server, client, monkeypatch):
+    monkeypatch.setattr("envforge.index.wheels._MAX_DIRECTORY_BYTES", 100)
+    server.add("demo", "1.0")
+    with pytest.raises(UnusableFile, match="directory is out of bounds"):
+        client().read()
+
+
+def test_an_open_file_survives_the_end_of_ranges(server, client, ballast):
+    server.add("demo", "1.0", files=ballast, size=10**9)
+    index = client()
+    with index.open(index.file()) as content, zipfile.ZipFile(content) as archive:
+        assert all(ranges_asked(server))
+        server.ranges = False
+        assert archive.read("demo/weights.bin") == ballast["demo/weights.bin"]

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from envforge.core.distributions import BuildNeeded, UnusableFile
@@ -5,6 +7,7 @@ from envforge.core.errors import DiskError, NetworkError
 from support.wheels import make_sdist, make_wheel, metadata_text, source_tree
 
 NEEDS_TOOL = '[build-system]\nrequires = ["tool"]\nbuild-backend = "tool"\nbackend-path = []\n'
+OUTSIDE_BACKEND = '[build-system]\nrequires = []\nbuild-backend = "tool"\nbackend-path = [".."]\n'
 TOOL = {"tool.py": source_tree("demo", "1.0", requires=["six"])["backend.py"]}
 
 
@@ -70,6 +73,9 @@ def test_a_fault_during_a_build_is_not_the_packages(server, publish, client, mon
         ({"pyproject.toml": NEEDS_TOOL}, UnusableFile, "build requirements cannot be installed"),
         ({"backend.py": "raise SystemExit('needs nvcc')"}, UnusableFile, "needs nvcc"),
         ({"backend.py": "raise OSError(28, 'No space left on device')"}, DiskError, "No space left"),
+        ({"backend.py": "import absent"}, UnusableFile, "No module named 'absent'"),
+        ({"backend.py": "raise SystemExit(0)"}, UnusableFile, "building its metadata failed"),
+        ({"pyproject.toml": OUTSIDE_BACKEND}, UnusableFile, "inside source tree"),
         ({"pyproject.toml": "[oops"}, UnusableFile, "pyproject.toml is invalid"),
         ({"../outside.py": ""}, UnusableFile, "outside its own folder"),
         ({"PKG-INFO": 17 << 20}, UnusableFile, "larger than 16 MiB"),
@@ -79,3 +85,19 @@ def test_a_failed_build_says_why(publish, client, tree, error, reason):
     publish({path: b" " * text if isinstance(text, int) else text for path, text in tree.items()})
     with pytest.raises(error, match=reason):
         client().read(build=True)
+
+
+def test_a_backends_warnings_are_not_ours(publish, client):
+    publish({"backend.py": "import warnings; warnings.warn('old')\n" + TOOL["tool.py"]})
+    assert client().read(build=True).requires == ("six",)
+
+
+@pytest.mark.timeout(60)
+def test_what_a_build_starts_ends_with_it(publish, client, tmp_path):
+    os.mkfifo(tmp_path / "alive")
+    start = f"import subprocess; subprocess.Popen(['sleep', '100'], stdout=open({str(tmp_path / 'alive')!r}, 'w'))\n"
+    publish({"backend.py": start + TOOL["tool.py"]})
+    with open(os.open(tmp_path / "alive", os.O_RDONLY | os.O_NONBLOCK)) as alive:
+        assert client().read(build=True).requires == ("six",)
+        os.set_blocking(alive.fileno(), True)
+        assert alive.read() == ""

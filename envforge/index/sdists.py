@@ -1,0 +1,226 @@
+"""Source packages: read or unpack an archive within limits, and ask a build backend for the metadata."""
+
+from __future__ import annotations
+
+import contextlib
+import lzma
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+import tempfile
+import warnings
+import zipfile
+import zlib
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+import tomli
+from packaging.utils import canonicalize_name
+from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, BuildBackendWarning
+from uv import find_uv_bin
+
+from envforge.core.distributions import BrokenArchive, IndexSettings, Metadata, UnusableFile
+from envforge.core.errors import DiskError, NetworkError
+from envforge.core.processes import run_process
+from envforge.core.text import without_credentials
+from envforge.index.core_metadata import MAX_METADATA_BYTES, parse_metadata
+from envforge.index.settings import installer_environment
+
+_MAX_UNPACKED_BYTES = 4 << 30
+_MAX_MEMBERS = 300_000
+_DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeError, KeyError)
+_TIMEOUT_SECONDS = 900
+# uv words "I was not let in" and "I am offline" as a failure to resolve, with one of these beside it.
+_UV_NETWORK_FAULT = r"authentication|\b40[13] [A-Z]|network was disabled|Failed to (fetch|download `)"
+_UV_MISSING_PROJECT = r"no versions? of `?([\w.-]+)|([\w.-]+)`? was not found in"
+_CHECK_DISK = "free some space, or set TMPDIR and UV_CACHE_DIR to folders that can be written"
+
+
+class _Member(NamedTuple):
+    name: str
+    size: int
+    mode: int
+    content: IO[bytes]
+
+
+def read_project_files(archive: IO[bytes], names: Collection[str], subdirectory: str | None) -> dict[str, bytes]:
+    """Those of `names` that the project's folder holds."""
+    wanted = {PurePosixPath(subdirectory or "", name) for name in names}
+    found: dict[PurePosixPath, bytes] = {}
+    tops = set()
+    with _reading():
+        for path, member in _checked_members(archive):
+            tops.add(path.parts[0] if len(path.parts) > 1 else "")
+            if path in wanted or PurePosixPath(*path.parts[1:]) in wanted:
+                if member.size + sum(map(len, found.values())) > MAX_METADATA_BYTES:
+                    raise UnusableFile(f"its {path.name} is larger than {MAX_METADATA_BYTES >> 20} MiB")
+                found[path] = member.content.read(member.size)
+    top = tops.pop() if len(tops) == 1 else ""
+    return {path.name: found[top / path] for path in wanted if top / path in found}
+
+
+def unpack(archive: IO[bytes], folder: Path) -> Path:
+    """Write the archive's regular files under `folder`, and return their common root."""
+    folder.mkdir()
+    with _reading():
+        for path, member in _checked_members(archive):
+            target = folder / path
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with target.open("wb") as file:
+                shutil.copyfileobj(member.content, file)
+            target.chmod(0o755 if member.mode & 0o100 else 0o644)
+    tops = list(folder.iterdir())
+    return tops[0] if len(tops) == 1 and tops[0].is_dir() else folder
+
+
+@contextlib.contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, *_DAMAGE) as error:
+        # gzip and bz2 report damage as an OSError without a number.
+        if isinstance(error, OSError) and error.errno and not isinstance(error, FileExistsError | IsADirectoryError):
+            raise DiskError(
+                "cannot-write",
+                f"cannot unpack a source archive: {error.strerror}",
+                hint="free some space, or set TMPDIR to a folder that has some",
+            ) from error
+        raise BrokenArchive("it is a damaged archive") from error
+
+
+def _checked_members(archive: IO[bytes]) -> Iterator[tuple[PurePosixPath, _Member]]:
+    total = 0
+    for count, member in enumerate(_members(archive)):
+        path = PurePosixPath(member.name)
+        total += member.size
+        if total > _MAX_UNPACKED_BYTES or count > _MAX_MEMBERS:
+            raise UnusableFile("it unpacks to more than a source archive can need")
+        if path.is_absolute() or ".." in path.parts or not path.parts:
+            raise UnusableFile(f"it holds a file outside its own folder: {member.name!r}")
+        yield path, member
+
+
+def _members(archive: IO[bytes]) -> Iterator[_Member]:
+    archive.seek(0)
+    is_zip = archive.read(4) == b"PK\x03\x04"
+    archive.seek(0)
+    if is_zip:
+        with zipfile.ZipFile(archive) as zipped:
+            for info in zipped.infolist():
+                if not info.is_dir():
+                    with zipped.open(info) as content:
+                        yield _Member(info.filename, info.file_size, info.external_attr >> 16, content)
+        return
+    with tarfile.open(fileobj=archive) as tar:
+        for entry in tar:
+            # A link to another member is read as a copy of it, so no link is ever made on disk.
+            with contextlib.suppress(KeyError, RecursionError):
+                if stream := tar.extractfile(entry):
+                    size = entry.size if entry.isfile() else stream.seek(0, 2)
+                    if not entry.isfile():
+                        stream.seek(0)
+                    yield _Member(entry.name, size, entry.mode, stream)
+
+
+def build_metadata(project: Path, python: str, settings: IndexSettings, look_up: Callable[[str], object]) -> Metadata:
+    requires, backend, backend_path = _build_system(project)
+    environment = installer_environment(settings)
+    warnings.filterwarnings("ignore", category=BuildBackendWarning)  # they are for the package's author
+    with tempfile.TemporaryDirectory(prefix="envforge-build-", ignore_cleanup_errors=True) as scratch:
+        venv, output = Path(scratch, "venv"), Path(scratch, "output")
+        output.mkdir()
+        _create_venv(venv, python, environment)
+        _install(requires, venv, project, environment, look_up)
+        try:
+            hooks = BuildBackendHookCaller(
+                str(project), backend, backend_path, partial(_run_hook, venv), str(venv / "bin/python")
+            )
+            _install(list(map(str, hooks.get_requires_for_build_wheel())), venv, project, environment, look_up)
+            hooks.prepare_metadata_for_build_wheel(str(output))
+        except (BackendUnavailable, OSError, TypeError, ValueError) as error:
+            raise UnusableFile(f"building its metadata failed: {_last_lines(str(error))}") from error
+        for path in output.glob("*.dist-info/METADATA"):
+            return parse_metadata(path.read_bytes())
+    raise UnusableFile("its build wrote no metadata")
+
+
+def _build_system(project: Path) -> tuple[list[str], str, list[str]]:
+    """The build requirements, the backend's name and its paths."""
+    path = project / "pyproject.toml"
+    if not path.is_file() and not (project / "setup.py").is_file():
+        raise UnusableFile("it has neither pyproject.toml nor setup.py")
+    try:
+        table = tomli.loads(path.read_text("utf-8")).get("build-system", {}) if path.is_file() else {}
+        requires = [*table.get("requires", ()), *(() if "build-backend" in table else ["setuptools"])]
+        backend = table.get("build-backend", "setuptools.build_meta:__legacy__")
+        backend_path = [*table.get("backend-path", ())]
+    except (ValueError, TypeError, AttributeError) as error:
+        raise UnusableFile(f"its pyproject.toml is invalid: {error}") from error
+    return list(map(str, requires)), str(backend), list(map(str, backend_path))
+
+
+def _create_venv(venv: Path, python: str, environment: dict[str, str]) -> None:
+    """On the target's Python if there is one here, since a setup.py may choose its dependencies by version."""
+    minor = ".".join(python.split(".")[:2])
+    others = [] if minor == "{}.{}".format(*sys.version_info) else [minor]
+    pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
+    others[:0] = [str(path) for version in others for path in sorted(pyenv.glob(f"versions/{version}.*/bin/python"))]
+    for interpreter in (*others, sys.executable):
+        command = [find_uv_bin(), "venv", "--no-project", "--no-python-downloads", "--python", interpreter, str(venv)]
+        if not (failure := _run(command, venv.parent, environment)):
+            return
+    raise DiskError("cannot-write", f"cannot create a build environment: {_last_lines(failure)}", hint=_CHECK_DISK)
+
+
+def _install(
+    requires: Sequence[str], venv: Path, project: Path, environment: dict[str, str], look_up: Callable[[str], object]
+) -> None:
+    command = [find_uv_bin(), "pip", "install", "--python", str(venv), "--", *requires]
+    if not requires or not (failure := _run(command, project, environment)):
+        return
+    flat = " ".join(failure.split())
+    if re.search(r"No solution found|Failed to (parse|build)", flat) and not re.search(_UV_NETWORK_FAULT, flat):
+        # uv also takes a login page for a project without files.
+        for found in re.finditer(_UV_MISSING_PROJECT, flat):
+            look_up(canonicalize_name(found[1] or found[2]))
+        raise UnusableFile(f"its build requirements cannot be installed: {_last_lines(failure)}")
+    raise NetworkError(
+        "offline" if "UV_OFFLINE" in environment else "network",
+        f"cannot install the build requirements of {project.name}: {_last_lines(failure)}",
+        hint="a source package's first build needs the index: check the network, and leave out --offline",
+        url=without_credentials(environment["UV_DEFAULT_INDEX"]),
+    )
+
+
+def _run_hook(
+    venv: Path, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+) -> None:
+    # The project's own code has no need of the index's password.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_", "PYTHON"))}
+    environment |= {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}", "VIRTUAL_ENV": str(venv)}
+    environment |= {"PYTHONDONTWRITEBYTECODE": "1", **(extra_environ or {})}
+    if failure := _run(cmd, cwd, environment):
+        raise UnusableFile(f"building its metadata failed: {_last_lines(failure)}")
+
+
+def _run(command: Sequence[str], folder: Path | str | None, environment: dict[str, str]) -> str:
+    """What the command printed if it failed; else nothing."""
+    try:
+        done = run_process(command, timeout=_TIMEOUT_SECONDS, cwd=folder, env=environment, stderr=subprocess.STDOUT)
+    except subprocess.TimeoutExpired:
+        return f"it did not finish in {_TIMEOUT_SECONDS} s"
+    if not done.returncode:
+        return ""
+    output = done.stdout.decode(errors="replace").strip()
+    if full := re.search(r"No space left on device|Disk quota exceeded", output):
+        raise DiskError("cannot-write", f"cannot build a source package's metadata: {full[0]}", hint=_CHECK_DISK)
+    return output or f"exit status {done.returncode}"
+
+
+def _last_lines(output: str) -> str:
+    return without_credentials(" ".join(" ".join(output.splitlines()[-3:]).split()))[-400:]
