@@ -1,1 +1,1 @@
-"""`make bench`. docs/speed.md has the method and the figures."""
+"""`make bench`. docs/internals/speed.md has the method and the figures."""

@@ -18,13 +18,13 @@ from packaging.version import Version
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import EnvforgeError
+from envforge.core.findings import NoSolution
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target, TargetOptions
 from envforge.formats.inputs import read_inputs
 from envforge.index.client import Index
 from envforge.install.uv import run_uv
-from envforge.remedies.search import way_out
-from envforge.resolver.conflict import NoSolution, describe
+from envforge.resolver.conflict import Explanation
 from envforge.resolver.model import Conflict
 from envforge.resolver.resolver import Resolver
 from envforge.resolver.roots import direct_source, policy_for, root_dependencies
@@ -54,7 +54,7 @@ def envforge_pins(file: Path, target: Target) -> Pins:
         try:
             return {name: Version(str(pin.version)) for name, pin in resolver.resolve().job.pins.items()}
         except Conflict as conflict:
-            raise NoSolution(describe(conflict, resolver.catalog, way_out(resolver, conflict))) from None
+            raise NoSolution(Explanation(conflict, resolver.catalog).finding()) from None
 
 
 def uv_pins(file: Path, target: Target) -> Pins:

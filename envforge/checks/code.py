@@ -11,15 +11,19 @@ from envforge.analysis.code.pitfalls import with_pitfalls
 from envforge.analysis.code.read import read_code
 from envforge.checks.prediction import Prediction
 from envforge.core.findings import Finding
+from envforge.core.lock import Lock
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.matrix.load import load_matrix
+from envforge.resolver.roots import effective
 
 # After one of these, more may be installed than was read.
 _UNREAD = ("command-not-read", "conda-packages", "input-not-found", "interpolated-argument", "not-judged")
 
 
-class CodeJudge:
+class UserCode:
+    """The inputs' notebooks and scripts: what they need, and what they will meet."""
+
     def __init__(self, inputs: Inputs, target: Target) -> None:
         self.programs = inputs.programs
         self._code = read_code(inputs)
@@ -30,6 +34,21 @@ class CodeJudge:
         """Those to count as used. What Colab's list omits is probably there, at a version that nobody knows."""
         listed = {*target.preinstalled, *load_matrix().packages}  # it omits no package that the matrix covers
         return [each for each in self._imports if each.name in listed or not has_partial_list(target)]
+
+    def added_to(self, inputs: Inputs, target: Target) -> Inputs:
+        """`inputs` with the code's imports as requirements, and its bounds as constraints."""
+        named = {each.name for each in effective(inputs.requirements, target)}
+        imports = (each for each in self._imports if each.name not in named)
+        return dataclasses.replace(
+            inputs, requirements=[*inputs.requirements, *imports], constraints=[*inputs.constraints, *self.bounds]
+        )
+
+    def lock_findings(self, others: Iterable[Finding], lock: Lock) -> Iterable[Finding]:
+        code, target = self._code, lock.target
+        unreleased = {package.name for package in lock.packages if package.url}
+        present = {*lock.versions, *(target.preinstalled if lock.overlay else ())}
+        own = [*missing_names(code, lock.versions, unreleased), *unknown_imports(code, present, target), *code.findings]
+        return with_pitfalls([*others, *own], code, target)
 
     def findings(
         self, others: Iterable[Finding], inputs: Inputs, prediction: Prediction, versions: Mapping[str, str], on: Target
@@ -57,7 +76,7 @@ class CodeJudge:
             if is_met is None or finding.severity == "info":
                 yield finding
             elif is_met:
-                is_certain = is_whole or "is missing" not in finding.message
+                is_certain = is_whole or not finding.missing
                 yield dataclasses.replace(finding, severity="error") if is_certain else finding
             elif finding.severity == "error":
                 message = f"the code that was read does not meet this: {finding.message}"

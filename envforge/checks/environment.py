@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
-from envforge.checks.grouping import PREINSTALLED
 from envforge.checks.prediction import Prediction
 from envforge.core.findings import Finding
 from envforge.core.reporting import megabytes
 from envforge.core.target import Target
 from envforge.core.versions import ANY
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.builds import MIXED_CUDA, SharedLibraries
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix
@@ -27,33 +26,33 @@ def environment_findings(
     job = {name: version for name, version in versions.items() if name not in prediction.unknown}
     # transformers does not require torch, but uses the one that it finds.
     implied = {"torch": image["torch"]} if "torch" in image and "torch" not in job else {}
-    strays = {name: image[name] for name in matrix.bystanders({**job, **implied}, image)}
-    environment = {**job, **implied, **strays}
+    bystanders = {name: image[name] for name in matrix.bystanders({**job, **implied}, image)}
+    environment = {**job, **implied, **bystanders}
     shared = matrix.torch.shared_libraries
     if target.overlay:
         ruled = {*matrix.packages, *matrix.suppliers.values()}
         environment = {**{name: image[name] for name in image if name in ruled}, **environment}
         environment |= {name: image[name] for name in image.keys() - job.keys() if shared.major_of(name)}
-    findings = judge(environment, target, matrix, unused=environment.keys() - job.keys() - implied.keys())
+    findings = assess(environment, target, matrix, job={*job, *implied})
     mixed = [
         each for each in findings if each.rule == MIXED_CUDA and not _is_guesswork(each, prediction, each.packages)
     ]
     yield from in_order_of_installation(mixed, prediction, environment, image, shared)
     for finding in (each for each in findings if each.rule != MIXED_CUDA):
         subject, present = finding.packages[0], [name for name in finding.packages if name in environment]
-        if not (subject in job or subject in implied or subject in strays) or _is_guesswork(
-            finding, prediction, present
-        ):
+        if _is_guesswork(finding, prediction, present):
             continue
         if finding.severity != "error" and subject not in job:
-            continue  # a doubt about a package that nobody asked for
+            continue  # a warning about a package that nobody asked for
         outsiders = [name for name in present if name not in job]
         if outsiders and not target.overlay and len(finding.packages) > 1:
             # On a VM, a venv of its own would not see the image's packages.
             message = f"in the image's own Python, though not in a venv: {finding.message}"
             finding = dataclasses.replace(finding, severity="info", message=message)
         elif outsiders:
-            finding = dataclasses.replace(finding, message=f"{finding.message} ({outsiders[0]}{PREINSTALLED})")
+            finding = dataclasses.replace(
+                finding.with_remark(f"{outsiders[0]} is preinstalled"), preinstalled=outsiders[0]
+            )
         if finding.severity == "error" and _may_never_run(finding, prediction, matrix):
             finding = dataclasses.replace(finding, severity="warning")
         yield finding
@@ -92,7 +91,7 @@ def _replacements(prediction: Prediction, job: Mapping[str, str], target: Target
         new, old = Version(job[name]), Version(target.preinstalled[name])
         return new != old and new != Version(old.public)
 
-    if is_replaced("torch") and target.name != "local":
+    if is_replaced("torch") and not target.platform.is_this_machine:
         new = (pin for pin in prediction.installed.values() if pin.files and not pin.preinstalled)
         size = sum(pin.files[0].size or 0 for pin in new) if "torch" not in prediction.assumed else 0
         message = f"torch {job['torch']} would replace the image's {target.preinstalled['torch']}"

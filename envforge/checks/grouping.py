@@ -5,18 +5,16 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 
-from packaging.version import Version
-
-from envforge.checks.installability import UNREAD_SOURCES, other_python
+from envforge.checks.advice import keep_the_images_torch
 from envforge.checks.prediction import Prediction
-from envforge.core.findings import Finding, worst_first
+from envforge.checks.wheels import other_python
+from envforge.core.findings import Finding, Remedy, RemedyKind, worst_first
 from envforge.core.requirements import without_marker
 from envforge.core.target import Target
 from envforge.matrix.load import load_matrix
 
 # Two pins with no wheel may each be a slip. More mean that the file was written for another Python.
 MANY_WITHOUT_WHEELS = 3
-PREINSTALLED = " is preinstalled"
 
 
 def condensed(findings: Sequence[Finding], prediction: Prediction, target: Target) -> list[Finding]:
@@ -29,17 +27,16 @@ def condensed(findings: Sequence[Finding], prediction: Prediction, target: Targe
     def is_stranded(finding: Finding) -> bool:
         others = [name for name in finding.packages if name != "torch"]
         is_pair = finding.severity == "error" and len(finding.packages) == 2 and len(others) == 1
-        is_spare = is_pair and others[0] not in load_matrix().stacks.get(target.accelerator, ())
-        return is_spare and f"({others[0]}{PREINSTALLED}" in finding.message and torch_moves
+        is_spare = is_pair and others[0] not in target.backend.packages
+        return is_spare and finding.preinstalled == others[0] and torch_moves
 
-    def is_doubtful_import(finding: Finding) -> bool:
+    def is_uncertain_import(finding: Finding) -> bool:
         return (finding.rule, finding.severity) == ("import-not-installed", "warning")
 
     merged = list(findings)
     merged = _merged(merged, lacks_wheel, lambda some: _other_python(some, prediction, target), MANY_WITHOUT_WHEELS)
     merged = _merged(merged, is_stranded, lambda some: _stranded(some, prediction, target))
-    merged = _merged(merged, is_doubtful_import, _imports)
-    return _merged(merged, lambda finding: finding.message.startswith(UNREAD_SOURCES), _unread_sources)
+    return _merged(merged, is_uncertain_import, _imports)
 
 
 def _merged(
@@ -69,32 +66,30 @@ def _other_python(group: list[Finding], prediction: Prediction, target: Target) 
     leading = next((each for each in errors if each.packages == ("torch",)), worst_first(group)[0])
     heading = f"{len(group)} packages have no wheel for Python {target.python_minor} on this target:"
     message = _listed(heading, errors or group)
-    if errors and (doubtful := [each.packages[-1] for each in group if each not in errors]):
-        message += f"\n    and pip would try to compile {', '.join(doubtful)}"
+    if errors and (compiled := [each.packages[-1] for each in group if each not in errors]):
+        message += f"\n    and pip would try to compile {', '.join(compiled)}"
     served = [minors for each in group if (minors := prediction.pythons_served[each.packages[-1]])]
-    ways = ["move them to releases that have wheels" + (", as --fix does" if errors else "")]
-    ways += filter(None, [other_python(set.intersection(*served), target) if served else None])
-    return dataclasses.replace(leading, message=message, fix=", or ".join(ways))
+    move = Remedy(RemedyKind.REQUIREMENT, "move them to releases that have wheels" + ", as --fix does" * bool(errors))
+    pythons = set.intersection(*served) if served else set()
+    return dataclasses.replace(leading, message=message).with_remedies([move, *other_python(pythons, target)])
 
 
 def _stranded(group: list[Finding], prediction: Prediction, target: Target) -> Finding:
-    names = [next(name for name in each.packages if name != "torch") for each in group]
-    group = [each for _, each in sorted(zip(names, group, strict=True), key=lambda pair: pair[0] != "torchvision")]
-    plain = [dataclasses.replace(each, message=each.message.rpartition(" (")[0]) for each in group]
-    heading = f"torch {prediction.versions.get('torch')} breaks {len(group)} preinstalled packages:"
+    group = sorted(group, key=lambda each: not load_matrix().is_torch_family(each.preinstalled or ""))
+    plain = [dataclasses.replace(each, message=each.statement) for each in group]
+    torch, damage = f"torch {prediction.versions.get('torch')}", f"breaks {len(group)} preinstalled packages:"
+    heading = f"{torch} {damage}"
     if "torch" not in prediction.asked and (root := prediction.brought_by.get("torch")):
-        heading = f"{without_marker(root.text)} brings {heading.replace(' breaks', ', which breaks')}"
-    ways = [_moves(group)]
-    if "torch" in target.preinstalled:
-        ways.insert(0, f"torch=={Version(target.preinstalled['torch']).public}, which is there already")
-    return dataclasses.replace(group[0], message=_listed(heading, plain), fix="; or ".join(ways))
+        heading = f"{without_marker(root.text)} brings {torch}, which {damage}"
+    remedies = [*keep_the_images_torch(target), Remedy(RemedyKind.OTHER, _moves(group))]
+    return dataclasses.replace(group[0], message=_listed(heading, plain), remarks=()).with_remedies(remedies, "; or ")
 
 
 def _moves(group: list[Finding]) -> str:
     added, removed = [], []
     for finding in group:
         name = next(name for name in finding.packages if name != "torch")
-        if bound := next((way for way in finding.fix.split(", or ") if way.startswith(name)), None):
+        if bound := next((remedy.text for remedy in finding.remedies if remedy.package == name), None):
             added.append(bound)
         else:
             removed.append(name)
@@ -105,8 +100,3 @@ def _imports(group: list[Finding]) -> Finding:
     names = ", ".join(each.packages[0] for each in group)
     message = f"no input installs these, which the code imports, so their newest releases were judged: {names}"
     return dataclasses.replace(group[0], message=message, fix="name the requirements file too, or add an install line")
-
-
-def _unread_sources(group: list[Finding]) -> Finding:
-    pins = ", ".join(each.message.removeprefix(UNREAD_SOURCES) for each in group)
-    return dataclasses.replace(group[0], message=UNREAD_SOURCES + pins)

@@ -8,60 +8,63 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from envforge.core.findings import Finding
+from envforge.checks.wheels import nearest_with_wheel, only_system, other_python, pythons_served
+from envforge.core.findings import Finding, Remedy, RemedyKind
+from envforge.core.rejection import RejectionKind
 from envforge.core.requirements import without_marker
-from envforge.core.target import Target
 from envforge.resolver.catalog import Catalog
-from envforge.resolver.conflict import culprits, describe
+from envforge.resolver.conflict import CHANGE_THE_TARGET, Explanation, untried_remedies
 from envforge.resolver.model import Candidate, Conflict, DependencyKind, Edge, Solution
 from envforge.resolver.resolver import Resolver
-from envforge.targets.colab import COLAB_TARGETS, colab_target, recorded_images
 
 EVIDENCE = "measured: the index's listing and the packages' own metadata"
 LARGE_EXTENSION_BYTES = 1_000_000
-UNREAD_SOURCES = "only running their build code would tell what these depend on, so that was not judged: "
 _NO_MATCH = "ERROR: No matching distribution found"
-# What the explanation says, and the rule that this makes it. The first match wins.
-_KINDS = {
-    r"is not on the index": "missing-package",
-    r"no release matches": "missing-version",
-    r"has no wheel for|needs Python": "no-wheel",
-    r"was yanked": "yanked",
-    r"your hashes": "wrong-hash",
+# The rule that a shortage makes of a conflict. The first that applies wins.
+_RULES = {
+    RejectionKind.ABSENT: "missing-package",
+    RejectionKind.NO_MATCH: "missing-version",
+    RejectionKind.NO_WHEEL: "no-wheel",
+    RejectionKind.WRONG_PYTHON: "no-wheel",
+    RejectionKind.YANKED: "yanked",
+    RejectionKind.WRONG_HASH: "wrong-hash",
 }
-_SYSTEM_IN_TAG = {"linux": "linux", "darwin": "macosx", "win32": "win"}
 
 
 def conflict_finding(conflict: Conflict, catalog: Catalog) -> Finding:
-    finding = describe(conflict, catalog, None)
-    lines = finding.message.split("\n  ")[1:]
-    # Several needs on one package are a clash. A single need fails for want of a release.
+    explanation = Explanation(conflict, catalog)
+    # Several dependencies on one package are a clash. A single one fails for want of a release.
     clash = any(len(dead_end.dependencies) > 1 and not dead_end.left for dead_end in conflict.dead_ends)
-    kind = next((rule for sign, rule in _KINDS.items() if re.search(sign, finding.message)), None)
-    if kind is None or clash:
-        kind, symptom, heading = (
-            "declared-conflict",
-            "ERROR: ResolutionImpossible",
-            "these cannot be installed together:",
-        )
-    else:
-        symptom, heading = _NO_MATCH, "this cannot be installed:"
-    facts = [line for line in lines if not line.startswith("you asked for")]
+    kinds = {shortage.rejection.kind for shortage in explanation.shortages}
+    rule = None if clash else next((rule for kind, rule in _RULES.items() if kind in kinds), None)
+    heading = "this cannot be installed:" if rule else "these cannot be installed together:"
+    lines, facts = explanation.lines(), explanation.lines(with_requests=False)
     message = facts[0] if len(lines) == 2 and facts and not clash else "\n    ".join([heading, *lines])
-    fix = finding.fix
-    if kind == "no-wheel" and (release := wheelless_release(conflict)):
-        fix = _wheel_advice(*release, catalog, held_by=next((e.parent for e in conflict.edges if e.parent), None))
-    elif kind == "declared-conflict":
-        fix = _clash_advice(conflict) or fix
-    for requirement in culprits(conflict):  # an exported lock's markers run to hundreds of characters
-        short = without_marker(requirement.text)
-        message, fix = message.replace(requirement.text, short), fix.replace(requirement.text, short)
-    return dataclasses.replace(finding, rule=kind, message=message, fix=fix, symptom=symptom, evidence=EVIDENCE)
+    finding = dataclasses.replace(
+        explanation.finding(),
+        rule=rule or "declared-conflict",
+        message=message,
+        symptom=_NO_MATCH if rule else "ERROR: ResolutionImpossible",
+        evidence=EVIDENCE,
+    )
+    if rule == "no-wheel" and (release := wheelless_release(conflict)):
+        held_by = next((edge.parent for edge in conflict.edges if edge.parent), None)
+        finding = finding.with_remedies(_wheel_advice(*release, catalog, held_by))
+    elif rule is None and (advice := _clash_advice(conflict)):
+        finding = dataclasses.replace(finding, fix=advice)
+    else:
+        finding = finding.with_remedies(untried_remedies(explanation) or [CHANGE_THE_TARGET], "; or ")
+    for requirement in conflict.culprits:  # an exported lock's markers run to hundreds of characters
+        message, fix = (
+            text.replace(requirement.text, without_marker(requirement.text)) for text in (finding.message, finding.fix)
+        )
+        finding = dataclasses.replace(finding, message=message, fix=fix)
+    return finding
 
 
 def _clash_advice(conflict: Conflict) -> str | None:
     """For the usual clash: one pinned release against the user's bound on what it requires."""
-    bounded = {requirement.name for requirement in culprits(conflict) if requirement.specifier}
+    bounded = {requirement.name for requirement in conflict.culprits if requirement.specifier}
     declared = {
         (parent, dependency.name, dependency.text)
         for dependency, parent in conflict.edges
@@ -85,10 +88,10 @@ def wheelless_release(conflict: Conflict) -> tuple[str, Version] | None:
     return next(iter(names)), max(version for end in ends if end.name in names for version in end.left)
 
 
-def _wheel_advice(name: str, version: Version, catalog: Catalog, held_by: Candidate | None) -> str:
+def _wheel_advice(name: str, version: Version, catalog: Catalog, held_by: Candidate | None) -> list[Remedy]:
     nearest = nearest_with_wheel(name, version, catalog)
     if not held_by and (system := only_system(name, version, catalog)):
-        return f'add `; sys_platform == "{system}"` to its line'
+        return [Remedy(RemedyKind.REQUIREMENT, f'add `; sys_platform == "{system}"` to its line', name)]
     if nearest is None:
         has_source = any(not file.is_wheel for file in catalog.index.release(name, version))
         way = f"{'have a compiler ready, or ' * has_source}do without {held_by.name if held_by else name}"
@@ -96,9 +99,8 @@ def _wheel_advice(name: str, version: Version, catalog: Catalog, held_by: Candid
         way = f"use a release of {held_by.name} that allows {name} {nearest}, the nearest with a wheel"
     else:
         way = f"{name}=={nearest}, the nearest release with a wheel"
-    return ", or ".join(
-        filter(None, [way, other_python(pythons_served(name, version, catalog), catalog.policy.target)])
-    )
+    pythons = pythons_served(name, version, catalog)
+    return [Remedy(RemedyKind.REQUIREMENT, way, name), *other_python(pythons, catalog.policy.target)]
 
 
 def hazards(solution: Solution, resolver: Resolver) -> Iterator[Finding]:
@@ -120,14 +122,9 @@ def hazards(solution: Solution, resolver: Resolver) -> Iterator[Finding]:
                 "error" if _will_not_compile(pin, resolver.catalog) else "warning",
                 (name,),
                 f"{pin} has no wheel for Python {policy.target.python_minor}, so pip would have to compile it",
-                _wheel_advice(name, pin.version, resolver.catalog, held_by),
-                f"ERROR: Failed building wheel for {name}",
-                EVIDENCE,
-            )
-    unread = [pin for pin in solution.pins.values() if pin in resolver.reader.unreadable]
-    if unread:
-        message = UNREAD_SOURCES + ", ".join(map(str, unread))
-        yield Finding("not-judged", "info", tuple(pin.name for pin in unread), message)
+                symptom=f"ERROR: Failed building wheel for {name}",
+                evidence=EVIDENCE,
+            ).with_remedies(_wheel_advice(name, pin.version, resolver.catalog, held_by))
 
 
 def _will_not_compile(pin: Candidate, catalog: Catalog) -> bool:
@@ -140,7 +137,7 @@ def _will_not_compile(pin: Candidate, catalog: Catalog) -> bool:
     return pin.name in catalog.policy.matrix.packages or (outdated and large)
 
 
-def broken_promise(edge: Edge, found: str) -> Finding:
+def displaced_dependency(edge: Edge, found: str) -> Finding:
     """A later install moved a package that an earlier one depends on. pip only prints a complaint."""
     dependency, parent = edge
     assert parent
@@ -150,49 +147,3 @@ def broken_promise(edge: Edge, found: str) -> Finding:
     )
     fix = "install both in one command"
     return Finding("declared-conflict", "warning", (parent.name, dependency.name), message, fix, symptom, EVIDENCE)
-
-
-def pythons_served(name: str, version: Version, catalog: Catalog) -> set[int]:
-    """The minor versions of Python 3 that it has wheels for, on the target's system."""
-    system = _SYSTEM_IN_TAG.get(catalog.policy.target.system, "")
-    names = (file.filename for file in catalog.index.releases(name).get(version, ()))
-    return {int(tag[1]) for filename in names if (tag := re.search(rf"-cp3(\d+)-cp3\w+-[a-z]*?{system}", filename))}
-
-
-def only_system(name: str, version: Version, catalog: Catalog) -> str | None:
-    """The `sys_platform` that all its wheels are for, if that is not the target's: pywin32 in a Windows freeze."""
-    files = catalog.index.releases(name).get(version, ())
-    if not all(file.is_wheel for file in files):
-        return None  # its source may well build here
-    wheels = [file.filename.rpartition("-")[2] for file in files]
-    others = (system for system in _SYSTEM_IN_TAG if system != catalog.policy.target.system)
-    system = next((each for each in others if wheels and all(_is_for(each, tag) for tag in wheels)), None)
-    return None if nearest_with_wheel(name, version, catalog) else system
-
-
-def _is_for(system: str, platform_tag: str) -> bool:
-    return re.match(f"[a-z]*?{_SYSTEM_IN_TAG[system]}", platform_tag) is not None
-
-
-def nearest_with_wheel(name: str, version: Version, catalog: Catalog) -> Version | None:
-    """The next later release, else the last earlier one."""
-    releases = catalog.index.releases(name)
-    ordered = sorted(each for each in releases if not (each.is_prerelease or each.local))
-    later, earlier = [each for each in ordered if each > version], [each for each in ordered if each < version]
-    for each in (*later, *reversed(earlier)):
-        chosen = catalog.selector.select(name, releases[each], allow_yanked=False)
-        if not isinstance(chosen, str) and chosen[0].is_wheel:
-            return each
-    return None
-
-
-def other_python(minors: set[int], target: Target) -> str | None:
-    """How to get the newest of these Pythons that the target offers."""
-    minors = minors - {Version(target.python_minor).minor}
-    if target.name not in COLAB_TARGETS:
-        return f"use Python 3.{max(minors)} (--python 3.{max(minors)})" if minors else None
-    for image in recorded_images(target.name):
-        python = colab_target(target.name, image).python_minor
-        if Version(python).minor in minors:
-            return f"choose Colab's runtime version {image}, which has Python {python} (--image {image})"
-    return None

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from envforge.core.findings import Finding
 from envforge.core.target import Target
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.load import load_matrix
 from envforge.targets.interpreter import Interpreter
 from envforge.targets.tags import marker_environment
@@ -19,7 +19,7 @@ from envforge.targets.tags import marker_environment
 
 def installed_findings(interpreter: Interpreter, target: Target) -> list[Finding]:
     versions = dict(target.preinstalled)
-    findings = list(judge(versions, target))
+    findings = list(assess(versions, target))
     pairs = [set(finding.packages) for finding in findings if finding.severity == "error"]
     findings += [each for each in _unmet(interpreter, versions, target) if set(each.packages) not in pairs]
     if "torch" not in versions:

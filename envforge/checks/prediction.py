@@ -7,15 +7,9 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from envforge.checks.installability import (
-    broken_promise,
-    conflict_finding,
-    hazards,
-    only_system,
-    pythons_served,
-    wheelless_release,
-)
+from envforge.checks.installability import conflict_finding, displaced_dependency, hazards, wheelless_release
 from envforge.checks.urls import read_source, wheel_version
+from envforge.checks.wheels import only_system, pythons_served
 from envforge.core.distributions import DirectSource
 from envforge.core.errors import NetworkError
 from envforge.core.findings import Finding
@@ -25,7 +19,6 @@ from envforge.core.versions import without_label
 from envforge.index.client import Index
 from envforge.matrix.load import load_matrix
 from envforge.resolver.catalog import Catalog
-from envforge.resolver.conflict import culprits
 from envforge.resolver.findings import passed_over, surprises
 from envforge.resolver.model import Candidate, Conflict, Edge, Solution
 from envforge.resolver.policy import Policy
@@ -45,6 +38,7 @@ class Prediction:
     edges: list[Edge] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     unreadable: list[Requirement] = field(default_factory=list)  # URLs and paths that could not be followed
+    unbuilt: list[Candidate] = field(default_factory=list)  # source releases whose dependencies are unknown
     offline_miss: NetworkError | None = None
     imported: set[str] = field(default_factory=set)  # what the code is sure to import
     not_installed: list[Requirement] = field(default_factory=list)  # imports that no install line and no image provides
@@ -101,7 +95,7 @@ class Predictor:
             found = prediction.installed.get(edge.dependency.name)
             current = edge.parent and prediction.installed.get(edge.parent.name) == edge.parent
             if current and found and found.version and not edge.dependency.accepts(found.version):
-                prediction.findings.append(broken_promise(edge, str(found)))
+                prediction.findings.append(displaced_dependency(edge, str(found)))
         return prediction
 
     def _import(
@@ -150,9 +144,9 @@ class Predictor:
                 except Conflict as conflict:
                     _note_conflict(conflict, resolver, prediction)
                     # Set the likeliest culprit aside, to find what else is wrong.
-                    culprit = _likeliest(culprits(conflict), suspects)
-                    suspects += culprits(conflict)
-                    _take_at_its_word(culprit, prediction, {})
+                    culprit = _likeliest_culprit(conflict.culprits, suspects)
+                    suspects += conflict.culprits
+                    _assume_installed(culprit, prediction, {})
                     remaining = [each for each in remaining if each is not culprit]
                     constraints = [each for each in constraints if each is not culprit]
             message = f"stopped after {MAX_CONFLICTS} conflicts; of the rest, only exact pins were judged"
@@ -162,7 +156,7 @@ class Predictor:
                 raise
             prediction.offline_miss = error
         for requirement in remaining:
-            _take_at_its_word(prediction.asked.get(requirement.name or "", requirement), prediction, present)
+            _assume_installed(prediction.asked.get(requirement.name or "", requirement), prediction, present)
         return None
 
     def _readable(self, step: list[Requirement], policy: Policy, prediction: Prediction) -> list[Requirement]:
@@ -172,7 +166,7 @@ class Predictor:
             if isinstance(source, Finding):
                 prediction.findings.append(source)
                 prediction.unreadable.append(requirement)
-                _take_at_its_word(requirement, prediction, {})
+                _assume_installed(requirement, prediction, {})
             else:
                 readable.append(requirement)
         return readable
@@ -184,7 +178,7 @@ class Predictor:
         return self._sources[key]
 
 
-def _likeliest(among: list[Requirement], suspects: list[Requirement]) -> Requirement:
+def _likeliest_culprit(among: list[Requirement], suspects: list[Requirement]) -> Requirement:
     """One that was in an earlier conflict too, as it may be in ten more. Without torch, little could be judged."""
     return max(among[::-1], key=lambda each: (bool(each.specifier), each.name != "torch", each in suspects))
 
@@ -232,11 +226,27 @@ def _record(solution: Solution, resolver: Resolver, prediction: Prediction) -> N
         if dependency.requirement:
             prediction.asked.setdefault(dependency.name, dependency.requirement)
     prediction.edges += solution.edges
-    prediction.findings += [*hazards(solution, resolver), *surprises(solution, resolver.reader)]
+    prediction.findings += hazards(solution, resolver)
+    _note_unbuilt([pin for pin in solution.pins.values() if pin in resolver.reader.unreadable], prediction)
+    prediction.findings += surprises(solution, resolver.reader)
     prediction.findings += passed_over(solution, resolver.reader)
 
 
-def _take_at_its_word(requirement: Requirement, prediction: Prediction, present: dict[str, str]) -> None:
+def _note_unbuilt(pins: list[Candidate], prediction: Prediction) -> None:
+    """One finding serves for all the install commands."""
+
+    def finding() -> Finding:
+        message = "only running their build code would tell what these depend on, so that was not judged: "
+        names = tuple(pin.name for pin in prediction.unbuilt)
+        return Finding("not-judged", "info", names, message + ", ".join(map(str, prediction.unbuilt)))
+
+    if pins:
+        earlier = finding()
+        prediction.unbuilt += [pin for pin in pins if pin not in prediction.unbuilt]
+        prediction.findings = [*(each for each in prediction.findings if each != earlier), finding()]
+
+
+def _assume_installed(requirement: Requirement, prediction: Prediction, present: dict[str, str]) -> None:
     if requirement.name is None:
         return
     version = wheel_version(requirement) if requirement.url else exact_version(requirement)

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from envforge.checks.installability import other_python
-from envforge.core.findings import Finding
-from envforge.core.requirements import Inputs
+from envforge.checks.wheels import other_python
+from envforge.core.findings import Finding, Remedy, RemedyKind
+from envforge.core.requirements import Inputs, PythonRequirement
 from envforge.core.target import Target
 from envforge.core.versions import covers
 from envforge.matrix.load import load_matrix
+from envforge.targets.pythons import known_minors
 from envforge.targets.tags import python_version
 
 _PATCHES = 30  # `>=3.11.4` is met by some 3.11, and a target may give no more than that
@@ -23,24 +24,25 @@ def python_findings(inputs: Inputs, target: Target) -> Iterator[Finding]:
         tried = [python_version(target)] if has_patch else _patches(Version(target.python_minor).minor)
         if any(asked.versions.contains(each, prereleases=True) for each in tried):
             continue
-        newest_torch = load_matrix().torch.releases[-1]
-        minors = {
-            minor
-            for minor in range(7, 30)
-            if any(asked.versions.contains(each) for each in _patches(minor))
-            and (minor < Version(target.python_minor).minor or covers(newest_torch.python, Version(f"3.{minor}")))
-        }
-        ways = [other_python(minors, target), "widen it" if asked.is_enforced else None]
+        remedies = list(other_python(_pythons_to_offer(asked, target), target))
+        remedies += [Remedy(RemedyKind.OTHER, "widen it")] if asked.is_enforced else []
         yield Finding(
             "wrong-python",
             "error" if asked.is_enforced else "warning",
             (),
             f"this asks for Python {asked.versions}, but the target has {target.python}"
             + ("" if asked.is_enforced else ", for which the pins were judged"),
-            ", or ".join(filter(None, ways)),
-            "ERROR: Package requires a different Python" if asked.is_enforced else "",
+            symptom="ERROR: Package requires a different Python" if asked.is_enforced else "",
             origin=asked.origin,
-        )
+        ).with_remedies(remedies)
+
+
+def _pythons_to_offer(asked: PythonRequirement, target: Target) -> set[int]:
+    """Those below the target's, else the nearest above it that torch has wheels for."""
+    own, newest_torch = Version(target.python_minor).minor, load_matrix().torch.releases[-1]
+    allowed = [minor for minor in known_minors() if any(map(asked.versions.contains, _patches(minor)))]
+    later = [minor for minor in allowed if minor > own and covers(newest_torch.python, Version(f"3.{minor}"))]
+    return {minor for minor in allowed if minor < own} or set(later[:1])
 
 
 def _patches(minor: int) -> list[Version]:

@@ -19,8 +19,7 @@ from envforge.resolver.roots import pinned_build
 
 def only_on_torch_index(inputs: Inputs) -> bool:
     """Is torch installed with that index in place of the default one, and not beside it?"""
-    replaced = [inputs.index_url or "", *(each.message for each in inputs.findings if each.rule == "index-per-command")]
-    return any(folder_on_torch_index(word.rstrip(",")) for text in replaced for word in text.split() if "://" in word)
+    return any(folder_on_torch_index(url) is not None for url in (inputs.index_url, *inputs.command_index_urls) if url)
 
 
 def last_release_with(build: str, matrix: Matrix) -> list[Requirement]:

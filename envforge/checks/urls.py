@@ -47,7 +47,7 @@ def read_source(requirement: Requirement, policy: Policy, index: Index) -> Direc
             "unusable-source", "error", names, f"cannot use {requirement.text}: {error}", origin=requirement.origin
         )
     except EnvforgeError as error:
-        if error.id == "http-status" and error.message.endswith(("HTTP 404", "HTTP 410")):
+        if isinstance(error, NetworkError) and error.status in (404, 410):
             fix = f"correct the URL, or ask for {requirement.name or 'the package'} by name"
             evidence = "measured: the server's answer"
             return Finding(

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
-from pathlib import Path
 
 import click
 
 from envforge.cli.options import index_options, input_options, output_options, target_options
 from envforge.cli.output import Output
 from envforge.cli.render import render_finding
-from envforge.commands.check import CheckResult
+from envforge.commands.check import CheckResult, check_each, merge_results, run_check
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import InputError, Origin
-from envforge.core.findings import Finding, worst_first
+from envforge.core.errors import InputError
 from envforge.core.options import CheckOptions, InputOptions, Request
 from envforge.core.target import TargetOptions
 
@@ -47,61 +44,26 @@ def command(
 
     It works out what pip would install there today, and judges all of it. INPUT is anything that `lock` takes.
     """
-    from envforge.commands.check import run_check
-
     request = Request(input_options, target_options, index_settings)
     options = CheckOptions(env, fix, strict, ignore)
-    if each and input_options.named:
-        return _check_each(request, options, output)
-    result = run_check(request, options, output)
-    _show(result, output)
-    output.json(result.to_json())
-    return 0 if result.ok else 1
-
-
-def _check_each(request: Request, options: CheckOptions, output: Output) -> int:
-    """A file that cannot be read is a finding, so that it does not hide the others."""
-    from envforge.commands.check import run_check
-
-    results: dict[str, CheckResult] = {}
-    status = 0
-    for name in dict.fromkeys(request.inputs.named):
-        if _holds_only_settings(name):
-            output.note(f"Skipped {name}: it declares no project")
-            continue
-        files = (name,) if name in request.inputs.requirement_files else ()
-        inputs = dataclasses.replace(request.inputs, arguments=() if files else (name,), requirement_files=files)
-        try:
-            results[name] = run_check(dataclasses.replace(request, inputs=inputs), options, output)
-        except InputError as error:
-            origin = error.origin if error.origin and error.origin.file else Origin(name)
-            finding = Finding(error.id, "error", (), error.message, error.hint or "", origin=origin)
-            results[name], status = CheckResult(False, "", (finding,), {}), error.exit_status
-            output.result(render_finding(finding))
+    if not (each and input_options.named):
+        result = run_check(request, options, output)
+        _show(result, output)
+        output.json(result.to_json())
+        return 0 if result.ok else 1
+    checked = []
+    for file in check_each(request, options, output):
+        checked.append(file)
+        if file.is_readable:
+            _show(file.result, output, f"{file.name}: ")
         else:
-            _show(results[name], output, f"{name}: ")
-    merged = CheckResult(
-        all(result.ok for result in results.values()),
-        next((result.target for result in results.values() if result.target), request.target.target or "local"),
-        worst_first(finding for result in results.values() for finding in result.findings),
-        {},  # the files may differ, so each lists its own
-        tuple(edit for result in results.values() for edit in result.edits),
-        "".join(result.diff for result in results.values()),
-    )
-    verdicts = [{"file": name, "ok": own.ok, "packages": own.to_json()["packages"]} for name, own in results.items()]
-    output.json({**merged.to_json(), "files": verdicts})
-    return status or (0 if merged.ok else 1)
-
-
-def _holds_only_settings(name: str) -> bool:
-    from envforge.core.text import read_text
-    from envforge.formats.pyproject import declares_project
-    from envforge.formats.toml_document import TomlDocument
-
-    try:
-        return Path(name).name == "pyproject.toml" and not declares_project(TomlDocument(read_text(Path(name)), name))
-    except InputError:
-        return False
+            output.result(render_finding(file.result.findings[0]))
+    merged = merge_results([file.result for file in checked], request)
+    files = [{"file": name, "ok": own.ok, "packages": own.to_json()["packages"]} for name, own, _ in checked]
+    output.json({**merged.to_json(), "files": files})
+    if not all(file.is_readable for file in checked):
+        return InputError.exit_status
+    return 0 if merged.ok else 1
 
 
 def _show(result: CheckResult, output: Output, label: str = "") -> None:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import gc
 import importlib
 import itertools
 import os
@@ -18,9 +15,6 @@ from envforge.core.about import __version__
 
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 _SHARED_FLAGS = ("--json", "--offline", "-q", "--quiet", "-v", "--verbose")
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000
-# httpx imports these if it can: its own command line, HTTP/2 and async back ends. They cost more than httpx itself.
-_UNUSED_BY_HTTPX = ("httpx._main", "h2", "anyio", "trio")
 
 
 class Command(NamedTuple):
@@ -108,22 +102,4 @@ def _run_and_flush(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    # The process is ours alone here, which it is not for a caller of the Python API.
-    brief = sys.argv[1:2] in (["lock"], ["check"])  # unlike a refresh, whose garbage would pile up
-    if brief:
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-    for name in _UNUSED_BY_HTTPX:
-        sys.modules.setdefault(name, None)  # type: ignore[arg-type]  # None makes the import fail at once
-    status = _run_and_flush(sys.argv[1:])
-    if brief:
-        _exit_without_freeing(status)
-    gc.freeze()  # spares the exit a last collection
-    sys.exit(status)
-
-
-def _exit_without_freeing(status: int) -> NoReturn:
-    """Freeing every object, one by one, is a fifteenth of a warm lock. Files are closed and stdout is flushed."""
-    atexit._run_exitfuncs()
-    with contextlib.suppress(OSError, AttributeError):  # a closed stderr is None
-        sys.stderr.flush()
-    os._exit(status)
+    sys.exit(_run_and_flush(sys.argv[1:]))

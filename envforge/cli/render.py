@@ -11,12 +11,13 @@ from envforge.core.findings import Finding
 from envforge.core.lock import Lock
 from envforge.core.reporting import megabytes
 from envforge.core.validation import Cause, Stage, ValidationResult
+from envforge.matrix.load import load_matrix
 
 if TYPE_CHECKING:
     pass
 
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
-HEADLINE_PACKAGES = ("torch", "torch-xla", "libtpu", "transformers", "accelerate", "peft", "trl", "datasets")
+
 STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 LOG_LINES = 12
 
@@ -42,7 +43,7 @@ def describe_lock(lock: Lock) -> str:
         parts.append(f"{kept} kept from the image, {replaced} replaced, {len(packages) - kept - replaced} new")
     if lock.download_bytes:
         parts.append(f"{megabytes(lock.download_bytes)} to download")
-    headline = ", ".join(f"{name} {versions[name]}" for name in HEADLINE_PACKAGES if name in versions)
+    headline = ", ".join(f"{name} {versions[name]}" for name in load_matrix().stacks["headline"] if name in versions)
     return "; ".join(parts) + (f"\n  {headline}" if headline else "")
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from envforge.checks import locks
 from envforge.checks.examiner import Examination, Examiner
@@ -15,20 +16,18 @@ from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
 from envforge.core.findings import Finding, worst_first
+from envforge.core.frozen import FrozenDict
 from envforge.core.options import CheckOptions, Request
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.target import Target
-from envforge.core.text import without_credentials
+from envforge.core.text import read_text, without_credentials
 from envforge.formats.projects import with_projects_opened
 from envforge.index.client import Index
 from envforge.index.selection import Indexes, choose_indexes, with_shipped_wheels
 from envforge.targets.load import load_target
 
-if TYPE_CHECKING:
-    pass
-
-# Only the silent source can settle these, so its fault stands: it must not pass for "not found".
+# Only the source that did not answer can settle these, so its fault stands: it must not pass for "not found".
 ABSENCES = ("missing-package", "missing-version")
 
 
@@ -37,7 +36,7 @@ class CheckResult:
     ok: bool
     target: str
     findings: tuple[Finding, ...]  # worst first; after a fix, those that remain
-    versions: dict[str, str]  # what would be installed, as far as it was worked out
+    versions: Mapping[str, str]  # what would be installed, as far as it was worked out
     edits: tuple[str, ...] = ()  # what a fix changed
     diff: str = ""
 
@@ -57,7 +56,7 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
         return _check_installed(request, options)
     given = read_command_inputs(request, reporter)
     target = _target(request, options, given)
-    if target.preinstalled_note and target.overlay and target.name != "local":
+    if target.preinstalled_note and target.overlay and not target.platform.is_this_machine:
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
     inputs = with_projects_opened(given.inputs.on(target))
     if given.lock and given.lock_path:
@@ -78,6 +77,49 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
                 raise
             indexes = indexes._replace(settings=left)
             outages.append(error)
+
+
+class CheckedFile(NamedTuple):
+    name: str
+    result: CheckResult
+    is_readable: bool = True
+
+
+def check_each(request: Request, options: CheckOptions, reporter: Reporter) -> Iterator[CheckedFile]:
+    """A file that cannot be read is a finding, so that it does not hide the others."""
+    for name in dict.fromkeys(request.inputs.named):
+        if _holds_only_settings(name):
+            reporter.note(f"Skipped {name}: it declares no project")
+            continue
+        files = (name,) if name in request.inputs.requirement_files else ()
+        inputs = dataclasses.replace(request.inputs, arguments=() if files else (name,), requirement_files=files)
+        try:
+            yield CheckedFile(name, run_check(dataclasses.replace(request, inputs=inputs), options, reporter))
+        except InputError as error:
+            origin = error.origin if error.origin.file else Origin(name)
+            finding = Finding(error.id, "error", (), error.message, error.hint or "", origin=origin)
+            yield CheckedFile(name, CheckResult(False, "", (finding,), FrozenDict()), is_readable=False)
+
+
+def merge_results(results: Sequence[CheckResult], request: Request) -> CheckResult:
+    return CheckResult(
+        all(result.ok for result in results),
+        next((result.target for result in results if result.target), request.target.target or "local"),
+        worst_first(finding for result in results for finding in result.findings),
+        FrozenDict(),  # the files may differ, so each lists its own
+        tuple(edit for result in results for edit in result.edits),
+        "".join(result.diff for result in results),
+    )
+
+
+def _holds_only_settings(name: str) -> bool:
+    from envforge.formats.pyproject import declares_project
+    from envforge.formats.toml_document import TomlDocument
+
+    try:
+        return Path(name).name == "pyproject.toml" and not declares_project(TomlDocument(read_text(Path(name)), name))
+    except InputError:
+        return False
 
 
 def _check_inputs(
@@ -120,10 +162,12 @@ def _target(request: Request, options: CheckOptions, given: CommandInputs) -> Ta
         from envforge.targets.interpreter import describe_interpreter
 
         found = describe_interpreter(options.env)
-        target = dataclasses.replace(
-            target, python=found.version, preinstalled=found.installed_versions(), preinstalled_note=""
-        )
-    keeps = options.env is not None or chosen.preinstalled is not None or (target.name == "local" and not given.lock)
+        target = dataclasses.replace(target.with_preinstalled(found.installed_versions()), python=found.version)
+    keeps = (
+        options.env is not None
+        or chosen.preinstalled is not None
+        or (target.platform.is_this_machine and not given.lock)
+    )
     if given.lock and not given.lock.overlay and recorded and recorded.overlay and not keeps:
         return dataclasses.replace(target, overlay=False, preinstalled={})  # it is meant for an empty machine
     return dataclasses.replace(target, overlay=target.overlay or keeps)
@@ -174,14 +218,14 @@ def _result(
 ) -> CheckResult:
     heeded = worst_first(finding for finding in findings if finding.rule not in _ignored(options))
     failing = ("error", "warning") if options.strict else ("error",)
-    return CheckResult(not any(each.severity in failing for each in heeded), target.name, heeded, dict(versions))
+    return CheckResult(not any(each.severity in failing for each in heeded), target.name, heeded, FrozenDict(versions))
 
 
 def without_failed_source(settings: IndexSettings, error: NetworkError) -> IndexSettings | None:
     """None if the error is about anything else, such as the main index."""
 
     def answering(urls: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(url for url in urls if f"cannot fetch {without_credentials(url).rstrip('/')}" not in error.message)
+        return tuple(url for url in urls if not (error.url or "").startswith(without_credentials(url).rstrip("/")))
 
     left = dataclasses.replace(
         settings, extra_index_urls=answering(settings.extra_index_urls), find_links=answering(settings.find_links)

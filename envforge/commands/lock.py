@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from envforge.commands.inputs import CommandInputs, read_command_inputs
+from envforge.commands.locking import complete_lock, lock_inputs
 from envforge.core.errors import InputError, Origin
 from envforge.core.files import write_atomically
 from envforge.core.findings import Finding
@@ -17,8 +18,7 @@ from envforge.core.options import STDOUT, Format, InputOptions, Request, SaveOpt
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.core.text import read_text
-from envforge.formats.lock_file import _format_of, default_path, is_lock, read_lock, render
-from envforge.resolver.locker import Locker
+from envforge.formats.lock_file import default_path, is_lock, lock_format_of, read_lock, render_lock
 from envforge.targets.facts import target_facts
 from envforge.targets.load import load_target
 
@@ -70,12 +70,12 @@ def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> Loc
     named = None if save.output in (None, STDOUT) else Path(str(save.output))
     recorded = given.lock or (_earlier(named, request) if named and request.target.target is None else None)
     target = load_target(request.target, recorded=recorded.target if recorded else None)
-    kind = save.format or _format_of(named or given.lock_path)
+    kind = save.format or lock_format_of(named or given.lock_path)
     path = None if save.output == STDOUT else named or _usual_path(given, target, kind)
     if path and not save.locked:
         _require_replaceable(path, force=save.force)
     earlier = _earlier(path or default_path(target.name, kind), request)
-    if target.preinstalled and target.preinstalled_note and target.name != "local":
+    if target.preinstalled and target.preinstalled_note and not target.platform.is_this_machine:
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
 
     folder = path.parent if path else Path()
@@ -87,8 +87,9 @@ def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> Loc
             exclude_newer=options.exclude_newer or given.lock.exclude_newer,
         )
     index = dataclasses.replace(request.index, needs_urls=kind == "pylock")
-    lock, findings = Locker(index, reporter, options, folder).lock(given.inputs, target, given.lock or earlier)
-    text = render(lock, kind, folder)
+    request = dataclasses.replace(request, index=index, lock=options)
+    lock, findings = lock_inputs(given.inputs, target, request, reporter, previous=given.lock or earlier, folder=folder)
+    text = render_lock(lock, kind, folder)
     changes = _changes(earlier, lock) if earlier else ()
     if save.locked:
         stale = _staleness(path or default_path(target.name, kind), earlier, lock, kind, changes)
@@ -100,7 +101,11 @@ def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> Loc
 
 def _usual_path(given: CommandInputs, target: Target, kind: Format) -> Path:
     """A lock that is given as the input is updated in place."""
-    if given.lock and given.lock_path and (given.lock.target.name, _format_of(given.lock_path)) == (target.name, kind):
+    if (
+        given.lock
+        and given.lock_path
+        and (given.lock.target.name, lock_format_of(given.lock_path)) == (target.name, kind)
+    ):
         return given.lock_path
     return default_path(target.name, kind)
 
@@ -138,7 +143,7 @@ def _staleness(path: Path, earlier: Lock | None, lock: Lock, kind: Format, chang
     if earlier is None:
         problem = "is not an envforge lock" if path.exists() else "does not exist"
     # A newer matrix that changes no pin does not outdate a lock.
-    elif read_text(path) == render(dataclasses.replace(lock, matrix_date=earlier.matrix_date), kind, path.parent):
+    elif read_text(path) == render_lock(dataclasses.replace(lock, matrix_date=earlier.matrix_date), kind, path.parent):
         return []
     else:
         shown = ", ".join([*changes[:5], *(["..."] if changes[5:] else [])])
@@ -158,7 +163,7 @@ def obtain_lock(
     if not request.inputs.named and (found := _lock_here(request)):
         reporter.note(f"Using {found}")
         request = dataclasses.replace(request, inputs=dataclasses.replace(request.inputs, arguments=(str(found),)))
-    locker = Locker(request.index, reporter, dataclasses.replace(request.lock, standalone=standalone))
+    request = dataclasses.replace(request, lock=dataclasses.replace(request.lock, standalone=standalone))
     named = request.inputs.named
     alone = request.inputs in (InputOptions(arguments=named[:1]), InputOptions(requirement_files=named[:1]))
     if named and alone and is_lock(Path(named[0])):
@@ -166,13 +171,14 @@ def obtain_lock(
         target = load_target(request.target, recorded=lock.target)
         if target_facts(target) == target_facts(lock.target):
             lock = dataclasses.replace(lock, target=target)
-            return locker.complete(lock) if standalone else Locked(lock, ())
+            return complete_lock(lock, request, reporter) if standalone else Locked(lock, ())
         reporter.note(f"{named[0]} is for another target, so this locks again, keeping the pins that fit")
     given = read_command_inputs(request, reporter)
     target = load_target(request.target, recorded=given.lock.target if given.lock else None)
     target = adapt(target) if adapt else target
     usual = default_path(target.name)
-    lock, findings = locker.lock(given.inputs, target, given.lock or (read_lock(usual) if is_lock(usual) else None))
+    previous = given.lock or (read_lock(usual) if is_lock(usual) else None)
+    lock, findings = lock_inputs(given.inputs, target, request, reporter, previous=previous)
     absent = set(lock.remove if standalone else ())  # a new venv or image has nothing to remove
     return Locked(lock, tuple(finding for finding in findings if absent.isdisjoint(finding.packages)))
 

@@ -64,6 +64,3 @@ def render_lock(lock: Lock, kind: Format, folder: Path) -> str:
 def lock_format_of(path: Path | None) -> Format:
     """The format that an output file's suffix asks for."""
     return _SUFFIXES.get(path.suffix if path else "", "requirements")
-
-
-render, _format_of = render_lock, lock_format_of  # until commands/lock.py uses the new names

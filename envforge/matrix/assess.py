@@ -1,43 +1,48 @@
-"""The one function that judges a set of versions on a target."""
+"""The one function that assesses a set of versions on a target."""
 
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Collection, Container, Iterator, Mapping
 
 from packaging.version import InvalidVersion, Version
 
-from envforge.core.findings import Finding, worst_first
+from envforge.core.findings import Finding, Remedy, RemedyKind, worst_first
 from envforge.core.target import Target
 from envforge.core.versions import NONE, as_requirement, covers
-from envforge.matrix.builds import label_clash, names_a_torch
+from envforge.matrix.builds import MIXED_CUDA, label_clash, names_a_torch
 from envforge.matrix.load import load_matrix
-from envforge.matrix.model import Matrix, Rule
+from envforge.matrix.model import Matrix, Rule, remedies_in
 
 Versions = Mapping[str, Version]
 
 
-def judge(
-    versions: Mapping[str, str], target: Target, matrix: Matrix | None = None, *, unused: Container[str] = ()
+def assess(
+    environment: Mapping[str, str], target: Target, matrix: Matrix | None = None, *, job: Collection[str] | None = None
 ) -> tuple[Finding, ...]:
-    """What the matrix holds against `versions`, the whole environment. The `unused` are at most imported."""
+    """What the matrix holds against `environment`, worst first.
+
+    `job` names the packages that are used; by default, all. Of the others only the bystanders count: those that the job
+    imports when it finds them. A fault that needs a bystander to be used, and not only imported, is spared.
+    """
     matrix = matrix or load_matrix()
     installed: dict[str, Version] = {}
-    for name, version in versions.items():
+    for name, version in environment.items():
         with contextlib.suppress(InvalidVersion):  # system packages have versions such as 2.4.0ubuntu1
             installed[name] = Version(version)
-    ruled = list(_rule_findings(installed, target, matrix, unused))
+    used = environment if job is None else {name: environment.get(name, "") for name in job}
+    ruled = list(_rule_findings(installed, target, matrix, environment.keys() - used.keys()))
     # A companion for another release of torch is for another CUDA too, which is the same cause.
     pairs = {finding.packages for finding in ruled if finding.severity == "error"}
     built = [each for each in _build_findings(installed, target, matrix) if each.packages not in pairs]
-    return worst_first(
-        [
-            *built,
-            *(each for each in ruled if all(each.rule != other.rule for other in built)),
-            *_coverage_findings(installed, matrix),
-        ]
-    )
+    ruled = [each for each in ruled if all(each.rule != other.rule for other in built)]
+    imported = {*used, *matrix.bystanders(used, {**target.preinstalled, **environment})}
+    findings = [*built, *ruled, *_coverage_findings(installed, matrix)]
+    # torch loads a CUDA library's files whichever package wrote them.
+    return worst_first(each for each in findings if each.packages[0] in imported or each.rule == MIXED_CUDA)
+
+
+judge = assess
 
 
 def _rule_findings(installed: Versions, target: Target, matrix: Matrix, unused: Container[str]) -> Iterator[Finding]:
@@ -68,15 +73,18 @@ def is_broken(rule: Rule, installed: Versions) -> bool:
 
 def rule_finding(rule: Rule, installed: Versions) -> Finding:
     message = rule.statement(installed[rule.package].public)
+    missing = None
     if rule.other is None:
         packages: tuple[str, ...] = (rule.package,)
         fix = f"use another version of {rule.package}"
     else:
         packages = (rule.package, rule.other)
         found = installed.get(rule.other)
+        missing = None if found else rule.other
         message += f", but {rule.other} is {found.public if found else 'missing'}"
         fix = f"remove {rule.other}" if rule.allowed == NONE else as_requirement(rule.other, rule.allowed)
-    return Finding(rule.id, rule.severity, packages, message, rule.fix or fix, rule.symptom, rule.evidence)
+    finding = Finding(rule.id, rule.severity, packages, message, "", rule.symptom, rule.evidence, missing=missing)
+    return finding.with_remedies(remedies_in(rule.fix or fix))
 
 
 def _build_findings(installed: Versions, target: Target, matrix: Matrix) -> Iterator[Finding]:
@@ -84,13 +92,13 @@ def _build_findings(installed: Versions, target: Target, matrix: Matrix) -> Iter
     if torch is None:
         return
     if misfit := matrix.torch.misfit(torch, matrix.torch.build_of(torch, target), target):
-        yield dataclasses.replace(misfit, fix=torch_that_fits(torch, target, matrix))
+        yield misfit.with_remedies(torch_that_fits(torch, target, matrix))
     for name, version in installed.items():
         # One cause is one finding.
         yield from worst_first(build_clashes(name, version, torch, target, matrix))[:1]
 
 
-def torch_that_fits(torch: Version, target: Target, matrix: Matrix) -> str:
+def torch_that_fits(torch: Version, target: Target, matrix: Matrix) -> list[Remedy]:
     """The ways to a torch that can use the target's GPUs: the nearest default build, or another build of this one."""
     fitting = [
         version
@@ -100,9 +108,11 @@ def torch_that_fits(torch: Version, target: Target, matrix: Matrix) -> str:
         if not matrix.torch.misfit(version, matrix.torch.build_of(version, target), target)
     ]
     nearest = [version for version in fitting if version <= torch][-1:] or fitting[:1]
-    ways = [f"torch=={version}" for version in nearest]
-    ways += [f"the {build} build from PyTorch's index" for build in matrix.torch.fitting_builds(torch, target)[:1]]
-    return ", or ".join(ways) or "no torch for this Python fits: change the Python, the GPU or the driver"
+    remedies = [Remedy(RemedyKind.REQUIREMENT, f"torch=={version}", "torch") for version in nearest]
+    for build in matrix.torch.fitting_builds(torch, target)[:1]:
+        remedies.append(Remedy(RemedyKind.OTHER, f"the {build} build from PyTorch's index"))
+    hopeless = Remedy(RemedyKind.OTHER, "no torch for this Python fits: change the Python, the GPU or the driver")
+    return remedies or [hopeless]
 
 
 def _coverage_findings(installed: Versions, matrix: Matrix) -> Iterator[Finding]:
@@ -150,6 +160,8 @@ def misfit_bystanders(job: set[str], versions: Mapping[str, str], target: Target
     return {
         name: finding
         for name, version in strays.items()
-        for finding in reversed(judge({**versions, name: version}, target, matrix, unused=strays))
+        for finding in reversed(
+            assess({**versions, name: version}, target, matrix, job=job | versions.keys() - strays.keys())
+        )
         if finding.severity == "error" and name in finding.packages
     }

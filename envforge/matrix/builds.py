@@ -11,12 +11,23 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envforge.core.findings import Finding, Severity
+from envforge.core.rejection import Rejection, RejectionKind
 from envforge.core.target import Gpu, Target
 from envforge.core.versions import NONE, covers
 
 MIXED_CUDA = "mixed-cuda"
 CPU = "cpu"
 BUILD_MISMATCH = "cuda-build-mismatch"
+CPU_BUILD_ON_GPU, GPU_ARCHITECTURE, DRIVER_TOO_OLD = "cpu-build-on-gpu", "gpu-architecture", "driver-too-old"
+# Each rule's symptom and evidence. The evidence for a build's kernels is its release's.
+_MISFITS = {
+    CPU_BUILD_ON_GPU: ("AssertionError: Torch not compiled with CUDA enabled", "measured: the wheel's version label"),
+    GPU_ARCHITECTURE: ("CUDA error: no kernel image is available for execution on the device", ""),
+    DRIVER_TOO_OLD: (
+        "CUDA initialization: The NVIDIA driver on your system is too old",
+        "reported: https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html",
+    ),
+}
 WHEEL_LABEL = "wheel-for-another-torch"
 _LABEL = re.compile(
     r"(?:cu(?P<cuda>1\d)\d?\.?)?torch(?P<major>\d)\.(?P<minor>\d+)(?:\.\d+)?\.?(?:cxx11abi(?P<abi>true|false))?"
@@ -106,6 +117,7 @@ class TorchBuilds:
     companions: list[Companion]
     runtime_prefixes: tuple[str, ...]
     shared_libraries: SharedLibraries
+    compiler: str  # the one runtime package that every build of a release shares
 
     def is_runtime(self, name: str) -> bool:
         return name.startswith(self.runtime_prefixes)
@@ -139,30 +151,38 @@ class TorchBuilds:
             return None
         return self.shared_libraries.mix(name, version, torch, cuda[0], target)
 
-    def misfit(self, version: Version, build: str | None, target: Target) -> Finding | None:
+    def rejection(self, version: Version, build: str | None, target: Target) -> Rejection | None:
         """Why this build cannot train on the target's GPUs."""
-        if target.accelerator != "gpu" or build is None:
+        if not target.backend.uses_cuda or build is None:
             return None
-        subject = f"torch {version.public} ({build})"
-        release = self.release(version)
-        evidence = release.evidence if release else ""
         cuda = cuda_of(build)
         if cuda is None:
-            message = f"{subject} has no CUDA support, so it cannot use the GPU"
-            symptom = "AssertionError: Torch not compiled with CUDA enabled"
-            return _error("cpu-build-on-gpu", message, symptom, "measured: the wheel's version label")
-        kernels = release.builds.get(build) if release else None
-        if kernels and (unserved := [gpu for gpu in target.gpus if not serves(kernels, gpu)]):
+            reason = f"({build}) has no CUDA support, so it cannot use the GPU"
+            return Rejection(RejectionKind.WRONG_HARDWARE, reason, CPU_BUILD_ON_GPU)
+        if unserved := self.unserved_gpus(version, build, target):
             names = ", ".join(f"{gpu.name} (sm_{gpu.capability[0]}{gpu.capability[1]})" for gpu in unserved)
-            symptom = "CUDA error: no kernel image is available for execution on the device"
-            return _error("gpu-architecture", f"{subject} has no kernels for the {names}", symptom, evidence)
+            return Rejection(RejectionKind.WRONG_GPU, f"({build}) has no kernels for the {names}", GPU_ARCHITECTURE)
         floor = self.driver_floors.get(str(cuda[0]))
         if floor and target.driver and _driver_is_below(target.driver, floor):
-            message = f"{subject} needs NVIDIA driver {floor} or later, and the target has {target.driver}"
-            symptom = "CUDA initialization: The NVIDIA driver on your system is too old"
-            source = "reported: https://docs.nvidia.com/deploy/cuda-compatibility/minor-version-compatibility.html"
-            return _error("driver-too-old", message, symptom, source)
+            reason = f"({build}) needs NVIDIA driver {floor} or later, and the target has {target.driver}"
+            return Rejection(RejectionKind.WRONG_HARDWARE, reason, DRIVER_TOO_OLD)
         return None
+
+    def misfit(self, version: Version, build: str | None, target: Target) -> Finding | None:
+        """`rejection`, as a finding."""
+        rejection = self.rejection(version, build, target)
+        if rejection is None or rejection.rule is None:
+            return None
+        symptom, evidence = _MISFITS[rejection.rule]
+        release = self.release(version)
+        message = f"torch {version.public} {rejection.reason}"
+        evidence = evidence or (release.evidence if release else "")
+        return Finding(rejection.rule, "error", ("torch",), message, symptom=symptom, evidence=evidence)
+
+    def unserved_gpus(self, version: Version, build: str | None, target: Target) -> list[Gpu]:
+        release = self.release(version)
+        kernels = release.builds.get(build or "") if release else None
+        return [gpu for gpu in target.gpus if kernels and not serves(kernels, gpu)]
 
     def fitting_builds(self, version: Version, target: Target) -> list[str]:
         """The CUDA builds of a release that fit, newest first."""
@@ -208,10 +228,6 @@ def _driver_is_below(driver: str, floor: str) -> bool:
     """A bare branch such as 525 is given the benefit of the doubt."""
     have = Version(driver).release
     return have < Version(floor).release[: len(have)]
-
-
-def _error(rule: str, message: str, symptom: str, evidence: str) -> Finding:
-    return Finding(rule, "error", ("torch",), message, symptom=symptom, evidence=evidence)
 
 
 def names_a_torch(version: Version) -> bool:

@@ -112,7 +112,9 @@ def _torch_builds(data: dict[str, Any]) -> TorchBuilds:
     ]
     companions = [Companion(**table) for table in data["companion"]]
     libraries = SharedLibraries(**data["shared_libraries"])
-    return TorchBuilds(releases, data["driver_floors"], companions, tuple(data["runtime_prefixes"]), libraries)
+    return TorchBuilds(
+        releases, data["driver_floors"], companions, tuple(data["runtime_prefixes"]), libraries, data["compiler"]
+    )
 
 
 def _read(name: str) -> dict[str, Any]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from packaging.version import InvalidVersion, Version
 
-from envforge.core.findings import Severity
+from envforge.core.findings import Remedy, RemedyKind, Severity
 from envforge.core.target import Target
 from envforge.core.versions import ANY, covers, in_words
 from envforge.matrix.builds import TorchBuilds
@@ -24,6 +25,10 @@ class Condition(NamedTuple):
     python: str = ANY
     beside: tuple[tuple[str, str], ...] = ()  # further packages that are installed, with their versions
     without: tuple[str, ...] = ()  # packages that mend the fault by being installed
+
+    @property
+    def depends_on_python(self) -> bool:
+        return self.python != ANY
 
     def holds_on(self, target: Target) -> bool:
         if self.accelerator not in (None, target.accelerator):
@@ -142,3 +147,13 @@ class Matrix:
             queue += [name for name in found if name not in reached]
             reached.update(found)
         return [name for name in self.packages if name in reached and name not in installed]
+
+
+def remedies_in(fix: str) -> list[Remedy]:
+    """The alternatives in a rule's `fix` key, which compat/ separates with ", or "."""
+    remedies = []
+    for text in filter(None, fix.split(", or ")):
+        requirement = re.match(r"([a-z0-9-]+)([<>=!~]|$)", text)
+        kind = RemedyKind.REQUIREMENT if requirement else RemedyKind.OTHER
+        remedies.append(Remedy(kind, text, requirement[1] if requirement else None))
+    return remedies

@@ -9,15 +9,16 @@ from collections.abc import Iterable, Iterator
 
 from packaging.version import Version
 
+from envforge.checks.advice import anchor_of
 from envforge.checks.environment import barred_packages
-from envforge.checks.examiner import Examination, Examiner, anchor_of
+from envforge.checks.examiner import Examination, Examiner
 from envforge.checks.prediction import Prediction
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding
 from envforge.core.requirements import Edit, Inputs, Requirement, without_marker
 from envforge.core.versions import covers
 from envforge.formats.requirement import parse_requirement
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.load import load_matrix
 from envforge.matrix.modules import distribution_meant_by
 from envforge.remedies.pins import PinMover, Working
@@ -171,7 +172,7 @@ def _bound(name: str, state: Examination, working: Working, examiner: Examiner, 
     def is_sound(version: Version) -> bool:
         if not all(covers(each.bound.versions, version) for each in code if each.bound and each.name == name):
             return False
-        findings = judge({**others, name: str(version)}, examiner.target)
+        findings = assess({**others, name: str(version)}, examiner.target)
         return not any(each.severity == "error" and name in each.packages for each in findings)
 
     return f">={next((each for each in releases if found < each < good and is_sound(each)), good)}"

@@ -10,11 +10,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.checks.examiner import Examination, Examiner
-from envforge.checks.installability import nearest_with_wheel
+from envforge.checks.wheels import nearest_with_wheel
 from envforge.core.requirements import Inputs, Requirement, exact_version
 from envforge.core.versions import without_label
-from envforge.remedies.search import nearest_that_locks
-from envforge.resolver.conflict import culprits
+from envforge.remedies.nearest import nearest_that_locks
 from envforge.resolver.model import Conflict
 from envforge.resolver.resolver import Resolved, Resolver
 from envforge.resolver.roots import effective, pinned_build
@@ -62,7 +61,7 @@ class PinMover:
         is_slow = len(self._requirements) > PINS_IN_A_FREEZE and not self._is_freeze
         trials, most_trials = itertools.count(), MAX_SLOW_TRIALS if is_slow else MAX_TRIALS
         while conflict := self._conflict():
-            originals = [self._original(each) for each in culprits(conflict)]
+            originals = [self._original(each) for each in conflict.culprits]
             bounded = [each for each in originals if each.specifier and id(each) not in self._instead]
             rising = [each for each in originals if each in freed and (now := self._now(each)) and now.specifier]
             if next(trials) > most_trials or not originals:
@@ -94,7 +93,7 @@ class PinMover:
         return Working(self._resolver().resolve(), moved, dropped)
 
     def _free_one(self, bounded: list[Requirement], *, upwards: bool) -> Requirement:
-        """The stack's lesser members give way first, and torch last. Better still is one that takes no other along."""
+        """Move other packages before torch or transformers, and prefer one that takes no other along."""
 
         def free(requirement: Requirement) -> Requirement:
             self._keep_to_wheels(requirement)
@@ -108,7 +107,7 @@ class PinMover:
         for requirement in rivals if 1 < len(rivals) <= MAX_RIVALS and not upwards else ():
             free(requirement)
             conflict = self._conflict()
-            if conflict is None or self._now(requirement) not in culprits(conflict):
+            if conflict is None or self._now(requirement) not in conflict.culprits:
                 return requirement
             del self._instead[id(requirement)]
         return free(easiest[0])

@@ -1,60 +1,135 @@
-"""Find the smallest change to one of the user's bounds that lets the rest resolve."""
+"""The one search for a way out of a lock that fails. Each remedy that it finds has been resolved."""
 
 from __future__ import annotations
 
-import bisect
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 
 from packaging.version import Version
 
+from envforge.analysis.code import bounds
 from envforge.core.errors import NetworkError, Refusal
-from envforge.core.requirements import Requirement
-from envforge.resolver.conflict import culprits
-from envforge.resolver.model import Conflict
-from envforge.resolver.resolver import Resolver
+from envforge.core.findings import Finding, Remedy, RemedyKind
+from envforge.core.requirements import Inputs, Requirement
+from envforge.core.target import Target
+from envforge.core.versions import alternatives
+from envforge.remedies.nearest import nearest_that_locks
+from envforge.resolver.channels import Unsolvable
+from envforge.resolver.conflict import CHANGE_THE_TARGET, code_use, untried_remedies
+from envforge.targets.builtin import on_other_images
+from envforge.targets.pythons import on_other_pythons
 
 BOUNDS_TRIED = 3
-WAYS_SHOWN = 2
+BOUNDS_SHOWN = 2
+_SEPARATOR = "; or "
+
+#: Locks the inputs on the target, or raises a Refusal.
+Attempt = Callable[[Inputs, Target], object]
 
 
-def way_out(resolver: Resolver, conflict: Conflict) -> str | None:
-    bounded = [requirement for requirement in culprits(conflict) if requirement.specifier and requirement.name]
-    ways: list[str] = []
+def with_remedies(failure: Unsolvable, inputs: Inputs, target: Target, attempt: Attempt) -> Finding:
+    """Why `inputs` do not lock on `target`, with the changes that would make them."""
+    search = _Search(inputs, target, attempt)
+    return search.for_code(failure) if search.code_bounds else search.for_requirements(failure)
+
+
+class _Search:
+    def __init__(self, inputs: Inputs, target: Target, attempt: Attempt) -> None:
+        self._inputs, self._target, self._attempt = inputs, target, attempt
+        self.code_bounds = [each for each in inputs.constraints if each.bound]
+
+    def for_requirements(self, failure: Unsolvable) -> Finding:
+        explanation = failure.explanation
+        moves = list(_moved_bounds(failure))
+        remedies = [*moves, *untried_remedies(explanation, has_other=bool(moves))]
+        if explanation.depends_on_python:
+            # The general advice to change the Python becomes exact, or is dropped if no Python will do.
+            remedies = [each for each in remedies if each.kind is not RemedyKind.PYTHON]
+            remedies += self._first_target(on_other_pythons(self._target))
+        remedies = [*(remedies or [CHANGE_THE_TARGET]), *failure.remedies]
+        finding = explanation.finding()
+        if not (moves or any(each.kind is RemedyKind.NAME for each in remedies)):
+            remedies += self._fix_command(finding)
+        return finding.with_remedies(remedies, _SEPARATOR)
+
+    def for_code(self, failure: Unsolvable) -> Finding:
+        try:
+            self._attempt(self._bounded_by([]), self._target)
+        except Unsolvable as plain:  # the code is not the cause
+            return _Search(self._bounded_by([]), self._target, self._attempt).for_requirements(plain)
+        changes = self._uses_to_change()
+        remedies = [_code_change(changes)] if changes else []
+        if clash := bounds.contradiction(self.code_bounds):
+            heading = f"no release of {clash[0].name} has both of these, so the code contradicts itself:"
+            message = "\n  ".join([heading, *map(code_use, clash)])
+            finding = Finding("code-contradiction", "error", (clash[0].name or "",), message, evidence=bounds.EVIDENCE)
+        else:
+            finding = self.for_requirements(failure)
+            remedies += [each for each in finding.remedies if each.verified and each.kind is not RemedyKind.IMAGE]
+            remedies += self._first_target(on_other_images(self._target))
+        if changes:
+            finding = dataclasses.replace(finding, origin=changes[0].origin)
+        return finding.with_remedies(remedies or finding.remedies, _SEPARATOR)
+
+    def _locks(self, inputs: Inputs, target: Target) -> bool:
+        try:
+            self._attempt(inputs, target)
+        except (Refusal, NetworkError):
+            return False
+        return True
+
+    def _first_target(self, targets: Sequence[Target]) -> Iterator[Remedy]:
+        other = next((each for each in targets if self._locks(self._inputs, each)), None)
+        if other and other.image == self._target.image:
+            yield Remedy(RemedyKind.PYTHON, f"lock with --python {other.python_minor}; that locks", verified=True)
+        elif other:
+            text = f"choose Colab's runtime version {other.image} and lock with --image {other.image}; that locks"
+            yield Remedy(RemedyKind.IMAGE, text, verified=True)
+
+    def _bounded_by(self, code_bounds: Sequence[Requirement]) -> Inputs:
+        written = (each for each in self._inputs.constraints if not each.bound)
+        return dataclasses.replace(self._inputs, constraints=[*written, *code_bounds])
+
+    def _uses_to_change(self) -> list[Requirement]:
+        """The loosest bounds are kept first, so that the uses to change are the oldest."""
+        kept: list[Requirement] = []
+        for use in sorted(self.code_bounds, key=_looseness, reverse=True):
+            trial = [*kept, use]
+            is_implied = use not in bounds.worth_recording(trial)
+            if is_implied or (not bounds.contradiction(trial) and self._locks(self._bounded_by(trial), self._target)):
+                kept = trial
+        return [use for use in self.code_bounds if use not in kept]
+
+    def _fix_command(self, finding: Finding) -> Iterator[Remedy]:
+        """In an old pinned file no one change is enough, and a conflict shows only the first."""
+        file = finding.origin.file
+        if file and sum(each.origin.file == file and bool(each.specifier) for each in self._inputs.requirements) > 1:
+            yield Remedy(RemedyKind.OTHER, f"let `envforge check --fix` move the pins in {file}")
+
+
+def _moved_bounds(failure: Unsolvable) -> Iterator[Remedy]:
+    """The smallest change to one of the user's bounds that lets the rest resolve."""
+    bounded = [each for each in failure.explanation.conflict.culprits if each.specifier and each.name]
+    moves: list[str] = []
     for requirement in bounded[::-1][:BOUNDS_TRIED]:
-        if len(ways) < WAYS_SHOWN and (version := nearest_that_locks(resolver, requirement)):
-            ways.append(f"{requirement.text} to {requirement.name}=={version.public}")
-    return f"change {', or '.join(ways)}; {'either' if ways[1:] else 'that'} locks" if ways else None
+        if len(moves) < BOUNDS_SHOWN and (version := nearest_that_locks(failure.resolver, requirement)):
+            moves.append(f"{requirement.text} to {requirement.name}=={version.public}")
+    if moves:
+        text = f"change {', or '.join(moves)}; {'either' if moves[1:] else 'that'} locks"
+        yield Remedy(RemedyKind.REQUIREMENT, text, verified=True)
 
 
-def nearest_that_locks(resolver: Resolver, requirement: Requirement) -> Version | None:
-    """Bisects the releases between the bound and the version that is chosen without it."""
-    assert requirement.name
-    free = _version_within(resolver, requirement, lambda _: True)
-    if free is None or (requirement.name == "torch" and free == resolver.catalog.image_version("torch")):
-        return free  # any other torch than the image's costs gigabytes
-    releases = sorted(each for each in resolver.catalog.versions(requirement.name) if not each.is_prerelease)
-    asked = [each for each in releases if requirement.specifier.contains(each)]
-    if not asked:
-        return free
-    upwards = [each for each in releases if asked[-1] < each < free]
-    downwards = [each for each in reversed(releases) if free < each < asked[0]]
-    between = [*upwards, *downwards, free]
-    position = bisect.bisect_left(
-        between, True, hi=len(between) - 1, key=lambda each: bool(_version_within(resolver, requirement, each.__eq__))
+def _code_change(uses: Sequence[Requirement]) -> Remedy:
+    changes = (
+        f"{bound.use} in {bound.where}" + (f" to {bound.instead}" if bound.instead else "")
+        for use in uses
+        if (bound := use.bound)
     )
-    return between[position]
+    return Remedy(RemedyKind.CODE, f"change {', and '.join(changes)}; the rest then locks", verified=True)
 
 
-def _version_within(resolver: Resolver, requirement: Requirement, accepts: Callable[[Version], bool]) -> Version | None:
-    roots = [
-        dataclasses.replace(dependency, accepts=accepts, exact=False)
-        if dependency.requirement is requirement
-        else dependency
-        for dependency in resolver.roots
-    ]
-    try:
-        pin = resolver.solve_job(roots).pins.get(requirement.name or "")
-    except (Conflict, Refusal, NetworkError):
-        return None
-    return pin.version if pin else None
+def _looseness(use: Requirement) -> tuple[bool, Version]:
+    assert use.bound
+    clauses = (clause for specifier in alternatives(use.bound.versions) for clause in specifier)
+    last = max((Version(clause.version.removesuffix(".*")) for clause in clauses), default=Version("0"))
+    return bounds.is_open_ended(use.bound), last

@@ -10,15 +10,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from packaging.version import InvalidVersion, Version
 
 from envforge.core.distributions import DistFile
+from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.versions import covers
 from envforge.index.client import Index
 from envforge.index.releases import builds_of
 from envforge.matrix.builds import label_of
-from envforge.resolver.files import FileSelector
+from envforge.resolver.files import FileSelector, after_cutoff
 from envforge.resolver.model import Candidate, Dependency, DependencyKind, Specified
 from envforge.resolver.policy import Policy
 
 Releases = Mapping[Version, Sequence[DistFile]]
+
+_BELOW_FLOOR = Rejection(RejectionKind.BELOW_FLOOR, "is older than the matrix, so it is taken only if you ask for it")
+_OLD_SOURCE = Rejection(RejectionKind.UNUSABLE, "has only a source archive, and is too old to promise that it builds")
 
 
 class Catalog:
@@ -26,10 +30,8 @@ class Catalog:
         self.index = index
         self.policy = policy
         self.selector = FileSelector(policy)
-        self.rejections: dict[str, dict[Version, str]] = {}
-        self._user_pins = [
-            dependency for dependency in roots if dependency.exact and dependency.kind is DependencyKind.USER
-        ]
+        self.rejections: dict[str, dict[Version, Rejection]] = {}
+        self._user_pins = [root for root in roots if root.exact and root.kind is DependencyKind.USER]
         self._examine = functools.cache(self._examine_release)
         self.versions = functools.cache(self._versions)
         self._ascending = functools.cache(self._sort_positions)
@@ -37,23 +39,23 @@ class Catalog:
     def candidates(
         self, name: str, dependencies: Sequence[Dependency], first: Version | None = None
     ) -> Iterator[Candidate]:
-        """Lazily, so that a package whose favourite version fits never has its index page read."""
+        """Lazily, so that a package whose preferred version fits never has its index page read."""
         source = next((dependency.source for dependency in dependencies if dependency.source), None)
         if source:
             files = (source.file,) if source.file else ()
-            if reason := self.objection(name, source.metadata.version, known_build=False):
-                self.reject(name, source.metadata.version, reason)
+            if rejection := self.objection(name, source.metadata.version, known_build=False):
+                self.reject(name, source.metadata.version, rejection)
             else:
                 yield Candidate(name, source.metadata.version, source=source, files=files)
             return
-        favourites = list(dict.fromkeys(filter(None, (first, *self.favourites(name)))))
-        yield from self._usable(name, favourites, dependencies)
+        preferred = list(dict.fromkeys(filter(None, (first, *self.preferred(name)))))
+        yield from self._usable(name, preferred, dependencies)
         to_compile = []
-        others = (each for each in self.within_bounds(name, dependencies) if each not in favourites)
+        others = (each for each in self.within_bounds(name, dependencies) if each not in preferred)
         for candidate in self._usable(name, others, dependencies):
             assert candidate.version
             if self._is_needlessly_old(name, candidate.version, dependencies):
-                self.reject(name, candidate.version, "is older than the matrix, so it is taken only if you ask for it")
+                self.reject(name, candidate.version, _BELOW_FLOOR)
             elif self.policy.obey_matrix and self.needs_compiler(candidate):
                 to_compile.append(candidate)
             else:
@@ -61,7 +63,7 @@ class Catalog:
         yield from to_compile
 
     def within_bounds(self, name: str, dependencies: Sequence[Dependency]) -> list[Version]:
-        """`versions`, less some that the needs refuse. Testing botocore's thousands for every boto3 takes a minute."""
+        """`versions`, less some that are out of bounds. Testing botocore's thousands for every boto3 takes a minute."""
         specifiers = [dependency.accepts for dependency in dependencies if isinstance(dependency.accepts, Specified)]
         if pin := next((each.pin for each in specifiers if each.pin), None):
             return self.versions(name, pin)
@@ -78,7 +80,7 @@ class Catalog:
         versions = self.versions(name)
         return sorted(range(len(versions)), key=versions.__getitem__)
 
-    def favourites(self, name: str) -> list[Version]:
+    def preferred(self, name: str) -> list[Version]:
         """The previous lock's pin, then the image's version."""
         image = self.image_version(name)
         previous = self.policy.previous.get(name)
@@ -100,32 +102,31 @@ class Catalog:
         wheels = [file for file in self.index.release(candidate.name, candidate.version) if file.is_wheel]
         return any(not wheel.filename.endswith("-any.whl") for wheel in wheels)
 
-    def objection(self, name: str, version: Version, *, known_build: bool = True) -> str | None:
+    def objection(self, name: str, version: Version, *, known_build: bool = True) -> Rejection | None:
         """What the matrix, or the chosen build, holds against this release whatever else is installed."""
         matrix, target, channel = self.policy.matrix, self.policy.target, self.policy.channel
         if not self.policy.obey_matrix:
             return None
         if name == "torch" and (known_build or version.local):
             build = matrix.torch.build_of(version, target)
-            if misfit := matrix.torch.misfit(version, build, target):
-                return f"({build})" + misfit.message.partition(f"({build})")[2]
+            if misfit := matrix.torch.rejection(version, build, target):
+                return misfit
             if known_build and channel.build not in (None, build):
-                return f"is a {build} build here, not {channel.build}"
+                return Rejection(RejectionKind.WRONG_BUILD, f"is a {build} build here, not {channel.build}")
         for rule in matrix.rules_for(name, version, target):
             if rule.other is None and rule.severity == "error" and not rule.when.beside:
-                return f"{rule.statement('').removeprefix(name).strip()} [{rule.id}]"
+                reason = f"{rule.statement('').removeprefix(name).strip()} [{rule.id}]"
+                return Rejection(RejectionKind.RULE, reason, rule.id)
         return None
 
-    def reject(self, name: str, version: Version, reason: str) -> None:
-        self.rejections.setdefault(name, {})[version] = reason
+    def reject(self, name: str, version: Version, rejection: Rejection) -> None:
+        self.rejections.setdefault(name, {})[version] = rejection
 
     def _usable(
         self, name: str, versions: Iterable[Version], dependencies: Sequence[Dependency]
     ) -> Iterator[Candidate]:
         for version in versions:
-            if all(dependency.accepts(version) for dependency in dependencies) and (
-                candidate := self._examine(name, version)
-            ):
+            if all(each.accepts(version) for each in dependencies) and (candidate := self._examine(name, version)):
                 yield candidate
 
     def _is_needlessly_old(self, name: str, version: Version, dependencies: Sequence[Dependency]) -> bool:
@@ -134,11 +135,7 @@ class Catalog:
         if not (self.policy.obey_matrix and matrix.is_older(name, version)):
             return False
         recent = (each for each in self.versions(name) if not matrix.is_older(name, each))
-        return any(
-            self._usable(
-                name, recent, [dependency for dependency in dependencies if dependency.kind is not DependencyKind.RULE]
-            )
-        )
+        return any(self._usable(name, recent, [each for each in dependencies if each.kind is not DependencyKind.RULE]))
 
     def _versions(self, name: str, pin: Version | None = None) -> list[Version]:
         """Best first. With a `pin`, those that cannot meet it may be left out."""
@@ -170,64 +167,66 @@ class Catalog:
         if objection and name == "torch":
             objection = self._python_objection(version) or objection  # if so, another GPU or driver would not help
         verdict = objection or self._candidate(name, version)
-        if isinstance(verdict, str):
+        if isinstance(verdict, Rejection):
             self.reject(name, version, verdict)
             return None
         return verdict
 
-    def _python_objection(self, torch: Version) -> str | None:
+    def _python_objection(self, torch: Version) -> Rejection | None:
         release = self.policy.matrix.torch.release(torch)
         if release is None or covers(release.python, Version(self.policy.target.python_minor)):
             return None
         verdict = self._candidate("torch", torch)
-        return verdict if isinstance(verdict, str) and "Python" in verdict else None
+        return verdict if isinstance(verdict, Rejection) and verdict.depends_on_python else None
 
-    def _candidate(self, name: str, version: Version) -> Candidate | str:
+    def _candidate(self, name: str, version: Version) -> Candidate | Rejection:
         image = self.image_version(name)
         preinstalled = version == image
         if image and image.local and version == Version(image.public):
-            return f"would not replace the image's {image}, which meets the same pin"
+            return Rejection(
+                RejectionKind.OTHER_SOURCE, f"would not replace the image's {image}, which meets the same pin"
+            )
         variant_files = () if preinstalled else self._variant_releases(name).get(version)
         if variant_files:
-            if reason := self._variant_objection(name, version):
-                return reason
+            if rejection := self._variant_objection(name, version):
+                return rejection
             # That index gives the time of its last copy, not of the release.
             files: Sequence[DistFile] = [file._replace(uploaded=None) for file in variant_files]
         elif name == "torch" and self.policy.channel.index_url and not preinstalled:
-            return f"has no {self.policy.channel.build} build"
+            return Rejection(RejectionKind.OTHER_SOURCE, f"has no {self.policy.channel.build} build")
         else:
             files = self.index.release(name, Version(version.public) if preinstalled else version)
         if not files:
-            return Candidate(name, version, preinstalled=True) if preinstalled else "is not on the index"
+            return Candidate(name, version, preinstalled=True) if preinstalled else ABSENT
         chosen = self._select(name, version, files)
-        if isinstance(chosen, str):
+        if isinstance(chosen, Rejection):
             return chosen
         matrix = self.policy.matrix
         if self.policy.obey_matrix and not chosen[0].is_wheel and matrix.is_older(name, version):
-            return "has only a source archive, and is too old to promise that it builds"
+            return _OLD_SOURCE
         return Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
 
-    def _select(self, name: str, version: Version, files: Sequence[DistFile]) -> tuple[DistFile, ...] | str:
+    def _select(self, name: str, version: Version, files: Sequence[DistFile]) -> tuple[DistFile, ...] | Rejection:
         kept = version in (self.image_version(name), self.policy.previous.get(name))
         allow_yanked = kept or any(pin.name == name and pin.accepts(version) for pin in self._user_pins)
         chosen = self.selector.select(name, files, allow_yanked=allow_yanked)
-        if files[0].url or chosen[:1] == (files[0],):
+        if files[0].url or (isinstance(chosen, tuple) and chosen[0] == files[0]):
             return chosen
         # A shipped list holds only the wheels that fit. If its best is refused, any of the index's files may do.
         listed = self.index.releases(name).get(Version(version.public))
-        return self.selector.select(name, listed, allow_yanked=allow_yanked) if listed else "is not on the index"
+        return self.selector.select(name, listed, allow_yanked=allow_yanked) if listed else ABSENT
 
-    def _variant_objection(self, name: str, version: Version) -> str | None:
+    def _variant_objection(self, name: str, version: Version) -> Rejection | None:
         policy = self.policy
         public = Version(version.public)
         if name == "torch" and label_of(version) is None and policy.target.machine == "x86_64":
-            return f"has no {policy.channel.build} build"
+            return Rejection(RejectionKind.OTHER_SOURCE, f"has no {policy.channel.build} build")
         if name == "torch" and policy.channel.fills_gaps:
             default = policy.matrix.torch.build_of(public, policy.target)
             if not policy.matrix.torch.misfit(public, default, policy.target):
-                return "has a default build that fits"
+                return Rejection(RejectionKind.OTHER_SOURCE, "has a default build that fits")
         if cutoff := policy.exclude_newer:
             times = [file.uploaded or "" for file in self.index.release(name, public)]
             if times and min(times)[:19] > cutoff[:19]:
-                return f"was uploaded after {cutoff}"
+                return after_cutoff(cutoff)
         return None

@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 from packaging.version import Version
 
-from envforge.core.errors import NetworkError
-from envforge.core.findings import Finding
+from envforge.core.errors import NetworkError, Refusal
+from envforge.core.findings import Remedy, RemedyKind
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.versions import covers
 from envforge.index.client import Index
 from envforge.index.settings import torch_index_url
 from envforge.matrix.builds import CPU, label_of
-from envforge.remedies.search import way_out
-from envforge.resolver.conflict import NoSolution, describe
+from envforge.resolver.conflict import Explanation
 from envforge.resolver.model import Conflict, Dependency
 from envforge.resolver.policy import Channel, Policy
 from envforge.resolver.resolver import Resolved, Resolver
 from envforge.resolver.roots import demanded_build, direct_source, root_dependencies
+
+
+class Unsolvable(Refusal):
+    """A conflict, with the resolver that met it, so that the search for a remedy can go on from there."""
+
+    def __init__(self, resolver: Resolver, conflict: Conflict, remedies: Sequence[Remedy] = ()) -> None:
+        super().__init__("no-solution", "these requirements cannot be met")
+        self.resolver, self._conflict = resolver, conflict
+        self.remedies = remedies  # through a channel that could not be tried
+
+    @functools.cached_property
+    def explanation(self) -> Explanation:
+        return Explanation(self._conflict, self.resolver.catalog)
 
 
 def channels(
@@ -36,7 +49,7 @@ def channels(
         return [Channel()]
     if build:
         options = [Channel(build), variant(build)]
-    elif target.accelerator != "gpu":
+    elif not target.backend.uses_cuda:
         # The CPU build saves 3 GB. An overlay keeps the image's, and other systems' default build is that already.
         options = [Channel()] if target.overlay or target.system != "linux" else [variant(CPU), Channel()]
     else:
@@ -84,21 +97,21 @@ def _newest_on(channel: Channel, policy: Policy, roots: Sequence[Dependency]) ->
     return None
 
 
-def resolve(
-    inputs: Inputs, policy: Policy, index: Index, reporter: Reporter, *, hinted_build: str | None, finds_way_out: bool
-) -> Resolved:
-    """Raises NoSolution, with the reasons and a way out."""
+def resolve(inputs: Inputs, policy: Policy, index: Index, reporter: Reporter, *, hinted_build: str | None) -> Resolved:
+    """Resolve on the best channel that works. Raises Unsolvable."""
     roots = root_dependencies(inputs, policy, lambda requirement: direct_source(requirement, policy, index))
     build = demanded_build(inputs, policy)
     torch_index = torch_index_url()
-    silence: NetworkError | None = None
+    index_error: NetworkError | None = None
     skipped: list[Channel] = []
     failure: tuple[Resolver, Conflict] | None = None
     for channel in channels(policy, roots, build=build, hinted=hinted_build, index=torch_index or ""):
-        if channel.index_url and torch_index and not silence:
-            silence = _probe_torch_index(channel, index)
+        if channel.index_url and torch_index and not index_error:
+            index_error = _probe_torch_index(channel, index)
         # That index says 403 for "not there", and so does a firewall.
-        if (page := channel.index_url) and (silence or not torch_index or not index.releases("torch", index_url=page)):
+        if (page := channel.index_url) and (
+            index_error or not torch_index or not index.releases("torch", index_url=page)
+        ):
             skipped.append(channel)
             continue
         resolver = Resolver(index, dataclasses.replace(policy, channel=channel), roots)
@@ -110,14 +123,12 @@ def resolve(
                 failure = resolver, conflict
             continue
         if skipped:
-            state = "does not answer" if silence else "lists nothing suitable" if torch_index else "is off"
+            state = "does not answer" if index_error else "lists nothing suitable" if torch_index else "is off"
             lost = "the smaller CPU build" if skipped[0].build == CPU else f"a {skipped[0].build} build"
             reporter.note(f"PyTorch's index {state}, so torch comes from the default index and not as {lost}")
         return resolved
     assert failure
-    resolver, dead_end = failure
-    finding = describe(dead_end, resolver.catalog, way_out(resolver, dead_end) if finds_way_out else None)
-    raise _refusal(finding, resolver, skipped, silence)
+    raise _refusal(*failure, skipped, index_error)
 
 
 def _probe_torch_index(channel: Channel, index: Index) -> NetworkError | None:
@@ -128,14 +139,15 @@ def _probe_torch_index(channel: Channel, index: Index) -> NetworkError | None:
     return None
 
 
-def _refusal(finding: Finding, resolver: Resolver, skipped: list[Channel], silence: NetworkError | None) -> Exception:
-    turned_down = resolver.catalog.rejections.get("torch", {}).values()
-    build_matters = any(reason.startswith("(") or " build here" in reason for reason in turned_down)
-    if skipped and build_matters and "torch" in finding.packages:
-        if silence:
-            message = f"only a build of torch from PyTorch's index can fit, and it does not answer: {silence.message}"
-            return NetworkError("torch-index", message, hint="try again, or set ENVFORGE_TORCH_INDEX to a mirror")
-        remedy = "point ENVFORGE_TORCH_INDEX at" if torch_index_url() else "unset ENVFORGE_TORCH_INDEX for"
-        advice = f"{remedy} the {skipped[0].build} build"
-        finding = dataclasses.replace(finding, fix=f"{finding.fix}; or {advice}")
-    return NoSolution(finding)
+def _refusal(
+    resolver: Resolver, conflict: Conflict, skipped: list[Channel], index_error: NetworkError | None
+) -> Exception:
+    rejections = resolver.catalog.rejections.get("torch", {}).values()
+    is_about_torch = any(edge.dependency.name == "torch" for edge in conflict.edges)
+    if not (skipped and is_about_torch and any(each.depends_on_torch_build for each in rejections)):
+        return Unsolvable(resolver, conflict)
+    if index_error:
+        message = f"only a build of torch from PyTorch's index can fit, and it does not answer: {index_error.message}"
+        return NetworkError("torch-index", message, hint="try again, or set ENVFORGE_TORCH_INDEX to a mirror")
+    action = "point ENVFORGE_TORCH_INDEX at" if torch_index_url() else "unset ENVFORGE_TORCH_INDEX for"
+    return Unsolvable(resolver, conflict, [Remedy(RemedyKind.OPTION, f"{action} the {skipped[0].build} build")])

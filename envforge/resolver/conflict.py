@@ -4,115 +4,99 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from packaging.version import Version
 
-from envforge.core.errors import Origin, Refusal
-from envforge.core.findings import Finding
+from envforge.core.errors import Origin
+from envforge.core.findings import Finding, Remedy, RemedyKind
+from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.requirements import Requirement
-from envforge.core.target import Target
 from envforge.matrix.model import Rule
+from envforge.matrix.modules import name_advice
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.model import Conflict, DependencyKind, Edge
 from envforge.resolver.rules import with_objection_as_rule
 
 MAX_FACTS = 8
-MAX_REASONS = 4
-_ABSENT = "is not on the index"
-OTHER_PYTHON = "choose another --python"
-# What a line of the explanation mentions, and what the user can then change.
-_REMEDIES = {
-    "was uploaded after": "choose a later --exclude-newer",
-    "build code is not to be run": "drop --no-build",
-    "--only-binary": "drop --only-binary",
-    "--no-binary": "drop --no-binary",
-    "your hashes": "correct the hashes",
-    "older than the matrix": "pin the old release to take it anyway",
-    "was yanked": "pin a yanked release with == to take it anyway",
+MAX_REJECTIONS = 4
+CHANGE_THE_TARGET = Remedy(RemedyKind.OTHER, "change the target")
+# What the user can change to get at a rejected release.
+_OPTIONS = {
+    RejectionKind.AFTER_CUTOFF: "choose a later --exclude-newer",
+    RejectionKind.NEEDS_BUILD: "drop --no-build",
+    RejectionKind.ONLY_BINARY: "drop --only-binary",
+    RejectionKind.NO_BINARY: "drop --no-binary",
+    RejectionKind.WRONG_HASH: "correct the hashes",
+    RejectionKind.BELOW_FLOOR: "pin the old release to take it anyway",
+    RejectionKind.YANKED: "pin a yanked release with == to take it anyway",
 }
 
 
-class NoSolution(Refusal):
-    """`findings` holds the conflict as one finding, placed at the user's own line."""
+class Shortage(NamedTuple):
+    """Releases that would have ended the conflict, and why they cannot be had."""
 
-    def __init__(self, finding: Finding) -> None:
-        symptom = f"\n  you would see: {finding.symptom}" if finding.symptom else ""
-        super().__init__("no-solution", finding.message + symptom, hint=finding.fix, origin=finding.origin)
-        self.findings = (finding,)
-
-
-def culprits(conflict: Conflict) -> list[Requirement]:
-    """The user's own requirements and constraints behind a conflict."""
-    return list(
-        {
-            id(edge.dependency.requirement): edge.dependency.requirement
-            for edge in conflict.edges
-            if edge.dependency.requirement
-        }.values()
-    )
+    name: str
+    rejection: Rejection
+    line: str
 
 
-def describe(conflict: Conflict, catalog: Catalog, way_out: str | None) -> Finding:
-    requirement, target = culprits(conflict), catalog.policy.target
-    edges = [
-        Edge(with_objection_as_rule(dependency), parent)
-        for dependency, parent in conflict.edges
-        if dependency.kind not in (DependencyKind.SAME, DependencyKind.BYSTANDER)
-    ]
-    turned_down = _turned_down(conflict, catalog)
-    shortages = [*_missing(conflict, catalog), *_reasons(turned_down)]
-    facts = list(dict.fromkeys(_facts(edges)))
-    if len(facts) > MAX_FACTS:
-        facts = [*facts[: MAX_FACTS // 2], f"... and {len(facts) - MAX_FACTS} more", *facts[-MAX_FACTS // 2 :]]
-    heading = f"these requirements cannot be met on {target.name} (Python {target.python_minor}):"
-    rule = next(_rules(edges, turned_down, catalog), None)
-    involved = [*(each.name for each in requirement if each.name), *(edge.dependency.name for edge in conflict.edges)]
-    always = catalog.policy.matrix.stacks["always"] if catalog.policy.obey_matrix else ()
-    changeable = [
-        each for each in requirement if not each.bound and (each.specifier or each.url or each.name not in always)
-    ]
-    ways = [way for way in (way_out, rule and rule.fix) if way] or list(_advice(changeable, shortages))
-    # Beside a rule, the releases that were turned down are background: getting at them would not satisfy it.
-    ways += [] if rule else itertools.islice(_remedies(shortages, target), 1)
-    return Finding(
-        rule.id if rule else "no-solution",
-        "error",
-        tuple(dict.fromkeys(involved)),
-        "\n  ".join([heading, *dict.fromkeys(_asked(edges)), *facts, *shortages]),
-        fix="; or ".join(ways) or "change the target",
-        symptom=rule.symptom if rule else "",
-        evidence=rule.evidence if rule else "",
-        origin=requirement[0].origin if requirement else Origin(),
-    )
+class Explanation:
+    """A conflict as what the user asked for, what the packages say of one another, and what the index lacks."""
 
+    def __init__(self, conflict: Conflict, catalog: Catalog) -> None:
+        self.conflict, self.catalog = conflict, catalog
+        self._edges = [
+            Edge(with_objection_as_rule(dependency), parent)
+            for dependency, parent in conflict.edges
+            if dependency.kind not in (DependencyKind.SAME, DependencyKind.BYSTANDER)
+        ]
+        self._rejected = _rejected(conflict, catalog)
+        rejected = [
+            Shortage(name, rejection, f"{name} {span(versions)} {rejection.reason}")
+            for (name, rejection), versions in self._rejected.items()
+        ]
+        self.shortages = [*_missing(conflict, catalog), *rejected[:MAX_REJECTIONS]]
+        self.rule = next(self._rules(), None)  # the one that says most about it
 
-def _advice(requirement: Sequence[Requirement], shortages: Sequence[str]) -> Iterator[str]:
-    if absent := next((line.split()[0] for line in shortages if line.endswith(_ABSENT)), None):
-        from envforge.matrix.modules import name_advice
+    @property
+    def depends_on_python(self) -> bool:
+        return any(each.rejection.depends_on_python for each in self.shortages) or any(
+            rule.when.depends_on_python for rule in self._rules()
+        )
 
-        typed = any(each.name == absent for each in requirement)
-        yield (typed and name_advice(absent)) or "check the name's spelling, and that the index is the one you mean"
-    elif requirement:
-        verb = "loosen or remove" if any(each.specifier for each in requirement) else "remove"
-        yield f"{verb} {' or '.join(each.text for each in requirement[:4])}"
+    def lines(self, *, with_requests: bool = True) -> list[str]:
+        """`with_requests=False` leaves out the user's plain requirements."""
+        edges = [edge for edge in self._edges if with_requests or not _is_request(edge)]
+        facts = list(dict.fromkeys(_facts(edges)))
+        if len(facts) > MAX_FACTS:
+            facts = [*facts[: MAX_FACTS // 2], f"... and {len(facts) - MAX_FACTS} more", *facts[-MAX_FACTS // 2 :]]
+        more = ["... and other releases are no use either"] if len(self._rejected) > MAX_REJECTIONS else []
+        return [*dict.fromkeys(_asked(edges)), *facts, *(each.line for each in self.shortages), *more]
 
+    def finding(self) -> Finding:
+        """Placed at the user's own line, and with no remedies yet."""
+        culprits, target, rule = self.conflict.culprits, self.catalog.policy.target, self.rule
+        heading = f"these requirements cannot be met on {target.name} (Python {target.python_minor}):"
+        named = (each.name for each in culprits if each.name)
+        return Finding(
+            rule.id if rule else "no-solution",
+            "error",
+            tuple(dict.fromkeys([*named, *(edge.dependency.name for edge in self.conflict.edges)])),
+            "\n  ".join([heading, *self.lines()]),
+            symptom=rule.symptom if rule else "",
+            evidence=rule.evidence if rule else "",
+            origin=culprits[0].origin if culprits else Origin(),
+        )
 
-def _remedies(shortages: Sequence[str], target: Target) -> Iterator[str]:
-    remedies = dict(_REMEDIES)
-    if not target.overlay:
-        remedies["Python"] = OTHER_PYTHON
-    if len(target.gpus) > 1:
-        remedies["no kernels for"] = "name only the GPUs that you use with --gpu"
-    return (remedy for line in shortages for sign, remedy in remedies.items() if sign in line)
-
-
-def _rules(edges: Sequence[Edge], turned_down: dict[tuple[str, str], set[Version]], catalog: Catalog) -> Iterator[Rule]:
-    # A rule that only adds a package says less about the conflict than one that bounds or bars it.
-    yield from (edge.dependency.rule for edge in edges if edge.dependency.rule and edge.dependency.text)
-    for (name, reason), versions in turned_down.items():
-        rules = catalog.policy.matrix.rules_for(name, max(versions), catalog.policy.target)
-        yield from (rule for rule in rules if reason.endswith(f"[{rule.id}]"))
-    yield from (edge.dependency.rule for edge in edges if edge.dependency.rule)
+    def _rules(self) -> Iterator[Rule]:
+        dependencies, policy = [edge.dependency for edge in self._edges], self.catalog.policy
+        # A rule that only adds a package says less about the conflict than one that bounds or bars it.
+        yield from (each.rule for each in dependencies if each.rule and each.text)
+        for (name, rejection), versions in self._rejected.items():
+            rules = policy.matrix.rules_for(name, max(versions), policy.target)
+            yield from (rule for rule in rules if rule.id == rejection.rule)
+        yield from (each.rule for each in dependencies if each.rule)
 
 
 def code_use(requirement: Requirement) -> str:
@@ -121,20 +105,25 @@ def code_use(requirement: Requirement) -> str:
     return f"{bound.where} uses {bound.use}, which needs {requirement.name}{bound.versions}"
 
 
+def span(versions: Iterable[Version]) -> str:
+    ordered = sorted(set(versions))
+    return str(ordered[0]) if len(ordered) == 1 else f"{ordered[0]} to {ordered[-1]}"
+
+
+def _is_request(edge: Edge) -> bool:
+    requirement = edge.dependency.requirement
+    return requirement is not None and not (requirement.bound or requirement.imported or edge.dependency.optional)
+
+
 def _asked(edges: Sequence[Edge]) -> Iterator[str]:
     for dependency, _ in edges:
-        if dependency.requirement and dependency.requirement.bound:
-            yield code_use(dependency.requirement)
-        elif dependency.requirement:
-            place = f" ({dependency.requirement.origin})" if dependency.requirement.origin.file else ""
-            verb = (
-                "your constraint is"
-                if dependency.optional
-                else "you import"
-                if dependency.requirement.imported
-                else "you asked for"
-            )
-            yield f"{verb} {dependency.requirement.text}{place}"
+        requirement = dependency.requirement
+        if requirement and requirement.bound:
+            yield code_use(requirement)
+        elif requirement:
+            place = f" ({requirement.origin})" if requirement.origin.file else ""
+            verb = "you import" if requirement.imported else "you asked for"
+            yield f"{'your constraint is' if dependency.optional else verb} {requirement.text}{place}"
         elif dependency.kind is DependencyKind.STACK:
             yield f"every lock for this target holds {dependency.name}"
 
@@ -177,37 +166,60 @@ def _from_the_roots(edges: Sequence[Edge]) -> list[Edge]:
     return sorted(edges, key=lambda edge: depth.get(edge.parent.name if edge.parent else None, 0))
 
 
-def _missing(conflict: Conflict, catalog: Catalog) -> Iterable[str]:
-    """One line for each package that lacks what a single need asks of it."""
-    lines: dict[str, str] = {}
+def _missing(conflict: Conflict, catalog: Catalog) -> Iterable[Shortage]:
+    """One for each package that lacks what a single dependency asks of it."""
+    found: dict[str, Shortage] = {}
     for name, dependencies, left in conflict.dead_ends:
-        if left or any(dependency.source for dependency in dependencies):
+        if left or name in found or any(each.source for each in dependencies):
             continue
         versions = catalog.versions(name)
         if not versions:
-            lines.setdefault(name, f"{name} {_ABSENT}")
-        elif unmet := next(
-            (dependency for dependency in dependencies if not any(map(dependency.accepts, versions))), None
-        ):
-            lines.setdefault(name, f"no release matches {name}{unmet.text}; the index has {span(versions)}")
-    return lines.values()
+            found[name] = Shortage(name, ABSENT, f"{name} {ABSENT.reason}")
+        elif unmet := next((each for each in dependencies if not any(map(each.accepts, versions))), None):
+            line = f"no release matches {name}{unmet.text}; the index has {span(versions)}"
+            found[name] = Shortage(name, Rejection(RejectionKind.NO_MATCH, "has no such release"), line)
+    return found.values()
 
 
-def _turned_down(conflict: Conflict, catalog: Catalog) -> dict[tuple[str, str], set[Version]]:
-    """The releases that would have met the needs, by package and by the reason against them."""
-    found: dict[tuple[str, str], set[Version]] = {}
+def _rejected(conflict: Conflict, catalog: Catalog) -> dict[tuple[str, Rejection], set[Version]]:
+    """The releases that would have met the dependencies, by package and by what speaks against them."""
+    found: dict[tuple[str, Rejection], set[Version]] = {}
     for name, _, left in conflict.dead_ends:
         for version in left:
-            if reason := catalog.rejections.get(name, {}).get(version):
-                found.setdefault((name, reason), set()).add(version)
+            if rejection := catalog.rejections.get(name, {}).get(version):
+                found.setdefault((name, rejection), set()).add(version)
     return found
 
 
-def _reasons(turned_down: dict[tuple[str, str], set[Version]]) -> list[str]:
-    lines = [f"{name} {span(versions)} {reason}" for (name, reason), versions in turned_down.items()]
-    return lines if len(lines) <= MAX_REASONS else [*lines[:MAX_REASONS], "... and other releases are no use either"]
+def untried_remedies(explanation: Explanation, *, has_other: bool = False) -> list[Remedy]:
+    """What the conflict itself suggests. With `has_other`, a better remedy is at hand and guesses are left out."""
+    rule = explanation.rule
+    remedies = [Remedy(RemedyKind.OTHER, rule.fix)] if rule and rule.fix else []
+    if not (remedies or has_other):
+        remedies += _guesses(explanation)
+    # Beside a rule, the rejected releases are background: getting at them would not satisfy it.
+    return remedies if rule else [*remedies, *itertools.islice(_options_to_change(explanation), 1)]
 
 
-def span(versions: Iterable[Version]) -> str:
-    ordered = sorted(set(versions))
-    return str(ordered[0]) if len(ordered) == 1 else f"{ordered[0]} to {ordered[-1]}"
+def _guesses(explanation: Explanation) -> Iterator[Remedy]:
+    policy = explanation.catalog.policy
+    always = policy.matrix.stacks["always"] if policy.obey_matrix else ()
+    culprits = (each for each in explanation.conflict.culprits if not each.bound)
+    changeable = [each for each in culprits if each.specifier or each.url or each.name not in always]
+    if absent := next((each.name for each in explanation.shortages if each.rejection == ABSENT), None):
+        advice = name_advice(absent) if any(each.name == absent for each in changeable) else None
+        yield Remedy(RemedyKind.NAME, advice or "check the name's spelling, and that the index is the one you mean")
+    elif changeable:
+        verb = "loosen or remove" if any(each.specifier for each in changeable) else "remove"
+        yield Remedy(RemedyKind.REQUIREMENT, f"{verb} {' or '.join(each.text for each in changeable[:4])}")
+
+
+def _options_to_change(explanation: Explanation) -> Iterator[Remedy]:
+    target = explanation.catalog.policy.target
+    for _, rejection, _ in explanation.shortages:
+        if rejection.kind in _OPTIONS:
+            yield Remedy(RemedyKind.OPTION, _OPTIONS[rejection.kind])
+        elif rejection.depends_on_python and not target.overlay:
+            yield Remedy(RemedyKind.PYTHON, "choose another --python")
+        elif rejection.kind is RejectionKind.WRONG_GPU and len(target.gpus) > 1:
+            yield Remedy(RemedyKind.OPTION, "name only the GPUs that you use with --gpu")

@@ -17,6 +17,7 @@ from packaging.version import Version
 
 from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, Metadata, UnusableFile
 from envforge.core.errors import Refusal
+from envforge.core.rejection import Rejection, RejectionKind
 from envforge.core.versions import ANY, NONE, covers
 from envforge.matrix.assess import minds_the_build
 from envforge.matrix.model import Rule
@@ -28,6 +29,9 @@ from envforge.targets.tags import marker_environment
 # A package whose third release is being read is usually in a long walk backwards, as boto3 is beside an old urllib3.
 READS_BEFORE_BATCHING = 3
 LARGEST_BATCH = 50
+_NEEDS_BUILD = Rejection(
+    RejectionKind.NEEDS_BUILD, "has no wheel and no static metadata, and its build code is not to be run"
+)
 
 _parse = functools.cache(Requirement)
 _EXTRA = re.compile(r"""extra == ["']([\w.-]+)["']""")
@@ -60,11 +64,7 @@ class DependencyReader:
     def of(self, candidate: Candidate) -> Iterator[Dependency]:
         if candidate.version is not None:
             spared = candidate.preinstalled and candidate.name in self.unused
-            yield from (
-                dependency
-                for dependency in self._ruled(candidate)
-                if not (spared and dependency.rule and dependency.rule.when_used)
-            )
+            yield from (each for each in self._ruled(candidate) if not (spared and each.rule and each.rule.when_used))
             for rule in self._rules(candidate) if (self.enforced or self.heeded) and not candidate.extra else ():
                 if spared and rule.when_used:
                     continue
@@ -116,21 +116,22 @@ class DependencyReader:
 
     def _from_metadata(self, candidate: Candidate) -> list[Dependency]:
         metadata = self.metadata(dataclasses.replace(candidate, extra=None))
-        if isinstance(metadata, str):
+        if isinstance(metadata, Rejection):
             return self._withdraw(candidate, metadata)
         dependencies: list[Dependency] = []
         for declared in self._applicable(metadata, candidate.extra):
             try:
                 dependencies += self._from_declared(declared, candidate)
             except UnusableFile as error:
-                return self._withdraw(candidate, f"requires {declared.name} from a URL that is no use: {error}")
+                reason = f"requires {declared.name} from a URL that is no use: {error}"
+                return self._withdraw(candidate, Rejection(RejectionKind.UNUSABLE, reason))
         for dependency in dependencies:
             self.prefetch(dependency)
         return dependencies
 
-    def _withdraw(self, candidate: Candidate, reason: str) -> list[Dependency]:
+    def _withdraw(self, candidate: Candidate, rejection: Rejection) -> list[Dependency]:
         assert candidate.version
-        self._catalog.reject(candidate.name, candidate.version, reason)
+        self._catalog.reject(candidate.name, candidate.version, rejection)
         return [Dependency(candidate.name, DependencyKind.UNUSABLE, lambda _: False)]
 
     def _direct(self, name: str, url: str) -> DirectSource:
@@ -163,27 +164,25 @@ class DependencyReader:
         specifier = declared.specifier
         if any(rule.overrides_declared and rule.other == name for rule in self._rules(parent)):
             specifier = type(specifier)()
-        other_build = parent.preinstalled or (self._policy.other_build and name != "triton")
-        if other_build and parent.name == "torch" and self._policy.matrix.torch.is_runtime(name):
+        builds = self._policy.matrix.torch
+        other_build = parent.preinstalled or (self._policy.other_build and name != builds.compiler)
+        if other_build and parent.name == "torch" and builds.is_runtime(name):
             # The index describes its own build of this torch. The image's build brought other libraries.
             image = self._catalog.image_version(name)
-            return (
-                [exactly(Candidate(name, image), DependencyKind.HOLD, optional=True)]
-                if image and name == "triton"
-                else []
-            )
+            hold = exactly(Candidate(name, image), DependencyKind.HOLD, optional=True)
+            return [hold] if image and name == builds.compiler else []
         source = self._direct(name, declared.url) if declared.url else None
         extras = frozenset(map(canonicalize_name, declared.extras))
         return specified(name, specifier, extras, DependencyKind.DECLARED, source=source)
 
-    def _read_metadata(self, candidate: Candidate) -> Metadata | str:
+    def _read_metadata(self, candidate: Candidate) -> Metadata | Rejection:
         """The metadata, or the reason why the candidate is no use after all."""
         metadata = candidate.source.metadata if candidate.source else self._indexed_metadata(candidate)
-        if isinstance(metadata, str):
+        if isinstance(metadata, Rejection):
             return metadata
         return self._catalog.selector.python_misfit(metadata.requires_python) or metadata
 
-    def _indexed_metadata(self, candidate: Candidate) -> Metadata | str:
+    def _indexed_metadata(self, candidate: Candidate) -> Metadata | Rejection:
         name, version = candidate.name, candidate.version
         assert version
         coverage = self._policy.matrix.packages.get(name)
@@ -211,8 +210,8 @@ class DependencyReader:
             if isinstance(error, BuildNeeded) and not self._policy.skip_unbuilt:
                 return Metadata(name, version)
             if isinstance(error, BuildNeeded):
-                return "has no wheel and no static metadata, and its build code is not to be run"
-            return f"has unusable metadata ({error})"
+                return _NEEDS_BUILD
+            return Rejection(RejectionKind.UNUSABLE, f"has unusable metadata ({error})")
 
     def prefetch(self, dependency: Dependency) -> None:
         """Guess the candidate, and fetch its metadata and then its dependencies' before the resolver asks."""
@@ -226,11 +225,11 @@ class DependencyReader:
             return
         self._prefetched.add(dependency.key)
         dependencies = [dependency, *(root for root in self._roots if root.name == dependency.name)]
-        favourite = next(
-            (v for v in self._catalog.favourites(dependency.name) if all(n.accepts(v) for n in dependencies)), None
+        preferred = next(
+            (v for v in self._catalog.preferred(dependency.name) if all(n.accepts(v) for n in dependencies)), None
         )
-        preinstalled = favourite is not None and favourite == self._catalog.image_version(dependency.name)
-        listed_as = favourite and Version(favourite.public)
+        preinstalled = preferred is not None and preferred == self._catalog.image_version(dependency.name)
+        listed_as = preferred and Version(preferred.public)
 
         def choose(releases: Releases) -> Iterable[tuple[Version, DistFile]]:
             stable = (v for v in releases if not v.is_prerelease and all(n.accepts(v) for n in dependencies))
@@ -260,5 +259,5 @@ class DependencyReader:
         for version in versions:
             if version in releases and not self._catalog.objection(name, version):
                 files = self._catalog.selector.select(name, releases[version], allow_yanked=False)
-                if not isinstance(files, str) and files[0].is_wheel:
+                if not isinstance(files, Rejection) and files[0].is_wheel:
                     yield version, files[0]

@@ -9,8 +9,17 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from envforge.core.distributions import DistFile
+from envforge.core.rejection import Rejection, RejectionKind
 from envforge.resolver.policy import Policy
 from envforge.targets.tags import python_version, wheel_tags
+
+_ONLY_BINARY = Rejection(RejectionKind.ONLY_BINARY, "has no wheel, and --only-binary is set")
+_NO_BINARY = Rejection(RejectionKind.NO_BINARY, "has no source archive, and --no-binary is set")
+_WRONG_HASH = Rejection(RejectionKind.WRONG_HASH, "has no file with your hashes")
+
+
+def after_cutoff(cutoff: str) -> Rejection:
+    return Rejection(RejectionKind.AFTER_CUTOFF, f"was uploaded after {cutoff}")
 
 
 class FileSelector:
@@ -20,13 +29,13 @@ class FileSelector:
         self._python = python_version(policy.target)
         self._rank_of_ending = functools.cache(self._best_rank)
 
-    def select(self, name: str, files: Sequence[DistFile], *, allow_yanked: bool) -> tuple[DistFile, ...] | str:
-        """Every wheel that fits, best first; else the source archive; else the reason, to follow "it"."""
+    def select(self, name: str, files: Sequence[DistFile], *, allow_yanked: bool) -> tuple[DistFile, ...] | Rejection:
+        """Every wheel that fits, best first; else the source archive; else why there is neither."""
         remaining = list(files)
-        for keep, reason in self._filters(name, files, allow_yanked):
+        for keep, rejection in self._filters(name, files, allow_yanked):
             remaining = [file for file in remaining if keep(file)]
             if not remaining:
-                return reason
+                return rejection
         wheels = (file for file in remaining if file.is_wheel)
         ranked = [(rank, file) for file in wheels if (rank := self._rank(file.filename)) is not None]
         if ranked:
@@ -34,12 +43,13 @@ class FileSelector:
         archives = sorted((file for file in remaining if not file.is_wheel), key=lambda file: file.filename)
         if archives and not self._would_compile_the_stack(name, remaining):
             return (archives[0],)
-        return f"has no wheel for {self._platform()}"
+        return Rejection(RejectionKind.NO_WHEEL, f"has no wheel for {self._platform()}")
 
-    def python_misfit(self, requires_python: str | None) -> str | None:
+    def python_misfit(self, requires_python: str | None) -> Rejection | None:
         if requires_python is None or _admits(requires_python, self._python):
             return None
-        return f"needs Python {requires_python}, and the target has {self._policy.target.python}"
+        reason = f"needs Python {requires_python}, and the target has {self._policy.target.python}"
+        return Rejection(RejectionKind.WRONG_PYTHON, reason)
 
     def wheel_misfit(self, filename: str) -> str | None:
         if self._rank(filename) is not None:
@@ -48,22 +58,23 @@ class FileSelector:
 
     def _filters(
         self, name: str, files: Sequence[DistFile], allow_yanked: bool
-    ) -> Iterator[tuple[Callable[[DistFile], bool], str]]:
+    ) -> Iterator[tuple[Callable[[DistFile], bool], Rejection]]:
         policy = self._policy
         if cutoff := policy.exclude_newer:
-            yield (lambda file: (file.uploaded or "")[:19] <= cutoff[:19]), f"was uploaded after {cutoff}"
+            yield (lambda file: (file.uploaded or "")[:19] <= cutoff[:19]), after_cutoff(cutoff)
         if not allow_yanked:
             why = " ".join((files[0].yanked or "").split())[:120]
-            yield (lambda file: file.yanked is None), "was yanked" + (f" ({why})" if why else "")
+            yanked = Rejection(RejectionKind.YANKED, "was yanked" + (f" ({why})" if why else ""))
+            yield (lambda file: file.yanked is None), yanked
         misfit = next(filter(None, (self.python_misfit(file.requires_python) for file in files)), None)
         if misfit:
             yield (lambda file: not self.python_misfit(file.requires_python)), misfit
         if _names(policy.only_binary, name) and name not in policy.no_binary:
-            yield (lambda file: file.is_wheel), "has no wheel, and --only-binary is set"
+            yield (lambda file: file.is_wheel), _ONLY_BINARY
         elif _names(policy.no_binary, name):
-            yield (lambda file: not file.is_wheel), "has no source archive, and --no-binary is set"
+            yield (lambda file: not file.is_wheel), _NO_BINARY
         if accepted := policy.hashes.get(name):
-            yield (lambda file: file.sha256 is None or file.sha256 in accepted), "has no file with your hashes"
+            yield (lambda file: file.sha256 is None or file.sha256 in accepted), _WRONG_HASH
 
     def _rank(self, filename: str) -> int | None:
         return self._rank_of_ending(filename.split("-", 2)[-1])

@@ -10,9 +10,7 @@ from envforge.core.distributions import Metadata
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
 from envforge.core.reporting import megabytes
-from envforge.core.requirements import Inputs
-from envforge.core.target import Target
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Solution
 from envforge.resolver.resolver import Resolved
@@ -38,7 +36,7 @@ def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> I
         if package.replaces and name == "torch":
             message = f"{pin} replaces the image's {package.replaces}: {megabytes(lock.download_bytes)} to download"
             fix = "allow the image's torch, if you can"
-            if faults := [each for each in judge({name: package.replaces}, target) if each.severity == "error"]:
+            if faults := [each for each in assess({name: package.replaces}, target) if each.severity == "error"]:
                 message += f", because {faults[0].message}"
                 fix = "name only the GPUs that you use with --gpu" if len(target.gpus) > 1 else ""
             yield Finding("replaces-torch", "warning", (name,), message, fix)
@@ -51,14 +49,6 @@ def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> I
     yield from older_than_matrix(resolved)
     yield from passed_over(resolved.whole, resolved.reader)
     yield from surprises(resolved.job, resolved.reader)
-
-
-def other_python_wanted(inputs: Inputs, target: Target) -> Iterator[Finding]:
-    """Only a warning: the lock holds a project's dependencies, which install whatever Python it asks for."""
-    if inputs.pythons:
-        from envforge.checks.pythons import python_findings
-
-        yield from (dataclasses.replace(each, severity="warning") for each in python_findings(inputs, target))
 
 
 def older_than_matrix(resolved: Resolved) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""The resolver's vocabulary: what is needed, and what could meet the need."""
+"""The resolver's vocabulary: dependencies, the candidates that could meet them, and the outcomes."""
 
 from __future__ import annotations
 
@@ -82,7 +82,7 @@ class Edge(NamedTuple):
 
 
 class DeadEnd(NamedTuple):
-    """`needs` leave a package only the versions in `left`, and none of those works."""
+    """`dependencies` leave a package only the versions in `left`, and none of those works."""
 
     name: str
     dependencies: tuple[Dependency, ...]
@@ -97,9 +97,15 @@ class Conflict(Exception):
         self.edges = edges
         self.dead_ends = dead_ends
 
+    @property
+    def culprits(self) -> list[Requirement]:
+        """The user's own requirements and constraints behind it."""
+        written = (edge.dependency.requirement for edge in self.edges)
+        return list({id(each): each for each in written if each}.values())
+
 
 class Specified:
-    """A specifier as a Need's `accepts`. It accepts nothing below `lowest` or above `highest`."""
+    """A specifier as a Dependency's `accepts`. It accepts nothing below `lowest` or above `highest`."""
 
     def __init__(self, specifier: SpecifierSet) -> None:
         self._specifier = specifier
@@ -140,7 +146,7 @@ def specified(
     source: DirectSource | None = None,
     requirement: Requirement | None = None,
 ) -> Iterator[Dependency]:
-    """The needs behind `name[extras]specifier`: the package, then each extra as a node of its own."""
+    """The dependencies behind `name[extras]specifier`: the package, then each extra as a node of its own."""
 
     accepts = Specified(specifier)
     exact = any(clause.operator in ("==", "===") and not clause.version.endswith("*") for clause in specifier)
@@ -168,7 +174,7 @@ def exactly(
 @dataclass(frozen=True)
 class Solution:
     pins: dict[str, Candidate]
-    edges: list[Edge]  # every need that brought a package in
+    edges: list[Edge]  # every dependency that brought a package in
 
 
 def checked(
@@ -176,7 +182,7 @@ def checked(
     chosen: Mapping[Key, Candidate],
     dependencies_of: Callable[[Candidate], Iterable[Dependency]],
 ) -> Solution | None:
-    """Walk from the roots and test every need on the way. Choices that nothing reaches are dropped."""
+    """Walk from the roots and test every dependency on the way. Choices that nothing reaches are dropped."""
     reached: dict[Key, Candidate] = {}
     edges: list[Edge] = []
     limits: list[Dependency] = []

@@ -70,15 +70,13 @@ class Resolver:
         kept = (pin for name, pin in job.pins.items() if name in costly or policy.previous.get(name) == pin.version)
         roots = [*self.roots, *(exactly(pin, DependencyKind.SAME, optional=True) for pin in kept)]
         tried: set[Pair] = set()
-        patience, self._search.max_steps = self._search.max_steps, WARNING_SEARCH_STEPS
         while pair := first_avoidable_warning(job, policy, tried):
             tried.add(pair)
             self.reader.heeded.add(pair)
             try:
-                job = self.solve_job(roots)
+                job = self.solve_job(roots, WARNING_SEARCH_STEPS)
             except (Conflict, Refusal):
                 self.reader.heeded.remove(pair)
-        self._search.max_steps = patience
         return job
 
     def _rescue(
@@ -104,29 +102,31 @@ class Resolver:
         except (Conflict, Refusal):
             return None
 
-    def solve_job(self, roots: Sequence[Dependency]) -> Solution:
-        return self._holding(roots, self._holds(set()))
+    def solve_job(self, roots: Sequence[Dependency], max_steps: int | None = None) -> Solution:
+        return self._holding(roots, self._holds(set()), max_steps)
 
-    def _holding(self, roots: Sequence[Dependency], holds: list[Dependency]) -> Solution:
+    def _holding(self, roots: Sequence[Dependency], holds: list[Dependency], max_steps: int | None = None) -> Solution:
         while True:
             try:
-                return self._solve([*roots, *holds])
+                return self._solve([*roots, *holds], max_steps)
             except Conflict as conflict:
                 if not holds:
                     raise
                 blamed = {edge.dependency for edge in conflict.edges}
                 holds = [hold for hold in holds if hold not in blamed] if blamed.intersection(holds) else []
 
-    def _solve(self, roots: Sequence[Dependency], enforced: Mapping[Family, int] | None = None) -> Solution:
+    def _solve(
+        self, roots: Sequence[Dependency], max_steps: int | None = None, enforced: Mapping[Family, int] | None = None
+    ) -> Solution:
         self.reader.enforced = enforced = enforced or {}
-        solution = self._search.solve(roots)
+        solution = self._search.solve(roots, max_steps)
         rule = first_broken(solution, self.catalog.policy, self.reader.unused)
         if rule is None:
             return solution
         conflicts = []
         for way, _ in enumerate(ways_to_obey(rule)):
             try:
-                return self._solve(roots, {**enforced, family(rule): way})
+                return self._solve(roots, max_steps, {**enforced, family(rule): way})
             except Conflict as conflict:
                 conflicts.append(conflict)
         raise conflicts[0]
@@ -139,7 +139,7 @@ class Resolver:
             exactly(Candidate(name, image), DependencyKind.HOLD, optional=True)
             for name in names
             if name not in settled and (image := self.catalog.image_version(name))
-            if self.catalog.favourites(name)[:1] == [image]
+            if self.catalog.preferred(name)[:1] == [image]
         ]
 
     def _bystanders(self, job: set[str], versions: Mapping[str, Version]) -> list[Dependency]:
@@ -148,10 +148,10 @@ class Resolver:
             return []
 
         def accepts(name: str, version: Version) -> bool:
-            """Removing it is safer than moving it to a version that the matrix has any doubt about."""
+            """Removing it is safer than moving it to a version that the matrix even warns of."""
             rules = policy.matrix.rules_for(name, version, policy.target)
-            doubts = (rule for rule in rules if rule.other in versions and is_broken(rule, versions))
-            return version == self.catalog.image_version(name) or not any(doubts)
+            broken = (rule for rule in rules if rule.other in versions and is_broken(rule, versions))
+            return version == self.catalog.image_version(name) or not any(broken)
 
         # A bystander may yet move, so its version in the image says nothing of what it will import.
         known = {name: str(versions.get(name, "")) for name in job}

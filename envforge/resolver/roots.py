@@ -92,7 +92,7 @@ def root_dependencies(inputs: Inputs, policy: Policy, pin: Callable[[Requirement
     if policy.obey_matrix:
         stacks = policy.matrix.stacks
         named = {dependency.name for dependency in dependencies if not dependency.optional}
-        for name in (*stacks["always"], *stacks.get(policy.target.accelerator, ())):
+        for name in (*stacks["always"], *policy.target.backend.packages):
             dependencies += [] if name in named else [Dependency(name, DependencyKind.STACK, lambda _: True)]
     # A URL must be known before a plain mention of the same name sends the resolver to the index.
     return sorted(dependencies, key=lambda dependency: dependency.source is None)

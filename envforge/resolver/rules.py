@@ -70,7 +70,7 @@ def first_avoidable_warning(solution: Solution, policy: Policy, tried: Container
 
 
 class BuildFit:
-    """A Need's `accepts`. It remembers its objection to the first torch that it refused, which was the best one."""
+    """A Dependency's `accepts`. It remembers its objection to the first torch that it refused: the best one."""
 
     def __init__(self, name: str, version: Version, policy: Policy) -> None:
         self._name, self._version, self._policy = name, version, policy

@@ -232,3 +232,15 @@ def test_the_images_torch_xla_is_not_offered_as_what_to_move(check):
     image = write_freeze({"torch": "2.9.0+cpu", "torch-xla": "2.9.0", "libtpu": "0.0.21.1"})
     finding = check(["libtpu==0.0.55"], "--preinstalled", image, target="colab-tpu").json["findings"][0]
     assert (finding["rule"], "torch-xla" in finding["fix"]) == ("libtpu-version", False)
+
+
+def test_the_rule_does_not_depend_on_the_words_of_a_yank(check, stack):
+    stack.add("withdrawn", "1.0", yanked="needs Python 3.9 metadata fix")
+    assert found(check(["withdrawn", "torch"])) == [("yanked", 1)]
+
+
+@pytest.mark.parametrize(("asked", "advice"), [(">=3.12", "use Python 3.12 (--python 3.12), or "), (">=3.28", "")])
+def test_only_a_python_that_exists_is_advised(envforge, stack, asked, advice):
+    Path("pyproject.toml").write_text(f'[project]\nname = "a"\nrequires-python = "{asked}"\ndependencies = ["torch"]')
+    (finding,) = envforge("check", "-t", "cpu", "--python", "3.11", "--json").json["findings"]
+    assert (finding["rule"], finding["fix"]) == ("wrong-python", f"{advice}widen it")

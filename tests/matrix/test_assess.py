@@ -4,7 +4,7 @@ import pytest
 from packaging.utils import canonicalize_name
 
 from envforge.core.target import Target
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.targets.hardware import parse_gpus
 
 CPU = Target("cpu", "cpu", "3.11")
@@ -13,7 +13,7 @@ V100 = Target("gpu", "gpu", "3.11", gpus=parse_gpus(["V100"]))
 
 
 def findings(pins, target=CPU):
-    return judge({canonicalize_name(name): version for name, version in (pin.split("==") for pin in pins)}, target)
+    return assess({canonicalize_name(name): version for name, version in (pin.split("==") for pin in pins)}, target)
 
 
 def errors(pins, target=CPU):
@@ -144,7 +144,7 @@ def test_an_early_bitsandbytes_is_doubted_under_a_later_cuda(torch, warned):
 
 @pytest.mark.parametrize(("transformers", "count"), [("4.28.0", 0), ("4.39.3", 1)])
 def test_a_peft_that_nobody_asked_for_matters_once_trainer_imports_it(transformers, count):
-    found = judge({"peft": "0.20.0", "transformers": transformers}, CPU, unused={"peft"})
+    found = assess({"peft": "0.20.0", "transformers": transformers}, CPU, job={"transformers"})
     assert sum(finding.rule.startswith("peft-cache-classes") for finding in found) == count
 
 

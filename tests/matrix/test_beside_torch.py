@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from envforge.core.target import Target
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.targets.hardware import parse_gpus
 from support.stack import rules_in, versions_in, write_freeze
 
@@ -12,7 +12,7 @@ GPU = Target("gpu", "gpu", "3.11", glibc="2.35", gpus=parse_gpus(["A100"]))
 
 def verdict(torch, pin, target=GPU):
     name, version = pin.split("==")
-    found = judge({"torch": torch, "numpy": "1.26.4", name: version}, target)
+    found = assess({"torch": torch, "numpy": "1.26.4", name: version}, target)
     return [f"{finding.severity} {finding.rule}" for finding in found]
 
 

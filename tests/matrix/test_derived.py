@@ -5,7 +5,7 @@ import json
 import pytest
 
 from envforge.core.target import Target
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.load import load_matrix
 
 CPU = Target("cpu", "cpu", "3.11", glibc="2.36")
@@ -13,7 +13,7 @@ CPU = Target("cpu", "cpu", "3.11", glibc="2.36")
 
 def errors(pins, *, curated=False):
     versions = dict(pin.split("==") for pin in pins)
-    return [each for each in judge(versions, CPU, load_matrix(curated=curated)) if each.severity == "error"]
+    return [each for each in assess(versions, CPU, load_matrix(curated=curated)) if each.severity == "error"]
 
 
 @pytest.mark.parametrize(

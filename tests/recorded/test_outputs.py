@@ -295,7 +295,10 @@ def files_here():
             installed = sorted(path.stem for path in Path(folder).glob("lib/*/site-packages/*.dist-info"))
             found[f"{Path(folder)}/ (installed)"] = lines(*installed)
         else:
-            found |= {str(Path(folder, name)): Path(folder, name).read_text(encoding="utf-8") for name in names}
+            found |= {
+                str(Path(folder, name)): Path(folder, name).read_text(encoding="utf-8", errors="replace")
+                for name in names
+            }
     return found
 
 

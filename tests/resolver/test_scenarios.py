@@ -8,7 +8,7 @@ from envforge.core.text import parse_toml
 
 FOLDER = Path(__file__).parents[3] / "shared" / "cases" / "resolver"
 SCENARIOS = sorted(path.relative_to(FOLDER).as_posix() for path in FOLDER.glob("*/*.toml"))
-# Where envforge means to differ from uv: what it locks, or None if it refuses. docs/resolver.md says why.
+# Where envforge means to differ from uv: what it locks, or None if it refuses. docs/internals/resolver.md says why.
 DIFFERENT = {
     "requires_python/python-less-than-current.toml": None,
     "requires_python/python-patch-override-no-patch.toml": {"a": "1.0.0"},

@@ -13,7 +13,7 @@ from envforge.core.distributions import DistFile, Metadata
 from envforge.core.requirements import Requirement
 from envforge.matrix.load import load_matrix
 from envforge.resolver.catalog import Catalog
-from envforge.resolver.conflict import describe
+from envforge.resolver.conflict import Explanation
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Conflict, DependencyKind, specified
 from envforge.resolver.policy import Policy
@@ -121,7 +121,7 @@ def verdict(graph, policy):
     except Conflict as conflict:
         if graph.is_solvable():
             return "false impossible"
-        return "impossible" if "\n" in describe(conflict, catalog, None).message else "unexplained"
+        return "impossible" if Explanation(conflict, catalog).lines() else "unexplained"
     chosen = {name: pin.version.major for name, pin in solution.pins.items()}
     return "solved" if graph.reached(chosen) == set(chosen) else "invalid"
 

@@ -1,0 +1,53 @@
+"""From inputs to a lock: what `lock` does, and what the other commands do on their way."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+from envforge.checks.pythons import python_findings
+from envforge.core.findings import NoSolution, worst_first
+from envforge.core.lock import Lock, Locked
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.core.requirements import Inputs
+from envforge.core.target import Target
+from envforge.resolver.channels import Unsolvable
+from envforge.resolver.locker import Locker
+
+
+def lock_inputs(
+    inputs: Inputs,
+    target: Target,
+    request: Request,
+    reporter: Reporter,
+    *,
+    previous: Lock | None = None,
+    folder: Path = Path(),
+) -> Locked:
+    """Keeps each pin of `previous` that still fits. `folder` is where the lock will lie. Raises NoSolution."""
+    inputs = inputs.on(target)
+    code = None
+    if inputs.programs:
+        from envforge.checks.code import UserCode
+
+        code = UserCode(inputs, target)
+        inputs = code.added_to(inputs, target)
+    with Locker(request.index, reporter, request.lock, folder) as locker:
+        try:
+            lock, findings = locker.lock(inputs, target, previous)
+        except Unsolvable as failure:
+            from envforge.remedies.search import with_remedies
+
+            reporter.status("Looking for a way out")
+            raise NoSolution(with_remedies(failure, inputs, target, locker.quiet().lock)) from None
+    # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
+    pythons = (dataclasses.replace(each, severity="warning") for each in python_findings(inputs, target))
+    findings = (*inputs.findings, *pythons, *findings)
+    return Locked(lock, worst_first(code.lock_findings(findings, lock) if code else findings))
+
+
+def complete_lock(overlay: Lock, request: Request, reporter: Reporter) -> Locked:
+    """An overlay for an empty machine: the same pins, and the runtime of a build of torch that fits."""
+    with Locker(request.index, reporter, request.lock) as locker:
+        return locker.complete(overlay)
