@@ -28,8 +28,8 @@ def describe_image(target: Target, index: Index) -> Iterator[tuple[str, dict[str
     for name, text in target.preinstalled.items():
         version = Version(Version(text).public)
         listed = () if matrix.torch.is_runtime(name) and name != "triton" else index.release(name, version)
-        files = selector.select(name, listed, allow_yanked=True) if listed else ""
-        if isinstance(files, str) or not all(file.is_wheel and file.sha256 for file in files):
+        files = selector.select(name, listed, allow_yanked=True) if listed else None
+        if not isinstance(files, tuple) or not all(file.is_wheel and file.sha256 for file in files):
             continue
         metadata = index.metadata(name, version, files[0], build=False, python=target.python_minor)
         described = [{field: getattr(file, field) for field in FILE_FIELDS} for file in files]
