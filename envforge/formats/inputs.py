@@ -181,7 +181,7 @@ def format_of(name: str, text: str) -> Format:
     path = Path(name.lower())
     if hint := _NOT_READ.get(path.name):
         raise InputError("unsupported-input", "this kind of file is not read", hint=hint, origin=Origin(name))
-    if text.lstrip().startswith("```") and _BY_SUFFIX.get(path.suffix) not in ("conda", "script"):
+    if text.lstrip().startswith("```") and _BY_SUFFIX.get(path.suffix) != "script":
         message = "this file starts with a Markdown code fence"
         raise InputError("unsupported-input", message, hint="delete the fence lines", origin=Origin(name, 1))
     if path.suffix in _BY_SUFFIX:

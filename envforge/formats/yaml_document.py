@@ -70,8 +70,8 @@ class YamlDocument:
         if conflict := re.search(r"(?m)^<{7} ", self._text):
             cause, line = "it has merge conflict markers", self._line_at(conflict.start())
         else:
-            mark = error.problem_mark
-            cause, line = str(error.problem), self._line_at(min(mark.index, len(self._text) - 1) if mark else 0)
+            cause, mark = ", ".join(filter(None, (error.context, error.problem))), error.problem_mark
+            line = self._line_at(min(mark.index, len(self._text) - 1) if mark else 0)
         hint = "check the indentation, quotes and brackets up to this line"
         origin = Origin(self.file, line)
         return InputError("invalid-environment", f"this is not valid YAML: {cause}", hint=hint, origin=origin)

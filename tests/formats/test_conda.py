@@ -97,6 +97,8 @@ def test_limits(refusal, text):
         ("dependencies:\n- pip: [a, b\n", 2, "not valid YAML"),
         ("dependencies:\n- pip:\n  - a: 1\n", 3, "not a package"),
         ("dependencies: &self\n- *self\n", 1, "not a package"),
+        ("```yaml\ndependencies: []\n```\n", 1, "Markdown"),
+        ("dependencies: []\n---\n", 2, "single document"),
         ("name: x\n<<: 1\n", 1, "merged"),
     ],
 )
