@@ -66,12 +66,12 @@ class Bench:
             yield self._cold(f"`lock`, {target}, empty cache", ours, uv, goal)
             offline = Job([*uv.command, "--offline"])
             compare([ours, uv], 1, self.environment)
-            yield Case(f"`lock` again, {target}", Job(ours.command), offline, "uv --offline", 4, True)
+            yield Case(f"`lock` again, {target}", Job(ours.command), offline, "uv --offline", 2.5, True)
         # The loop ends on gcp-vm, whose lock is complete. Without its header it is any pinned file.
         pins = [line.split()[0] for line in ours.remove[0].read_text().splitlines() if line[:1].isalnum()]
         check = [BIN / "envforge", "check", "-t", "gcp-vm", self._write("pinned.txt", pins)]
         run_once(Job(check), self.environment)
-        yield Case(f"`check --offline`, {len(pins)} pins", Job([*check, "--offline"]), offline, "uv --offline", 4, True)
+        yield Case(f"`check --offline`, {len(pins)} pins", Job([*check, "--offline"]), offline, "uv --offline", 2.5, True)
         yield Case("`--help`", Job([BIN / "envforge", "--help"]), offline, "uv --offline", 2, True)
 
     def backtracking(self) -> Iterator[Case]:

@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Literal
 from envforge.core.distributions import IndexSettings
 from envforge.core.target import TargetOptions
 
-if TYPE_CHECKING:
-    pass
 
 Format = Literal["requirements", "pylock", "cell"]
 STDOUT = "-"

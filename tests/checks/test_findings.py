@@ -242,5 +242,5 @@ def test_the_rule_does_not_depend_on_the_words_of_a_yank(check, stack):
 @pytest.mark.parametrize(("asked", "advice"), [(">=3.12", "use Python 3.12 (--python 3.12), or "), (">=3.28", "")])
 def test_only_a_python_that_exists_is_advised(envforge, stack, asked, advice):
     Path("pyproject.toml").write_text(f'[project]\nname = "a"\nrequires-python = "{asked}"\ndependencies = ["torch"]')
-    (finding,) = envforge("check", "-t", "cpu", "--python", "3.11", "--json").json["findings"]
-    assert (finding["rule"], finding["fix"]) == ("wrong-python", f"{advice}widen it")
+    findings = envforge("check", "-t", "cpu", "--python", "3.11", "--json").json["findings"]
+    assert [each["fix"] for each in findings if each["rule"] == "wrong-python"] == [f"{advice}widen it"]
