@@ -188,6 +188,12 @@ def test_links_resolve(page):
         assert not anchor or anchor in docs.anchors(target), link
 
 
+@pytest.mark.parametrize("name", ["CONTRIBUTING.md", "docs/architecture.md"])
+def test_the_paths_that_guide_a_contributor_exist(name):
+    page = docs.ROOT / name
+    assert [path for path in docs.named_paths(page) if not (docs.ROOT / path).exists()] == []
+
+
 def test_every_page_is_in_the_readmes_tables():
     listed = re.findall(r"^\| \[.*?\]\((docs/.*?)\)", docs.prose(docs.ROOT / "README.md"), re.MULTILINE)
     assert sorted(docs.ROOT / link for link in listed) == sorted(docs.ROOT.glob("docs/**/*.md"))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 _FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _COMMAND = re.compile(
     r"""(?:\$\ |!)?(?P<piped>[^#|]+\|\ )?(?P<settings>(?:[A-Z_]+=\S+\ )*)
@@ -48,6 +48,11 @@ def prose(page):
 def relative_links(page):
     text = re.sub(r"`[^`\n]*`", "", prose(page))
     return [link for link in re.findall(r"\]\(([^)\s]+)\)", text) if "://" not in link]
+
+
+def named_paths(page):
+    """The repository's files and folders that the page names in backticks."""
+    return re.findall(r"(?<=[` ])(?:envforge|tests|compat|templates|docs)/[\w./-]*(?=[` ])", prose(page))
 
 
 def anchors(page):
