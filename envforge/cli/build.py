@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,11 +11,11 @@ from envforge.cli.options import index_options, input_options, limit_options, ou
 from envforge.cli.output import Output
 from envforge.cli.render import describe_lock, render_finding, show_validation
 from envforge.core.distributions import IndexSettings
-from envforge.core.findings import Finding, worst_first
-from envforge.core.lock import Lock
 from envforge.core.options import InputOptions, LockOptions, Request, ValidationOptions
 from envforge.core.target import TargetOptions
-from envforge.core.validation import ValidationResult
+
+if TYPE_CHECKING:
+    from envforge.commands.build import BuildResult
 
 
 @click.command("build")
@@ -55,6 +54,8 @@ def command(
 
     INPUT is a lock, or anything that `lock` takes. With none: the target's lock in this folder, else as for `lock`.
     """
+    from envforge.commands.build import Build
+
     if (venv is not None) + system + (tag is not None) > 1:
         raise click.UsageError("--venv, --system and --docker exclude each other")
     if not system and (env is not None or dry_run):
@@ -65,92 +66,27 @@ def command(
         raise click.UsageError("the timeout must be above 0 seconds")
     request = Request(input_options, target_options, index_settings, lock_options)
     options = None if no_validate else ValidationOptions(timeout=timeout, require_accelerator=require_accelerator)
+    build = Build(request, options, output, announce=lambda pending: _announce(pending, output))
     if system:
-        return _build_system(request, env, options, output, dry_run=dry_run)
-    if tag is not None:
-        return _build_image(request, tag, base_image, options, output)
-    return _build_venv(request, venv, options, output)
-
-
-def _build_venv(request: Request, venv: Path | None, options: ValidationOptions | None, output: Output) -> int:
-    from envforge.commands.lock import obtain_lock
-    from envforge.index.selection import indexes_of
-    from envforge.install.venv import build_venv
-
-    lock, findings = obtain_lock(request, output, standalone=True)
-    report = _show_findings(findings, output)
-    directory = venv or Path(f".venv-{lock.target.name}")
-    output.note(f"Building {directory}: {describe_lock(lock)}")
-    python = build_venv(lock, directory, indexes_of(lock, request.index), output)
-    output.note(f"Built {directory}. Activate it with: source {directory / 'bin/activate'}")
-    return show_validation(_validate(python, lock, options, output), output, {"python": str(python), **report})
-
-
-def _build_image(
-    request: Request, tag: str, base_image: str | None, options: ValidationOptions | None, output: Output
-) -> int:
-    from envforge.commands.lock import obtain_lock
-    from envforge.index.selection import indexes_of
-    from envforge.install.image import build_image
-
-    lock, findings = obtain_lock(request, output, standalone=True)
-    report = _show_findings(findings, output)
-    output.note(f"Building {tag}: {describe_lock(lock)}")
-    settings = indexes_of(lock, request.index)
-    result = build_image(lock, tag, base_image=base_image, settings=settings, options=options, reporter=output)
-    return show_validation(result, output, {"image": tag, **report})
-
-
-def _build_system(
-    request: Request, env: str | None, options: ValidationOptions | None, output: Output, *, dry_run: bool
-) -> int:
-    from envforge.commands.lock import obtain_lock
-    from envforge.index.selection import indexes_of
-    from envforge.install.live import as_found, choose_interpreter, restart_for
-    from envforge.install.plan import plan_changes
-    from envforge.install.system import apply_plan
-    from envforge.resolver.locker import Locker
-    from envforge.targets.detect import detect_local
-
-    interpreter, reason = choose_interpreter(env)
-    python = Path(interpreter.executable)
-    output.note(f"Environment: {python} ({reason})")
-    live = detect_local(python)
-    lock, findings = obtain_lock(
-        request, output, standalone=False, adapt=lambda target: as_found(target, live, request.target)
-    )
-    plan = plan_changes(lock, live, interpreter, Locker(request.index, output, request.lock).complete)
-    restart = restart_for(plan.displaced, interpreter)
-    report = {
-        "python": str(python),
-        **plan.to_json(),
-        "restart": {"imported": restart.imported, "unknown": restart.unknown},
-        **_show_findings(worst_first([*findings, *plan.findings]), output),
-    }
-    output.result("\n".join(plan.lines()) or "Nothing to change.")
+        result = build.in_place(env, dry_run=dry_run)
+    elif tag is not None:
+        result = build.in_image(tag, base_image)
+    else:
+        result = build.in_venv(venv)
     if dry_run:
         output.result("This was a dry run: nothing was changed or proved.")
-        output.json({**ValidationResult(True, None, ()).to_json(), **report})
+        output.json(result.to_json())
         return 0
-    apply_plan(plan, interpreter, indexes_of(lock, request.index), output)
-    status = show_validation(_validate(python, plan.lock, options, output), output, report)
-    if advice := restart.advice():
+    status = show_validation(result.validation, output, result.to_json())
+    if result.restart and (advice := result.restart.advice()):
         output.result(advice)
     return status
 
 
-def _show_findings(findings: Iterable[Finding], output: Output) -> dict[str, Any]:
-    """Returns them for `--json`."""
-    listed = []
-    for finding in findings:
+def _announce(pending: BuildResult, output: Output) -> None:
+    for finding in pending.findings:
         output.note(render_finding(finding, with_evidence=output.verbose))
-        listed.append(finding.to_json())
-    return {"findings": listed}
-
-
-def _validate(python: Path, lock: Lock, options: ValidationOptions | None, output: Output) -> ValidationResult:
-    from envforge.install.probe import NOT_VALIDATED, run_validation
-
-    if options is None:
-        return NOT_VALIDATED
-    return run_validation(python, target=lock.target, lock=lock, options=options, reporter=output)
+    if pending.plan:
+        output.result("\n".join(pending.plan.lines()) or "Nothing to change.")
+    else:
+        output.note(f"Building {pending.destination}: {describe_lock(pending.lock)}")

@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from envforge.cli.options import index_options, input_options, limit_options, output_options, target_options
 from envforge.cli.output import Output
 from envforge.cli.render import describe_lock, render_finding
 from envforge.core.distributions import IndexSettings
-from envforge.core.findings import worst_first
 from envforge.core.options import InputOptions, LockOptions, Request
 from envforge.core.target import TargetOptions
 
@@ -39,38 +36,19 @@ def command(
 
     INPUT is a lock, or anything that `lock` takes. With none: the target's lock in this folder, else as for `lock`.
     """
-    from envforge.commands.lock import obtain_lock
-    from envforge.core.files import write_folder
-    from envforge.index.settings import default_index_url, pypi_url
-    from envforge.install.base_images import checked_reference, docker_commands
-    from envforge.install.dockerfile import render_context
-    from envforge.matrix.assess import judge
+    from envforge.commands.dockerfile import write_dockerfile
 
-    if base_image is not None:
-        checked_reference(base_image, digest=True)
     request = Request(input_options, target_options, index_settings, lock_options)
-    lock, findings = obtain_lock(request, output, standalone=True)
-    findings = worst_first([*findings, *judge(lock.versions, lock.target)])  # a lock may have been edited
-    for finding in findings:
+    result = write_dockerfile(request, folder, output, base_image=base_image, force=force)
+    for finding in result.findings:
         output.note(render_finding(finding, with_evidence=output.verbose))
-    directory = Path(folder or f"docker-{lock.target.name}")
-    files = render_context(lock, base_image=base_image)
-    write_folder(directory, files, force=force)
-    if any(finding.severity == "error" for finding in findings):
+    if any(finding.severity == "error" for finding in result.findings):
         output.note("The matrix says that this lock will not train. Lock again before you build it.")
-    if not (lock.index_url or lock.no_index) and default_index_url() != pypi_url():
+    if result.omits_index:
         output.note("Your installer's index is not in these files. To use it, add --secret id=pip,src=PATH/TO/pip.conf")
-    commands = docker_commands(lock.target, str(directory))
-    output.result(f"Wrote {directory}: {describe_lock(lock)}")
-    output.result(f"Build it, which also trains on the CPU:\n  {commands.build}")
-    output.result(f"Validate it on the target:\n  {commands.validate}")
-    output.result(f"Run your script:\n  {commands.run}")
-    output.json(
-        {
-            "ok": True,
-            "files": [str(directory / name) for name in files],
-            "commands": commands._asdict(),
-            "findings": [finding.to_json() for finding in findings],
-        }
-    )
+    output.result(f"Wrote {result.folder}: {describe_lock(result.lock)}")
+    output.result(f"Build it, which also trains on the CPU:\n  {result.commands.build}")
+    output.result(f"Validate it on the target:\n  {result.commands.validate}")
+    output.result(f"Run your script:\n  {result.commands.run}")
+    output.json(result.to_json())
     return 0

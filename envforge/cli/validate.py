@@ -12,7 +12,6 @@ from envforge.cli.output import Output
 from envforge.cli.render import show_validation
 from envforge.core.options import Device, ValidationOptions
 from envforge.core.target import TargetOptions
-from envforge.core.validation import ValidationResult
 
 
 @click.command("validate")
@@ -53,13 +52,12 @@ def command(
     output: Output,
 ) -> int:
     """Prove an environment with a real training step."""
-    from envforge.commands.validate import validate_environment
-    from envforge.install.probe import write_probe
+    from envforge.commands.validate import export_probe, validate_environment
 
     if probe_path:
-        write_probe(probe_path)
-        output.result(f"Wrote {probe_path}. Run it with the Python of the environment to validate.")
-        output.json({**ValidationResult(True, None, ()).to_json(), "probe": str(probe_path)})
+        result = export_probe(probe_path)
+        output.result(f"Wrote {result.path}. Run it with the Python of the environment to validate.")
+        output.json(result.to_json())
         return 0
     options = ValidationOptions(device, timeout, require_accelerator, nproc)
     return show_validation(validate_environment(env, lock_file, target_options, options, output), output)

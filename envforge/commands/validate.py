@@ -1,19 +1,34 @@
-"""Find the environment to validate, with the lock and the target that it answers to."""
+"""`validate`: train in an environment, against its lock and target. Or write the probe that does so anywhere."""
 
 from __future__ import annotations
 
 import os
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from envforge.core.options import ValidationOptions
 from envforge.core.reporting import Reporter
 from envforge.core.target import TargetOptions
-from envforge.core.validation import ValidationResult
+from envforge.core.validation import NOTHING_RAN, ValidationResult
 from envforge.formats.lock_file import read_lock
-from envforge.install.probe import run_validation
+from envforge.install.probe import run_validation, write_probe
 from envforge.install.venv import LOCK_NAME
 from envforge.targets.interpreter import describe_interpreter
 from envforge.targets.load import load_target
+
+
+@dataclass(frozen=True)
+class ProbeResult:
+    path: Path
+
+    def to_json(self) -> dict[str, Any]:
+        return {**NOTHING_RAN.to_json(), "probe": str(self.path)}
+
+
+def export_probe(path: Path) -> ProbeResult:
+    write_probe(path)
+    return ProbeResult(path)
 
 
 def validate_environment(

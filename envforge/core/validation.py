@@ -47,3 +47,6 @@ class ValidationResult:
             "stages": [asdict(stage) for stage in self.stages],
             "causes": [cause.to_json() for cause in self.causes],
         }
+
+
+NOTHING_RAN = ValidationResult(True, None, ())

@@ -12,7 +12,8 @@ from typing import Any
 
 from packaging.version import Version
 
-from envforge.core.data import TEMPLATES_DIR, read_compat
+from envforge import runtime
+from envforge.core.data import TEMPLATES_DIR
 from envforge.core.distributions import DistFile
 from envforge.core.errors import Origin
 from envforge.core.lock import Lock, LockedPackage
@@ -26,6 +27,7 @@ from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix
 
 _ONE_LINE_EACH = ("packages", "builds", "ruled-out")
+_PROGRAM = ("cell.py", "hardware.py", "pins.py", "training.py")
 
 
 def render_cell(lock: Lock, *, folder: Path) -> str:
@@ -41,10 +43,19 @@ def render_cell(lock: Lock, *, folder: Path) -> str:
         *_assignment("ENVFORGE_LOCK", table),
         *_assignment("ENVFORGE_MATRIX", matrix_for_cell(lock)),
         "\n",
-        (TEMPLATES_DIR / "cell.py").read_text(encoding="utf-8"),
+        _program(),
         "\nenvforge_install(ENVFORGE_LOCK, ENVFORGE_MATRIX)\n",
     ]
     return "\n".join(lines)
+
+
+def _program() -> str:
+    """The files of envforge.runtime that the cell runs, word for word."""
+    import jinja2
+
+    files = {name: Path(runtime.__file__).with_name(name).read_text(encoding="utf-8") for name in _PROGRAM}
+    template = (TEMPLATES_DIR / "cell.py.j2").read_text(encoding="utf-8")
+    return jinja2.Environment(trim_blocks=True, keep_trailing_newline=True).from_string(template).render(files=files)
 
 
 def _assignment(name: str, table: dict[str, Any]) -> Iterator[str]:
@@ -121,7 +132,7 @@ def _package(name: str, entry: dict[str, Any], folder: Path, origin: Origin) -> 
 
 
 def matrix_for_cell(lock: Lock) -> dict[str, Any]:
-    matrix, tpus = load_matrix(), read_compat("hardware.toml")["tpus"]
+    matrix = load_matrix()
     torch = Version(lock.versions["torch"])
     bystanders = matrix.bystanders(lock.versions, dict.fromkeys(matrix.packages, ""))
     return {
@@ -129,7 +140,6 @@ def matrix_for_cell(lock: Lock) -> dict[str, Any]:
         "builds": dict(_builds(lock, torch, matrix)),
         "family": list(dict.fromkeys(["torch", *(each.package for each in matrix.torch.companions)])),
         "runtime": list(matrix.torch.runtime_prefixes),
-        "tpus": [f"{tpus['pci-vendor']}:{device}" for device in tpus["pci-devices"]],
         "ruled-out": {name: ranges for name in bystanders if (ranges := ruled_out(name, lock, matrix))},
     }
 

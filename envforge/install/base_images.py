@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 
 from packaging.version import Version
 
-from envforge.core.data import TEMPLATES_DIR
+from envforge.core.data import read_compat
 from envforge.core.errors import InputError, Refusal
 from envforge.core.lock import Lock
 from envforge.core.target import Target
-from envforge.core.text import parse_toml
 from envforge.core.versions import covers
 from envforge.matrix.load import load_matrix
 from envforge.targets.hardware import glibc_of
@@ -20,11 +19,6 @@ from envforge.targets.hardware import glibc_of
 _PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
 _NAME = rf"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::\d+)?/)?{_PART}(?:/{_PART})*(?::\w[\w.-]{{0,127}})?"
 _ARCHITECTURES = {"x86_64": "amd64", "amd64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
-_RUN_FLAGS = {
-    "gpu": "--gpus all --shm-size=16g",
-    "tpu": "--privileged --net host --user root --ulimit memlock=-1 --shm-size=16g",
-    "cpu": "--shm-size=2g",
-}
 
 
 class Cuda(NamedTuple):
@@ -40,8 +34,7 @@ class Commands(NamedTuple):
 
 
 def image_data() -> dict[str, Any]:
-    path = TEMPLATES_DIR / "docker" / "images.toml"
-    return parse_toml(path.read_text(encoding="utf-8"), str(path))
+    return read_compat("docker.toml")
 
 
 def checked_reference(text: str, *, digest: bool) -> str:
@@ -93,11 +86,11 @@ def cuda_toolkit(lock: Lock, needed_by: str) -> Cuda:
 
 def docker_commands(target: Target, folder: str = ".", tag: str | None = None) -> Commands:
     tag = tag or "-".join(["envforge", *re.findall(r"[a-z0-9]+", target.name.lower())])
-    run = f"docker run --rm {_RUN_FLAGS[target.accelerator]}"
+    run = f"docker run --rm {target.backend.docker_flags}"
     probe = "python /opt/envforge/probe.py --lock /opt/envforge/requirements.txt"
     folder = f"./{folder}" if folder.startswith("-") else folder
     return Commands(
         f"docker build --platform {platform_of(target)} -t {tag} {shlex.quote(folder)}",
-        f"{run} {tag} {probe}" + ("" if target.accelerator == "cpu" else " --require-accelerator"),
+        f"{run} {tag} {probe}" + (" --require-accelerator" if target.backend.is_accelerated else ""),
         f'{run} -v "$PWD":/workspace {tag} python train.py',
     )

@@ -15,7 +15,7 @@ from envforge.core.lock import Lock, LockedPackage
 from envforge.formats.locations import local_path, portable
 from envforge.formats.lock_requirements import render_requirements, requirement_line
 from envforge.install.base_images import checked_reference, cuda_toolkit, default_base, docker_commands, image_data
-from envforge.install.probe import probe_source
+from envforge.install.probe import probe_archive
 from envforge.matrix.load import load_matrix
 
 #: Layers that are built from source. pip cannot mix git with hashes, and CUDA extensions need torch at build time.
@@ -39,7 +39,7 @@ def render_context(lock: Lock, *, base_image: str | None = None, probe_options: 
     if indexes := _indexes(lock):
         texts["pip.conf"] = render_pip_config(indexes)
     files: dict[str, bytes | Path] = {name: text.encode() for name, text in texts.items()}
-    files |= {"prepare.sh": TEMPLATES_DIR / "docker" / "prepare.sh", "probe.py": probe_source().encode()}
+    files |= {"prepare.sh": TEMPLATES_DIR / "docker" / "prepare.sh", "probe.py": probe_archive()}
     for layer in layers.values():
         files |= layer.files
     sent = ["# The build sees only these files.", "*", *(f"!{name}" for name in sorted(files))]
@@ -72,9 +72,7 @@ def _dockerfile(lock: Lock, layers: dict[str, Layer], base: str | None, probe_op
     target = lock.target
     commands = docker_commands(target)
     extensions = [package.name for name in layers if name.startswith("cuda") for package in layers[name].packages]
-    # Triton compiles a launcher for each kernel at run time, and torch_xla links to libpython.
-    system_packages = " gcc libc6-dev python-dev" if {"triton", "pytorch-triton"} & lock.versions.keys() else ""
-    system_packages += " libpython" if "torch-xla" in lock.versions else ""
+    needs = [each for each in image_data()["system-packages"] if lock.versions.keys() & each["needed-by"]]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES_DIR),
         undefined=jinja2.StrictUndefined,
@@ -88,7 +86,7 @@ def _dockerfile(lock: Lock, layers: dict[str, Layer], base: str | None, probe_op
         custom_base=base is not None,
         cuda=cuda_toolkit(lock, extensions[0]) if extensions else None,
         prepare=shlex.join(["sh", "prepare.sh", target.python_minor, target.machine, target.glibc or "2.0"]),
-        system_packages=system_packages,
+        system_packages="".join(f" {name}" for each in needs for name in each["names"]),
         has_indexes=bool(_indexes(lock)),
         layers=layers,
         compiled=[name for name in COMPILED if name in layers],
@@ -147,7 +145,7 @@ def _layer_of(package: LockedPackage) -> str:
     if from_git or package.from_source:
         prefix = "cuda-" if package.name in image_data()["cuda"]["packages"] else ""
         return prefix + ("git" if from_git else "source")
-    is_heavy = package.name in ("torch", "torch-xla", "libtpu") or load_matrix().torch.is_runtime(package.name)
+    is_heavy = package.name in image_data()["torch-layer"] or load_matrix().torch.is_runtime(package.name)
     return "torch" if is_heavy else "wheels"
 
 

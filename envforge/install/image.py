@@ -20,12 +20,12 @@ from envforge.core.errors import DiskError, EnvforgeError, InputError, NetworkEr
 from envforge.core.files import write_folder
 from envforge.core.lock import Lock
 from envforge.core.options import ValidationOptions
+from envforge.core.processes import run_process, start_process
 from envforge.core.reporting import Reporter
 from envforge.core.validation import Stage, ValidationResult
 from envforge.formats.locations import local_path
 from envforge.index.credentials import Credentials
-from envforge.index.pip_config import pip_settings
-from envforge.index.settings import certificate_bundle, default_index_url, torch_index_url
+from envforge.index.settings import certificate_bundle, default_index_url, pip_settings, torch_index_url
 from envforge.install.base_images import checked_reference, docker_commands, platform_of
 from envforge.install.dockerfile import render_context, render_pip_config, require_remote_index
 from envforge.install.probe import NOT_VALIDATED
@@ -50,6 +50,7 @@ _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
     (r"No matching distribution", Refusal, "not-installable", "check the index, and the base image's glibc"),
 )
 ANSWER_SECONDS = 30
+BUILD_SECONDS = 12 * 3600  # compiling a CUDA extension takes hours
 # A docker client may have no engine behind it, and cache and secret mounts need BuildKit.
 _CHECKS = {"docker": (["info"], ["buildx", "version"]), "podman": (["info"],), "buildah": (["info"],)}
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
@@ -120,9 +121,19 @@ def _require_possible(settings: IndexSettings, options: ValidationOptions | None
 
 
 def _run(command: list[str], reporter: Reporter) -> tuple[int, list[str]]:
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
-        assert build.stdout
-        said = relay(build.stdout, reporter, stop=build.terminate)
+    try:
+        with start_process(command, timeout=BUILD_SECONDS, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as build:
+            assert build.stdout
+            try:
+                said = relay(build.stdout, reporter)
+            except KeyboardInterrupt:  # give the engine time to remove its working container
+                build.terminate()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    build.wait(ANSWER_SECONDS)
+                raise
+    except subprocess.TimeoutExpired as error:
+        message = f"{command[0]} did not finish in {BUILD_SECONDS} s"
+        raise Refusal("image-failed", message, hint="run again with -v to see where it stops") from error
     return build.returncode, said
 
 
@@ -155,7 +166,7 @@ def find_engine() -> str:
         raise InputError("usage", f"ENVFORGE_ENGINE cannot be {chosen!r}", hint=f"use one of {', '.join(_CHECKS)}")
     faults = []
     for engine in [chosen] if chosen else _CHECKS:
-        if not (fault := _fault(engine)):
+        if not (fault := _why_unusable(engine)):
             return engine
         faults.append(f"{engine}: {fault}")
     raise Refusal(
@@ -177,15 +188,13 @@ def build_command(engine: str) -> list[str]:
     return ["buildah", "bud", "--layers", "--force-rm", f"--isolation={isolation}"]
 
 
-def _fault(engine: str) -> str | None:
+def _why_unusable(engine: str) -> str | None:
     if not shutil.which(engine):
         return "not installed"
     for check in _CHECKS[engine]:
         asked = f"`{engine} {' '.join(check)}`"
         try:
-            done = subprocess.run(
-                [engine, *check], stdin=subprocess.DEVNULL, capture_output=True, timeout=ANSWER_SECONDS
-            )
+            done = run_process([engine, *check], timeout=ANSWER_SECONDS)
         except subprocess.TimeoutExpired:
             return f"{asked} did not answer"
         except OSError as error:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import importlib.metadata
-import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,14 +11,15 @@ from packaging.version import Version
 
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding, worst_first
+from envforge.core.frozen import FrozenDict
 from envforge.core.lock import Lock, Locked, LockedPackage
 from envforge.core.target import Target, TargetOptions
-from envforge.install.live import RELOCK_HINT, as_found, machine_remarks, require_same_kind
 from envforge.matrix.assess import judge, misfit_bystanders
 from envforge.matrix.load import load_matrix
+from envforge.runtime import pins
 from envforge.targets.interpreter import Interpreter
 
-DIFFERENCES_SHOWN = 5
+RELOCK_HINT = "give `build --system` the requirements in place of the lock, and it locks for this machine"
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,10 @@ class InstallPlan:
 
     def lines(self) -> Iterator[str]:
         installed = self.live.preinstalled
-        yield from (f"remove   {name} {installed[name]}: {why}" for name, why in self.remove.items())
+        for name, why in self.remove.items():
+            yield f"{pins.describe_change(name, installed[name], None)}: {why}"
         for package in self.install:
-            name, old = package.name, installed.get(package.name)
-            yield f"replace  {name} {old} -> {package.version}" if old else f"install  {name} {package.version}"
+            yield pins.describe_change(package.name, installed.get(package.name), package.version)
 
     def to_json(self) -> dict[str, Any]:
         installed = self.live.preinstalled
@@ -56,21 +55,21 @@ class InstallPlan:
 
 def plan_changes(lock: Lock, live: Target, interpreter: Interpreter, complete: Callable[[Lock], Locked]) -> InstallPlan:
     """Keeps the installed torch if it meets the pin and fits. Raises Refusal if the lock does not fit the machine."""
-    require_same_kind(lock.target, live)
-    remarks = [*machine_remarks(lock.target, live), *_image_remarks(lock, live.preinstalled)]
+    _require_same_kind(lock.target, live)
+    findings = [*_machine_findings(lock.target, live), *_image_findings(lock, live.preinstalled)]
     torch = next((package for package in lock.packages if package.name == "torch"), None)
     plan = None
-    if torch is None or _meets(live.preinstalled.get("torch"), torch.version):
+    if torch is None or pins.meets(live.preinstalled.get("torch"), torch.version):
         plan = _plan(_around_installed_torch(lock, live), live, interpreter, any_build=True)
-    if plan is None or _faults(plan):
+    if plan is None or _errors(plan):
         if torch and torch.preinstalled and lock.overlay:
             lock, completed = complete(lock)
             message = "the lock leans on a torch that this machine lacks, so torch is installed with its runtime"
-            remarks += [*completed, Finding("replaces-torch", "warning", ("torch",), message)]
+            findings += [*completed, Finding("replaces-torch", "warning", ("torch",), message)]
         plan = _plan(lock, live, interpreter, any_build=False)
-    if faults := _faults(plan):
-        raise Refusal(faults[0].rule, f"the lock does not fit this machine: {faults[0].message}", hint=RELOCK_HINT)
-    return dataclasses.replace(plan, findings=worst_first([*remarks, *plan.findings]))
+    if errors := _errors(plan):
+        raise Refusal(errors[0].rule, f"the lock does not fit this machine: {errors[0].message}", hint=RELOCK_HINT)
+    return dataclasses.replace(plan, findings=worst_first([*findings, *plan.findings]))
 
 
 def _plan(lock: Lock, live: Target, interpreter: Interpreter, *, any_build: bool) -> InstallPlan:
@@ -78,12 +77,10 @@ def _plan(lock: Lock, live: Target, interpreter: Interpreter, *, any_build: bool
     target = as_found(lock.target, live, TargetOptions())
 
     def is_there(package: LockedPackage) -> bool:
-        found = installed.get(package.name)
-        if found is None or not _meets(found, package.version):
+        if not pins.is_installed(_pin(package), installed, interpreter.search_path):
             return False
-        if matrix.is_torch_family(package.name) and not any_build and Version(found) != Version(package.version):
-            return False
-        return not package.url or "+" in package.version or _came_from(package, interpreter)
+        same_build = Version(installed[package.name]) == Version(package.version)
+        return any_build or same_build or not matrix.is_torch_family(package.name)
 
     install = tuple(package for package in lock.packages if not is_there(package))
     remove = {name: "the lock rules it out" for name in lock.remove if name in installed}
@@ -100,18 +97,12 @@ def _plan(lock: Lock, live: Target, interpreter: Interpreter, *, any_build: bool
         for each in verdicts
         if each.severity == "error" or (each.severity == "warning" and each.packages[0] in {*job, *bystanders})
     )
-    return InstallPlan(
-        dataclasses.replace(lock, remove=tuple(sorted({*lock.remove, *remove}))), live, install, remove, findings
-    )
+    lock = dataclasses.replace(lock, remove=tuple(sorted({*lock.remove, *remove})))
+    return InstallPlan(lock, live, install, FrozenDict(remove), findings)
 
 
-def _faults(plan: InstallPlan) -> list[Finding]:
+def _errors(plan: InstallPlan) -> list[Finding]:
     return [finding for finding in plan.findings if finding.severity == "error"]
-
-
-def _meets(found: str | None, pin: str) -> bool:
-    """As installers read a pin: 2.11.0+cu128 meets 2.11.0."""
-    return found is not None and Version(pin) == Version(found if "+" in pin else found.partition("+")[0])
 
 
 def _around_installed_torch(lock: Lock, live: Target) -> Lock:
@@ -125,28 +116,60 @@ def _around_installed_torch(lock: Lock, live: Target) -> Lock:
     return dataclasses.replace(lock, packages=tuple(each for each in lock.packages if not builds.is_runtime(each.name)))
 
 
-def _came_from(package: LockedPackage, interpreter: Interpreter) -> bool:
-    """Two commits or archives may carry one version number."""
-    found = importlib.metadata.distributions(name=package.name, path=list(interpreter.search_path))
-    try:
-        source = json.loads(next(iter(found)).read_text("direct_url.json") or "")
-        mark = source["vcs_info"]["commit_id"] if "vcs_info" in source else source["url"].partition("#")[0]
-    except (StopIteration, ValueError, LookupError, TypeError):
-        return False
-    return (package.url or "").partition("#")[0].endswith(mark)
+def _pin(package: LockedPackage) -> pins.Pin:
+    return pins.Pin(
+        package.name, package.version, package.url, package.version if package.preinstalled else package.replaces
+    )
 
 
-def _image_remarks(lock: Lock, installed: Mapping[str, str]) -> Iterator[Finding]:
-    expected = {each.name: each.version if each.preinstalled else each.replaces for each in lock.packages}
-    differences = {
-        name: f"{name} is {installed.get(name, 'absent')}, not {version}"
-        for name, version in expected.items()
-        if version and not any(_meets(installed.get(name), each) for each in (version, lock.versions[name]))
-    }
+def _image_findings(lock: Lock, installed: Mapping[str, str]) -> Iterator[Finding]:
+    differences = pins.image_differences(map(_pin, lock.packages), installed)
     if lock.overlay and differences:
-        shown = [*differences.values()][:DIFFERENCES_SHOWN]
-        more = f"; and {len(differences) - len(shown)} more" if len(differences) > len(shown) else ""
-        message = f"this machine differs from the lock's image: {'; '.join(shown)}{more}"
+        message = pins.describe_differences(list(differences.values()))
         yield Finding("image-differs", "warning", tuple(differences), message, f"to change less, {RELOCK_HINT}")
     if absent := tuple(name for name in lock.left_out if name not in installed):
         yield Finding("left-out", "warning", absent, f"only the lock's image has {', '.join(absent)}, which it needs")
+
+
+def as_found(target: Target, live: Target, options: TargetOptions) -> Target:
+    """`target` as this machine turns out to be, for a lock that is made here. What the user said still holds."""
+    own_hardware = live.backend.uses_cuda and target.backend.uses_cuda
+    return dataclasses.replace(
+        target.with_preinstalled(live.preinstalled, live.preinstalled_note),
+        python=target.python if options.python else live.python,
+        system=live.system,
+        machine=live.machine,
+        glibc=live.glibc,
+        gpus=live.gpus if own_hardware and not options.gpus else target.gpus,
+        driver=live.driver if own_hardware and not options.driver else target.driver,
+        overlay=True,
+        platform_pins=target.platform_pins or live.platform_pins,
+    )
+
+
+def _require_same_kind(target: Target, live: Target) -> None:
+    if (target.system, target.machine) != (live.system, live.machine):
+        problem = f"{target.system} on {target.machine}, and this is {live.system} on {live.machine}"
+        raise Refusal("wrong-platform", f"the lock is for {problem}", hint=RELOCK_HINT)
+    if target.python_minor != live.python_minor:
+        problem = f"Python {target.python_minor}, and this is Python {live.python_minor}"
+        raise Refusal("wrong-python", f"the lock is for {problem}", hint=f"add --python {live.python_minor}")
+    if target.glibc and not live.glibc:
+        raise Refusal("wrong-glibc", "the lock is for glibc, and this machine has another C library", hint=RELOCK_HINT)
+    if live.backend.is_accelerated and live.accelerator != target.accelerator:
+        problem = f"{target.backend.hardware}, and this machine has {live.backend.hardware}"
+        raise Refusal("wrong-accelerator", f"the lock is for {problem}", hint="change the runtime, or add `-t local`")
+
+
+def has_older_glibc(target: Target, live: Target) -> bool:
+    """Not yet a misfit: most wheels ask for far less than the target had, and the installer knows which do not."""
+    return bool(target.glibc and live.glibc and Version(live.glibc) < Version(target.glibc))
+
+
+def _machine_findings(target: Target, live: Target) -> Iterator[Finding]:
+    if live.accelerator != target.accelerator:
+        message = f"the lock is for {target.backend.hardware}, and this machine has none, so its CPU stands in"
+        yield Finding("no-accelerator", "info", (), message)
+    if has_older_glibc(target, live):
+        message = f"the lock is for glibc {target.glibc}, and this is {live.glibc}: every wheel must fit that too"
+        yield Finding("older-glibc", "warning", (), message)

@@ -1,4 +1,4 @@
-"""Run the probe under another interpreter, and name the causes of what fails."""
+"""Pack the probe into one file, run it under another interpreter, and name the causes of what fails."""
 
 from __future__ import annotations
 
@@ -6,20 +6,24 @@ import atexit
 import contextlib
 import dataclasses
 import functools
+import io
 import json
-import re
 import shutil
 import subprocess
 import tempfile
+import zipapp
+import zipfile
 from collections.abc import Iterator
-from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import IO, Any
 
+from envforge import runtime
+from envforge.core.data import TEMPLATES_DIR, read_compat
 from envforge.core.errors import InputError
 from envforge.core.files import write_atomically
 from envforge.core.lock import Lock
 from envforge.core.options import ValidationOptions
+from envforge.core.processes import start_process
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target, TargetOptions
 from envforge.core.validation import Stage, ValidationResult
@@ -29,25 +33,10 @@ from envforge.targets.interpreter import describe_interpreter
 from envforge.targets.load import load_target
 
 NOT_VALIDATED = ValidationResult(True, None, (Stage("validate", "skipped", 0.0, "--no-validate was given"),))
-SOURCES = Path(__file__).parents[1] / "runtime" / "probe"
-_NEIGHBOUR = re.compile(r"(?m)^from envforge\.runtime\.probe\.(\w+) import (?:\([^)]*\)|.*)\n")
-_FUTURE = "from __future__ import annotations\n"
-_SIGNATURE = "# Written by envforge from the modules of envforge.runtime.probe.\n"
-_HEAD = f'''{_SIGNATURE}"""Does this interpreter's PyTorch stack train? Run it with --help.
-
-This file stands alone: it needs only the standard library of Python 3.8, so it can be copied to wherever the
-environment is. A supervisor runs the stages in a worker process, which makes a crash or a hang a result.
-With --json it prints one object per line: {{"running": STAGE}}, {{"stage": {{...}}}} and finally {{"ok": ...}}.
-"""
-
-{_FUTURE}
-import os
-import sys
-
-if __name__ == "__main__":  # a stray random.py or datasets.py beside this file must not be imported
-    sys.path[:] = [path for path in sys.path if os.path.realpath(path) != os.path.dirname(os.path.realpath(__file__))]
-'''
-_TAIL = 'if __name__ == "__main__":\n    sys.exit(start(sys.argv[1:]))\n'
+# How an earlier probe is known: a zip file ends with its comment, and the first release wrote plain Python.
+_ZIP_COMMENT = b"Written by envforge from the modules of envforge.runtime.\n"
+_FIRST_RELEASE = b"# Written by envforge from the modules of envforge.validation.probe.\n"
+_MOST_STAGES = 20
 
 
 def run_validation(
@@ -65,7 +54,7 @@ def run_validation(
     target = target or load_target(TargetOptions())
     command = [str(python), str(probe_file()), "--json", "--device", options.device, "--timeout", str(options.timeout)]
     # A lost GPU or a stale driver makes this machine pass for one with no GPU, so the probe looks for itself.
-    if lock or (target.name, target.accelerator) != ("local", "cpu"):
+    if lock or not target.platform.is_this_machine or target.backend.is_accelerated:
         command += ["--accelerator", target.accelerator]
     command += ["--nproc", str(options.nproc)] if options.nproc else []
     command += ["--require-accelerator"] if options.require_accelerator else []
@@ -74,7 +63,7 @@ def run_validation(
             pins = Path(scratch, "requirements.txt")
             pins.write_text(render_requirements(lock, folder=pins.parent), encoding="utf-8")
             command += ["--lock", str(pins)]
-        stages, summary = _run_probe(command, reporter)
+        stages, summary = _run_probe(command, options.timeout, reporter)
     if summary.get("ok"):
         return ValidationResult(True, summary["device"], stages)
     reporter.status("Looking for the cause")
@@ -87,23 +76,27 @@ def run_validation(
     return ValidationResult(False, summary.get("device"), stages, find_causes(stages, summary, versions, tested))
 
 
-def _run_probe(command: list[str], reporter: Reporter) -> tuple[tuple[Stage, ...], dict[str, Any]]:
-    """The stages, and the probe's last word, which is empty if the probe itself died."""
+def _run_probe(
+    command: list[str], stage_timeout: float, reporter: Reporter
+) -> tuple[tuple[Stage, ...], dict[str, Any]]:
+    """The stages, and the probe's summary, which is empty if the probe itself died or hung."""
     stages, summary = [], {}
-    with (
-        tempfile.TemporaryFile() as log,
-        subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log) as probe,
-    ):
-        assert probe.stdout
-        for event in _events(probe.stdout):
-            if "running" in event:
-                reporter.status(f"Validating: {event['running']}")
-            elif "stage" in event:
-                stages.append(Stage(**event["stage"]))
-            elif "ok" in event:
-                summary = event
+    limit = _MOST_STAGES * (stage_timeout + 10)  # the probe times each stage, so this is for when it hangs itself
+    with tempfile.TemporaryFile() as log:
+        try:
+            with start_process(command, timeout=limit, stdout=subprocess.PIPE, stderr=log) as probe:
+                assert probe.stdout
+                for event in _events(probe.stdout):
+                    if "running" in event:
+                        reporter.status(f"Validating: {event['running']}")
+                    elif "stage" in event:
+                        stages.append(Stage(**event["stage"]))
+                    elif "ok" in event:
+                        summary = event
+            detail = f"the probe, which needs Python 3.8 or newer, ended early with status {probe.returncode}"
+        except subprocess.TimeoutExpired:
+            detail = f"the probe timed out after {limit:g} s"
         if not summary:
-            detail = f"the probe, which needs Python 3.8 or newer, ended early with status {probe.wait()}"
             log.seek(0)
             stages.append(Stage("probe", "failed", 0.0, detail, log.read().decode(errors="replace").strip()))
     return tuple(stages), summary
@@ -116,12 +109,23 @@ def _events(stream: IO[bytes]) -> Iterator[dict[str, Any]]:
 
 
 @functools.cache
-def probe_source() -> str:
-    """Each module comes after those that it imports from, which makes those imports needless."""
-    texts = {path.stem: path.read_text(encoding="utf-8") for path in sorted(SOURCES.glob("[a-z]*.py"))}
-    order = TopologicalSorter({name: _NEIGHBOUR.findall(text) for name, text in texts.items()}).static_order()
-    parts = [f"# ---- {name}\n{_NEIGHBOUR.sub('', texts[name]).replace(_FUTURE, '')}" for name in order]
-    return "\n\n".join([_HEAD, *parts, _TAIL])
+def probe_archive() -> bytes:
+    """envforge.runtime as a zip application. The same sources give the same bytes, on any machine."""
+    sources = Path(runtime.__file__).parent
+    files = {
+        f"envforge_runtime/{path.relative_to(sources).as_posix()}": path.read_bytes() for path in sources.rglob("*.py")
+    }
+    files["envforge_runtime/probe/packages.json"] = json.dumps(read_compat("probe.toml"), indent=2).encode()
+    files["__main__.py"] = (TEMPLATES_DIR / "probe_main.py").read_bytes()
+    # Given a folder, zipapp would record each file's time and mode.
+    packed, application = io.BytesIO(), io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        archive.comment = _ZIP_COMMENT
+        for name in sorted(files):
+            archive.writestr(zipfile.ZipInfo(name), files[name])
+    packed.seek(0)
+    zipapp.create_archive(packed, application, interpreter="/usr/bin/env python3")
+    return application.getvalue()
 
 
 @functools.cache
@@ -136,9 +140,13 @@ def probe_file() -> Path:
 def write_probe(path: Path) -> None:
     """It replaces an earlier probe, and nothing else."""
     try:
-        in_the_way = path.exists() and not (path.is_file() and path.read_bytes().startswith(_SIGNATURE.encode()))
+        in_the_way = path.exists() and not (path.is_file() and _is_probe(path.read_bytes()))
     except OSError:
         in_the_way = True
     if in_the_way:
         raise InputError("file-in-the-way", f"{path} is not a probe that envforge wrote", hint="choose another name")
-    write_atomically(path, probe_source())
+    write_atomically(path, probe_archive())
+
+
+def _is_probe(content: bytes) -> bool:
+    return content.endswith(_ZIP_COMMENT) or content.startswith(_FIRST_RELEASE)

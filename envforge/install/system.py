@@ -1,4 +1,4 @@
-"""Carry out a plan in an interpreter that envforge did not make."""
+"""Choose an interpreter that envforge did not make, and carry out a plan in it."""
 
 from __future__ import annotations
 
@@ -7,20 +7,42 @@ import dataclasses
 import functools
 import os
 import signal
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import DiskError, EnvforgeError, Refusal
+from envforge.core.errors import DiskError, EnvforgeError, InputError, Refusal
 from envforge.core.reporting import Reporter
-from envforge.index.pip_config import pip_settings
-from envforge.install.live import RELOCK_HINT, has_older_glibc
-from envforge.install.plan import InstallPlan
-from envforge.install.uv import login_variables, run_uv, write_listing
-from envforge.targets.interpreter import Interpreter, describe_interpreter
+from envforge.index.settings import pip_settings
+from envforge.install.plan import RELOCK_HINT, InstallPlan, has_older_glibc
+from envforge.install.uv import ExternallyManaged, WheelDoesNotFit, login_variables, run_uv, write_listing
+from envforge.runtime.pins import shadowed
+from envforge.targets.interpreter import Interpreter, describe_interpreter, installed_versions
 
 _TRUE = ("1", "true", "yes", "on")
+
+
+def choose_interpreter(env: str | None) -> tuple[Interpreter, str]:
+    """The interpreter to change, and why it is that one."""
+    if env is not None:
+        return describe_interpreter(env), "named by --env"
+    if active := os.environ.get("VIRTUAL_ENV"):
+        return describe_interpreter(active), "the active virtual environment"
+    if not _is_tool_environment(Path(sys.prefix)):
+        return describe_interpreter(sys.executable), "the Python that runs envforge"
+    for folder in os.get_exec_path():  # uvx puts its own environment first
+        python = Path(folder, "python3")
+        if python.is_file() and not _is_tool_environment(python.parent.parent):
+            return describe_interpreter(python), "the python3 on PATH, as envforge has an environment of its own"
+    raise InputError("no-interpreter", "there is no python3 on PATH to install into", hint="name one with --env")
+
+
+def _is_tool_environment(prefix: Path) -> bool:
+    """pipx and `uv tool` leave a receipt. uvx keeps its environments in a bucket of uv's cache."""
+    receipts = (prefix / "pipx_metadata.json", prefix / "uv-receipt.toml")
+    return any(map(Path.exists, receipts)) or prefix.resolve().parent.name.startswith("archive-v")
 
 
 def apply_plan(plan: InstallPlan, interpreter: Interpreter, settings: IndexSettings, reporter: Reporter) -> None:
@@ -59,14 +81,8 @@ def _may_override(plan: InstallPlan) -> bool:
 def _require_changeable(interpreter: Interpreter, where: list[str], settings: IndexSettings) -> None:
     try:
         run_uv(["pip", "install", *where, "--dry-run", "-r", os.devnull], settings, Reporter())
-    except Refusal as error:
-        if "externally managed" not in error.message:
-            raise
-        raise Refusal(
-            "externally-managed",
-            f"the operating system manages {interpreter.executable}",
-            hint="use --venv, or allow it with PIP_BREAK_SYSTEM_PACKAGES=1",
-        ) from error
+    except ExternallyManaged as error:
+        raise Refusal(error.id, f"the operating system manages {interpreter.executable}", hint=error.hint) from error
     homes = [folder for folder in interpreter.search_path if folder.endswith("-packages")]
     if homes and not any(os.access(home, os.W_OK) for home in homes if home.startswith(interpreter.prefix)):
         raise DiskError("cannot-write", f"cannot write to {homes[0]}", hint="use --venv, or run as its owner")
@@ -82,8 +98,8 @@ def _download(plan: InstallPlan, arguments: list[str], settings: IndexSettings, 
     """A trial installation into a scratch folder fills uv's cache."""
     try:
         run_uv(arguments, settings, reporter, login_variables(plan.lock))
-    except Refusal as error:
-        if has_older_glibc(plan.lock.target, plan.live) and "manylinux" in error.message:
+    except WheelDoesNotFit as error:
+        if has_older_glibc(plan.lock.target, plan.live):
             message = f"the lock needs a newer glibc than {plan.live.glibc}: {error.message}"
             raise Refusal("wrong-glibc", message, hint=RELOCK_HINT) from error
         raise
@@ -100,11 +116,8 @@ def _uninterrupted() -> Iterator[None]:
 
 
 def _require_done(plan: InstallPlan, interpreter: Interpreter) -> None:
-    """uv manages one folder, and Python searches several."""
-    now, before = describe_interpreter(interpreter.executable).installed_versions(), plan.live.preinstalled
-    stuck = [name for name in plan.remove if name in now]
-    stuck += [each.name for each in plan.install if each.version != now.get(each.name) == before.get(each.name)]
-    if stuck:
+    wanted = {each.name: each.version for each in plan.install}
+    if stuck := shadowed(wanted, plan.remove, plan.live.preinstalled, installed_versions(interpreter.executable)):
         raise Refusal(
             "shadowed",
             f"{interpreter.executable} still finds the old {', '.join(stuck)}, outside its own site-packages",

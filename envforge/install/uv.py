@@ -9,14 +9,17 @@ import re
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
 from urllib.parse import urlsplit
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, EnvforgeError, NetworkError, Refusal
 from envforge.core.files import write_atomically
 from envforge.core.lock import Lock, LockedPackage
+from envforge.core.processes import start_process
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.formats.lock_requirements import render_requirements, requirement_line
@@ -24,6 +27,20 @@ from envforge.index.selection import with_login
 from envforge.index.settings import installer_environment
 
 SHOWN_LINES = 25
+TIMEOUT_SECONDS = 12 * 3600  # compiling a CUDA extension takes hours
+_VERBOSE_HINT = "run again with -v to see all that uv printed"
+_UNSOLVABLE = "No solution found|not compatible|incompatible|Distribution not found"
+_UNSOLVABLE_HINT = "check the index and its credentials, or lock again for this machine with `-t local`"
+
+
+class ExternallyManaged(Refusal):
+    """The operating system forbids changes to this Python."""
+
+
+class WheelDoesNotFit(Refusal):
+    """uv refused a wheel, and named its glibc tag."""
+
+
 # The first match wins. A package's build output may hold any words, so a failed build precedes the network.
 _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
     (
@@ -31,6 +48,12 @@ _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
         DiskError,
         "disk",
         "free some space, or move uv's cache with UV_CACHE_DIR",
+    ),
+    (
+        r"externally managed",
+        ExternallyManaged,
+        "externally-managed",
+        "use --venv, or allow it with PIP_BREAK_SYSTEM_PACKAGES=1",
     ),
     (
         r"Hash mismatch",
@@ -57,12 +80,8 @@ _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
         "check the connection, the index's address and its credentials",
     ),
     (r"\(os error (13|20)\)", DiskError, "disk", "check the permissions of the folder and of uv's cache"),
-    (
-        r"No solution found|not compatible|incompatible|Distribution not found",
-        Refusal,
-        "not-installable",
-        "check the index and its credentials, or lock again for this machine with `-t local`",
-    ),
+    (rf"(?s)\A(?=.*manylinux).*({_UNSOLVABLE})", WheelDoesNotFit, "not-installable", _UNSOLVABLE_HINT),
+    (_UNSOLVABLE, Refusal, "not-installable", _UNSOLVABLE_HINT),
 )
 
 
@@ -78,33 +97,43 @@ def run_uv(
 
     An `unstoppable` uv finishes even if envforge's process group is killed: it has its own, and writes to no pipe.
     """
-    from tempfile import TemporaryFile
-
     from uv import find_uv_bin
 
     command = [find_uv_bin(), "--no-python-downloads", "--color=never", *arguments]
     environment = installer_environment(settings) | {"UV_NO_WRAP": "1", **(variables or {})}
-    with TemporaryFile() as printed, TemporaryFile() as kept:
-        with subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=printed,
-            stderr=kept if unstoppable else subprocess.PIPE,
-            env=environment,
-            start_new_session=unstoppable,
-        ) as uv:
-            if unstoppable:
-                uv.wait()
-                kept.seek(0)
-            said = relay(uv.stderr or kept, reporter, stop=uv.kill)
-        if uv.returncode:
-            _doubt_not_found(said, settings)
-            raise uv_failure(said, uv.returncode)
+    with TemporaryFile() as printed:
+        if unstoppable:
+            status, said = _run_unstoppable(command, reporter, stdout=printed, env=environment)
+        else:
+            status, said = _run(command, reporter, stdout=printed, env=environment)
+        if status:
+            _raise_index_fault(said, settings)
+            raise uv_failure(said, status)
         printed.seek(0)
         return printed.read().decode(errors="replace")
 
 
-def _doubt_not_found(said: list[str], settings: IndexSettings) -> None:
+def _run(command: list[str], reporter: Reporter, **options: Any) -> tuple[int, list[str]]:
+    try:
+        with start_process(command, timeout=TIMEOUT_SECONDS, stderr=subprocess.PIPE, **options) as uv:
+            assert uv.stderr
+            said = relay(uv.stderr, reporter)
+    except subprocess.TimeoutExpired as error:
+        raise Refusal("install-failed", f"uv did not finish in {TIMEOUT_SECONDS} s", hint=_VERBOSE_HINT) from error
+    return uv.returncode, said
+
+
+def _run_unstoppable(command: list[str], reporter: Reporter, **options: Any) -> tuple[int, list[str]]:
+    with TemporaryFile() as log:
+        # Not `subprocess.run`, which kills the child when an exception interrupts the wait.
+        status = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stderr=log, start_new_session=True, **options
+        ).wait()
+        log.seek(0)
+        return status, relay(log, reporter)
+
+
+def _raise_index_fault(said: list[str], settings: IndexSettings) -> None:
     """uv takes a refused login, or a login page, for an index that lacks the package. Raises NetworkError for those."""
     missing = re.search(r"Because (?:([\w.-]+) was not found in|there is no version of ([\w.-]+))", "\n".join(said))
     if missing and not settings.offline:
@@ -123,22 +152,18 @@ def uv_failure(said: list[str], status: int) -> EnvforgeError:
     for pattern, kind, name, hint in _FAILURES:
         if re.search(pattern, "\n".join(lines)):
             return kind(name, message, hint=hint)
-    return Refusal("install-failed", message, hint="run again with -v to see all that uv printed")
+    return Refusal("install-failed", message, hint=_VERBOSE_HINT)
 
 
-def relay(output: Iterable[bytes], reporter: Reporter, *, stop: Callable[[], None]) -> list[str]:
-    """Return the lines, without credentials. `stop` ends the process if the reading is interrupted."""
-    said = []
-    try:
-        for line in output:
-            if text := without_credentials(line.decode(errors="replace").rstrip()):
-                said.append(text)
-                reporter.detail(text)
-                reporter.status(text.strip())
-    except BaseException:
-        stop()
-        raise
-    return said
+def relay(output: Iterable[bytes], reporter: Reporter) -> list[str]:
+    """Show the lines as progress, and return them, without credentials."""
+    lines = []
+    for line in output:
+        if text := without_credentials(line.decode(errors="replace").rstrip()):
+            lines.append(text)
+            reporter.detail(text)
+            reporter.status(text.strip())
+    return lines
 
 
 def write_listing(lock: Lock, packages: Sequence[LockedPackage], listing: Path) -> list[str]:

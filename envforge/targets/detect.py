@@ -6,36 +6,25 @@ import os
 import platform
 import re
 from pathlib import Path
-from typing import NamedTuple
 
 from envforge.core.data import read_compat
-from envforge.core.target import Accelerator, Gpu, Target
+from envforge.core.processes import run_process
+from envforge.core.target import Gpu, Target
+from envforge.runtime import hardware
 from envforge.targets.hardware import find_gpu, in_order
 from envforge.targets.interpreter import describe_interpreter
-
-SYSFS_ROOT = Path("/sys")
-NVIDIA_SMI_TIMEOUT_SECONDS = 10.0
-
-
-class _Card(NamedTuple):
-    position: str
-    uuid: str
-    name: str
-    driver: str
-    capability: str = ""
 
 
 def detect_local(python: str | Path | None = None) -> Target:
     """The hardware here, with `python` or this interpreter. Only Colab's own interpreter makes an overlay."""
     interpreter = describe_interpreter(python)
     installed = interpreter.installed_versions()
-    cards = _visible(_nvidia_cards())
-    accelerator: Accelerator = "gpu" if cards else "tpu" if _has_tpu() else "cpu"
+    cards = hardware.visible_gpus(_nvidia_smi)
     on_colab = _in_colab_runtime() and "google-colab" in installed
     driver = re.match(r"\d{3,4}(\.\d{1,3}){0,2}", cards[0].driver) if cards else None
     return Target(
         name="local",
-        accelerator=accelerator,
+        accelerator=hardware.find_accelerator(bool(cards)),
         python=interpreter.version,
         system=interpreter.system,
         machine=interpreter.machine,
@@ -75,64 +64,16 @@ def _os_name() -> str | None:
     return f"{release['NAME'].removesuffix(' GNU/Linux')} {release.get('VERSION_ID', '')}".strip() or None
 
 
-def _has_tpu() -> bool:
-    """The vendor alone is not enough: Google's virtual disks and network cards have it too."""
-    tpus = read_compat("hardware.toml")["tpus"]
-    for device in SYSFS_ROOT.glob("bus/pci/devices/*"):
-        try:
-            vendor, model = ((device / name).read_text().strip() for name in ("vendor", "device"))
-        except OSError:
-            continue
-        if vendor == tpus["pci-vendor"] and model in tpus["pci-devices"]:
-            return True
-    return False
+def _nvidia_smi(*arguments: str) -> str:
+    """`hardware.nvidia_smi`, as a child that ends with envforge."""
+    try:
+        return run_process(["nvidia-smi", *arguments], timeout=hardware.SMI_TIMEOUT).stdout.decode(errors="replace")
+    except OSError:
+        return ""
 
 
-def _nvidia_cards() -> list[_Card]:
-    import shutil
-
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return []
-    import subprocess
-
-    # Older drivers refuse the whole query if it asks for compute_cap.
-    for fields in ("index,uuid,name,driver_version,compute_cap", "index,uuid,name,driver_version"):
-        try:
-            done = subprocess.run(
-                [program, f"--query-gpu={fields}", "--format=csv,noheader"],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=NVIDIA_SMI_TIMEOUT_SECONDS,
-            )
-        except (OSError, subprocess.TimeoutExpired):
-            break
-        rows = [[cell.strip() for cell in line.split(",")] for line in done.stdout.splitlines()]
-        if cards := [_Card(*row) for row in rows if len(row) in (4, 5) and row[0].isdigit()]:
-            return cards
-    return []
-
-
-def _visible(cards: list[_Card]) -> list[_Card]:
-    """As CUDA reads CUDA_VISIBLE_DEVICES: indexes or UUID prefixes, up to the first that names no card."""
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen is None or chosen.startswith("MIG-"):  # a MIG slice does not name its card
-        return cards
-    visible = []
-    for word in map(str.strip, chosen.split(",")):
-        named = [card for card in cards if word == card.position or (word[:4] == "GPU-" and card.uuid.startswith(word))]
-        if len(named) != 1:
-            break
-        visible += named
-    return visible
-
-
-def _identify(card: _Card) -> Gpu | None:
+def _identify(card: hardware.Card) -> Gpu | None:
     known = find_gpu(card.name)
-    reported = re.fullmatch(r"(\d+)\.(\d)", card.capability)
-    if reported is None:
+    if card.capability is None or (known and known.capability == card.capability):
         return known
-    capability = (int(reported[1]), int(reported[2]))
-    return known if known and known.capability == capability else Gpu(card.name, capability)
+    return Gpu(card.name, card.capability)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from envforge.core.errors import InputError
+from envforge.core.processes import run_process
 from envforge.core.versions import is_version
-from envforge.runtime import introspect
+from envforge.runtime import introspect, pins
 
 TIMEOUT_SECONDS = 30
 _HINT = "give a Python executable, its name on PATH, or a virtual environment's folder"
@@ -30,11 +30,8 @@ class Interpreter:
     search_path: tuple[str, ...] = ()  # sys.path
 
     def installed_versions(self) -> dict[str, str]:
-        versions: dict[str, str] = {}
-        for folder in self.search_path:
-            for name, version in _distributions(folder):
-                versions.setdefault(name, version)
-        return dict(sorted(versions.items()))
+        versions = pins.installed_versions(self.search_path)
+        return {name: versions[name] for name in sorted(versions) if is_version(versions[name])}
 
 
 def installed_versions(python: str | Path | None = None) -> dict[str, str]:
@@ -56,8 +53,6 @@ def _holds_installs(entry: str) -> bool:
 
 
 def _find_executable(python: str | Path) -> str:
-    import shutil
-
     path = os.path.expanduser(python)
     inside = (os.path.join(path, name) for name in ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe"))
     found = next(filter(os.path.isfile, inside), None) if path else None
@@ -69,49 +64,17 @@ def _find_executable(python: str | Path) -> str:
 
 
 def _ask(executable: str) -> str:
-    import subprocess
-
     command = [executable, "-c", Path(introspect.__file__).read_text(encoding="utf-8")]
     try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", timeout=TIMEOUT_SECONDS
-        )
+        done = run_process(command, timeout=TIMEOUT_SECONDS)
     except OSError as error:
         problem = error.strerror
     except subprocess.TimeoutExpired:
         problem = f"no answer in {TIMEOUT_SECONDS} s"
     else:
+        stdout, stderr = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
         # A sitecustomize or a .pth file may print too.
-        if answer := re.search(r"^envforge:(\{.*\})$", done.stdout, re.MULTILINE):
+        if answer := re.search(r"^envforge:(\{.*\})\r?$", stdout, re.MULTILINE):
             return answer[1]
-        problem = done.stderr.strip().rpartition("\n")[2][:200] or f"no answer, exit status {done.returncode}"
+        problem = stderr.strip().rpartition("\n")[2][:200] or f"no answer, exit status {done.returncode}"
     raise InputError("no-interpreter", f"{executable} is not a working Python 3: {problem}", hint=_HINT)
-
-
-def _distributions(folder: str) -> Iterator[tuple[str, str]]:
-    try:
-        entries = os.listdir(folder)
-    except OSError:
-        return
-    # pip leaves "~orch-2.9.0.dist-info" behind when it is interrupted. A .dist-info outranks a stale .egg-info.
-    for suffix, file in ((".dist-info", "METADATA"), (".egg-info", "PKG-INFO"), ("EGG-INFO", "PKG-INFO")):
-        for entry in sorted(entry for entry in entries if entry.endswith(suffix) and not entry.startswith("~")):
-            path = os.path.join(folder, entry)
-            if found := _name_and_version(os.path.join(path, file) if os.path.isdir(path) else path):
-                yield found
-
-
-def _name_and_version(path: str) -> tuple[str, str] | None:
-    """Stops at those two headers: importlib.metadata would parse every README of Colab's 700 packages."""
-    headers: dict[str, str] = {}
-    try:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            for line in file:
-                key, _, value = line.partition(":")
-                headers.setdefault(key.lower(), value.strip())
-                if line == "\n" or ("name" in headers and "version" in headers):
-                    break
-    except OSError:
-        return None
-    name, version = headers.get("name"), headers.get("version", "")
-    return (canonicalize_name(name), version) if name and is_version(version) else None

@@ -150,3 +150,16 @@ def test_the_example_notebooks_are_valid(target):
     notebook = nbformat.read(Path(__file__).parents[2] / f"docs/examples/{target}.ipynb", 4)
     nbformat.validate(notebook)
     assert any(f"build --system --env {{python}} -t {target} " in cell.source for cell in notebook.cells)
+
+
+def test_it_leaves_the_kernel_as_it_found_it():
+    CELL.write_text(render_cell(lock_of("torch==2.9.0"), folder=Path()))
+    Path("twice.py").write_text(
+        "import sys\n"
+        "path, names = list(sys.path), {}\n"
+        f"for _ in range(2): exec(open({str(CELL)!r}).read(), names)\n"
+        "print(sys.path == path, [name for name in sys.modules if 'envforge' in name], sorted(names))\n"
+    )
+    printed = LiveEnvironment({"torch": "2.9.0"}).run("twice.py").stdout
+    names = ["ENVFORGE_LOCK", "ENVFORGE_MATRIX", "__builtins__", "_envforge_stale", "envforge_install"]
+    assert (printed.count("It trains on cpu"), printed.splitlines()[-1]) == (2, f"True [] {names}")

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from envforge.install.live import choose_interpreter
+from envforge.install.system import choose_interpreter
 from support.live import HERE, LiveEnvironment, with_gpu
 from support.machines import T4, V100, make_venv
 from support.stack import IMAGE, rules_in, write_freeze
@@ -128,10 +128,10 @@ def test_the_interpreter_is_the_users_and_never_a_tools(tmp_path, monkeypatch, r
         make_venv(tmp_path / name)
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
     monkeypatch.setenv("PATH", f"{tmp_path}/tool/bin:{tmp_path}/user/bin")
-    assert choose_interpreter(None).interpreter.executable == sys.executable
+    assert choose_interpreter(None)[0].executable == sys.executable
     (tmp_path / "tool" / receipt).touch()
     monkeypatch.setattr(sys, "prefix", str(tmp_path / "tool"))
-    assert choose_interpreter(None).interpreter.prefix == str(tmp_path / "user")
+    assert choose_interpreter(None)[0].prefix == str(tmp_path / "user")
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "active"))
-    assert choose_interpreter(None).interpreter.prefix == str(tmp_path / "active")
-    assert choose_interpreter("user").interpreter.prefix == str(tmp_path / "user")
+    assert choose_interpreter(None)[0].prefix == str(tmp_path / "active")
+    assert choose_interpreter("user")[0].prefix == str(tmp_path / "user")

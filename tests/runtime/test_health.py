@@ -1,8 +1,8 @@
 import pytest
 
-from envforge.runtime.probe import machine
+from envforge.runtime import hardware
 from envforge.runtime.probe.health import AGGREGATE, REMAPPED, RETIRED, VOLATILE, check_health
-from envforge.runtime.probe.verdicts import Diagnosed, Skipped
+from envforge.runtime.probe.stage import Diagnosed, Skipped
 from support.fake_stack import FakeEnvironment
 
 HEALTHY = {VOLATILE: "0", AGGREGATE: "0", "retired_pages.pending": "No", "remapped_rows.failure": "0"}
@@ -74,7 +74,7 @@ def test_a_lost_card_is_avoided_by_uuid(nvidia_smi, monkeypatch):
 def test_a_stuck_nvidia_smi_is_a_fault(nvidia_smi, tmp_path, monkeypatch):
     nvidia_smi()
     (tmp_path / "tools/nvidia-smi").write_text("#!/bin/sh\nexec sleep 60\n")
-    monkeypatch.setattr(machine, "SMI_TIMEOUT", 0.1)
+    monkeypatch.setattr(hardware, "SMI_TIMEOUT", 0.1)
     assert cause()["id"] == "gpu-stuck"
 
 

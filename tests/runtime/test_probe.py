@@ -1,4 +1,3 @@
-import itertools
 import os
 import shutil
 import signal
@@ -7,15 +6,12 @@ from argparse import Namespace
 from pathlib import Path
 
 import pytest
-from packaging.version import Version
 
 from envforge.core.lock import LockedPackage
 from envforge.core.target import Target
 from envforge.formats.lock_requirements import render_requirements
 from envforge.install.probe import probe_file
 from envforge.runtime.probe import command
-from envforge.runtime.probe.machine import has_tpu
-from envforge.runtime.probe.versions import version_key
 from envforge.runtime.probe.worker import STAGES
 from support.fake_stack import FakeEnvironment, eventually, is_running, lock_of, run_probe
 
@@ -58,11 +54,12 @@ def test_trains_and_says_why_each_other_stage_is_skipped(env):
     assert os.listdir("scratch") == []
 
 
-def test_a_copy_runs_alone_and_ignores_the_files_beside_it(env):
-    shutil.copy(probe_file(), "probe.py")
-    for name in ("json", "torch", "datasets"):
-        Path(f"{name}.py").write_text("raise SystemExit('shadowed')")
-    done = subprocess.run([env.add_torch().python, "probe.py"], capture_output=True, text=True)
+@pytest.mark.parametrize("name", ["probe.py", "my check"])
+def test_a_copy_runs_alone_and_ignores_the_files_beside_it(env, name):
+    shutil.copy(probe_file(), name)
+    for stray in ("json", "torch", "datasets"):
+        Path(f"{stray}.py").write_text("raise SystemExit('shadowed')")
+    done = subprocess.run([env.add_torch().python, name], capture_output=True, text=True)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "It trains on cpu.")
 
 
@@ -156,16 +153,10 @@ def test_a_tpu_lock_needs_torch_xla(env):
 def test_xla_on_cpu_overlooks_a_tpu(monkeypatch):
     monkeypatch.setattr(command, "has_tpu", lambda: True)
     options = {"lock": None, "device": "xla", "require_accelerator": False, "timeout": 1, "nproc": None, "only": None}
-    assert [command.make_plan(Namespace(xla_on_cpu=flag, **options)).present for flag in (False, True)] == [True, False]
-
-
-def test_a_google_network_card_is_no_tpu(tmp_path):
-    (tmp_path / "card").mkdir()
-    (tmp_path / "card/vendor").write_text("0x1ae0\n")
-    (tmp_path / "card/device").write_text("0x0042\n")
-    assert not has_tpu(tmp_path)
-    (tmp_path / "card/device").write_text("0x0063\n")
-    assert has_tpu(tmp_path)
+    assert [command.make_probe(Namespace(xla_on_cpu=flag, **options)).present for flag in (False, True)] == [
+        True,
+        False,
+    ]
 
 
 def test_an_unlabelled_pin_takes_any_build_and_a_broken_bystander_is_harmless(env):
@@ -185,13 +176,6 @@ def test_every_difference_from_the_lock_is_named(env):
         "mine is 1.0, but the lock has 2.0",
         "torch is 2.9.0+cu128, but the lock has 2.9.0+cpu",
     ]
-
-
-def test_versions_compare_as_packaging_compares_them():
-    versions = "1 1.0 1.0.0 v1.0 10 1.10 1.1 1.01 1.0.1 1.0.10 0.0 0 1!1.0 1.1.0 1.0-1 1.0.post1 1.0.post 1.0.post0 "
-    versions += "1.0a1 1.0.0-alpha.1 1.0b1 1.0c1 1.0RC1 1.0.dev0 1.0dev 1.0+cpu 1.0+cu128 1.0.0+CPU 1.00 100.0"
-    for one, other in itertools.combinations(versions.split(), 2):
-        assert (version_key(one) == version_key(other)) == (Version(one) == Version(other)), (one, other)
 
 
 @pytest.mark.parametrize(

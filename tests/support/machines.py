@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from envforge.targets import detect
+from envforge.runtime import hardware
 
 T4 = "0, GPU-aaaa-1111, Tesla T4, 580.82.07, 7.5"
 V100 = "1, GPU-bbbb-2222, Tesla V100-SXM2-16GB, 580.82.07, 7.0"
@@ -21,7 +21,7 @@ class Machine:
         monkeypatch.setenv("PATH", str(root / "bin"))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.delenv("COLAB_RELEASE_TAG", raising=False)
-        monkeypatch.setattr(detect, "SYSFS_ROOT", root / "sys")
+        monkeypatch.setattr(hardware, "PCI_DEVICES", root / "sys/bus/pci/devices")
 
     def program(self, name, script):
         path = self.root / "bin" / name

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from envforge.core.target import Gpu
-from envforge.targets import detect
+from envforge.runtime import hardware
 from envforge.targets.detect import detect_colab, detect_local
 from support.machines import T4, V100, install, make_venv
 
@@ -41,7 +41,7 @@ def test_a_driver_too_old_to_report_capabilities(machine):
     "script", ["echo 'NVIDIA-SMI has failed'; exit 9", f"exec {sys.executable} -c 'import time; time.sleep(60)'"]
 )
 def test_a_failing_or_hanging_nvidia_smi_means_no_gpu(machine, monkeypatch, script):
-    monkeypatch.setattr(detect, "NVIDIA_SMI_TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(hardware, "SMI_TIMEOUT", 0.2)
     machine.program("nvidia-smi", script)
     assert detect_local().accelerator == "cpu"
 

@@ -1,9 +1,5 @@
-"""The probe's source. It runs only as the one file that `envforge.install.probe` joins it into.
+"""The probe: does this interpreter's PyTorch stack train? `envforge.install.probe` packs it into one zip file.
 
-So each module keeps to Python 3.8 and its standard library, imports names from its neighbours and never the modules
-themselves, and defines no name that another defines.
+`command` starts the `supervisor`, which runs the stages in a `worker` process, so that a crash or a hang is a result.
+With --json it prints one object per line: {"running": STAGE}, {"stage": {...}} and finally {"ok": ...}.
 """
-
-from envforge.runtime.probe.imports import FIRST_USE
-
-__all__ = ["FIRST_USE"]

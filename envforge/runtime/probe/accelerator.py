@@ -1,25 +1,36 @@
-"""Whether torch's build suits the driver and the cards, and computes on the accelerator."""
+"""The stages that ask whether torch suits the driver and the cards, and computes correctly on them."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import filecmp
+import os
 import re
+import sys
+import traceback
 from importlib import import_module
+from pathlib import Path
 
-from envforge.runtime.probe.machine import STALE_DRIVER, nvidia_smi
-from envforge.runtime.probe.plan import ProbeSettings
-from envforge.runtime.probe.verdicts import Diagnosed, Failed, Skipped
+from ..hardware import nvidia_smi, runs_on, visible_devices
+from ..training import train_regression
+from .health import REPAIR, STALE_DRIVER
+from .stage import Diagnosed, Failed, Probe, Skipped, describe_error
+
+TOLERANCE = 0.02  # of the first loss; it leaves room for TF32
+BROKEN_CARD = re.compile(r"(?i)\bECC\b|uncorrectable|hardware (stack )?error")
+WHEEL_FOLDERS = ("nvidia/*/lib", "cusparselt/lib", "torch/lib")
+SONAME = re.compile(r"lib(?:cu|nv|nccl)\w*\.so\.\d+")  # another major version is another library
 
 
-def check_driver(plan: ProbeSettings) -> str:
-    if not plan.present:
+def check_driver(probe: Probe) -> str:
+    if not probe.present:
         raise Skipped("no NVIDIA GPU is visible on this machine")
     banner = nvidia_smi()
     if STALE_DRIVER in banner:
         message = "the NVIDIA driver's libraries and its loaded kernel module are of different versions"
         raise Diagnosed("driver-library-mismatch", message, "reboot, so that the installed driver is loaded")
-    torch, offered = plan.load("torch"), cuda_of_driver(banner)
+    torch, offered = probe.load("torch"), cuda_of_driver(banner)
     if torch.version.cuda is None:
         raise Skipped("this torch is built without CUDA")
     if offered is None:
@@ -40,52 +51,139 @@ def cuda_of_driver(banner: str) -> str | None:
     return stated[1] if stated else None
 
 
-def check_architecture(plan: ProbeSettings) -> str:
-    count, cuda = plan.gpu_count(), plan.load("torch").cuda
+def check_architecture(probe: Probe) -> str:
+    count, cuda = probe.gpu_count(), probe.load("torch").cuda
     built = [name for name in cuda.get_arch_list() if name.startswith(("sm_", "compute_"))]
     if not built:
         raise Skipped("this torch does not list its CUDA architectures")
     cards = {}
     for index in range(count):
         major, minor = cuda.get_device_capability(index)
-        cards[f"{cuda.get_device_name(index)} (sm_{major}{minor})"] = any(runs_on(each, major, minor) for each in built)
+        cards[f"{cuda.get_device_name(index)} (sm_{major}{minor})"] = any(
+            runs_on(each, (major, minor)) for each in built
+        )
     if unserved := [card for card, served in cards.items() if not served]:
         message = f"this torch has no kernels for the {', '.join(unserved)}: it is built for {', '.join(built)}"
         raise Diagnosed("gpu-architecture", message, "lock again on this machine, or name the card with --gpu", "torch")
     return f"torch has kernels for the {', '.join(cards)}"
 
 
-def runs_on(architecture: str, major: int, minor: int) -> bool:
-    """Machine code serves later cards of its major version, and PTX every later card. A suffix narrows either."""
-    kind, _, number = architecture.partition("_")
-    built = divmod(int(re.sub(r"\D", "", number)), 10)
-    if number.endswith("a"):
-        return built == (major, minor)
-    return built <= (major, minor) and (built[0] == major or (kind == "compute" and number.isdigit()))
-
-
-def check_accelerator(plan: ProbeSettings) -> str:
-    unavailable = Failed if plan.required else Skipped
-    if plan.backend == "cpu":
-        raise unavailable("the target has no GPU or TPU" if plan.accelerator == "cpu" else "--device cpu was given")
-    if plan.backend == "xla":
-        if not plan.present:
+def check_accelerator(probe: Probe) -> str:
+    unavailable = Failed if probe.required else Skipped
+    if probe.backend == "cpu":
+        raise unavailable("the target has no GPU or TPU" if probe.accelerator == "cpu" else "--device cpu was given")
+    if probe.backend == "xla":
+        if not probe.present:
             raise unavailable("this machine has no TPU, so XLA's CPU device stands in")
-        device = plan.device()
+        device = probe.device()
         name = import_module("torch_xla.core.xla_model").xla_device_hw(device)
         if name != "TPU":
             raise Failed(f"this machine has a TPU, but torch_xla runs on the {name}")
     else:
-        if not plan.present and (plan.absence("torch") or plan.device().type != "cuda"):
+        if not probe.present and (probe.why_unavailable("torch") or probe.device().type != "cuda"):
             raise unavailable("no NVIDIA GPU is visible on this machine, so the CPU stands in")
-        torch, device = plan.load("torch"), plan.device()
+        torch, device = probe.load("torch"), probe.device()
         if device.type != "cuda":
             if torch.version.cuda is None:
                 raise Failed(f"this machine has a GPU, but torch {torch.__version__} is built without CUDA")
             torch.cuda.init()  # raises with the reason, such as an old driver
             raise Failed("this machine has a GPU, but torch cannot use it")
         name = torch.cuda.get_device_name(device)
-    ones = plan.load("torch").ones(8, 8, device=device)
+    ones = probe.load("torch").ones(8, 8, device=device)
     if (ones @ ones).sum().item() != 8**3:
         raise Failed(f"a matrix product on the {name} gave a wrong result")
     return f"{name} computes as {device}"
+
+
+def check_gpus(probe: Probe) -> str:
+    count, torch = probe.gpu_count(), probe.load("torch")
+    curves = []
+    for index in range(count):
+        card = f"cuda:{index} ({torch.cuda.get_device_name(index)})"
+        probe.report(doing=f"training on {card}")
+        try:
+            curves.append(probe.record(train_regression(torch.device(f"cuda:{index}"))).losses)
+        except RuntimeError as error:  # a CUDA error spoils the process, so a later card would be blamed unfairly
+            traceback.print_exc()
+            message = f"{card} fails: {describe_error(error)}"
+            if index + 1 < count:
+                message += "; the later GPUs were not tried"
+            if BROKEN_CARD.search(str(error)):
+                raise faulty_gpus(message, [index], count) from error
+            raise Failed(message) from error
+    probe.report(doing="training on the CPU")
+    reference = train_regression(torch.device("cpu")).losses
+    wrong = [index for index, losses in enumerate(curves) if not follows(losses, reference)]
+    if wrong:
+        cards = ", ".join(f"cuda:{index} ({torch.cuda.get_device_name(index)})" for index in wrong)
+        message = f"the losses on {cards} differ from the CPU's: {curves[wrong[0]]} against {reference}"
+        # When every card is wrong, the software is as likely to blame.
+        raise faulty_gpus(message, wrong, count) if len(wrong) < count else Failed(message)
+    return f"the losses on {', '.join(f'cuda:{index}' for index in range(count))} match the CPU's"
+
+
+def follows(losses: list[float], reference: list[float]) -> bool:
+    return all(abs(loss - reference[step]) <= TOLERANCE * reference[0] for step, loss in enumerate(losses))
+
+
+def faulty_gpus(message: str, faulty: list[int], count: int) -> Diagnosed:
+    entries = visible_devices() or list(map(str, range(count)))
+    others = ",".join(entry for index, entry in enumerate(entries[:count]) if index not in faulty)
+    fix = f"avoid it with CUDA_VISIBLE_DEVICES={others}; then {REPAIR}" if others else REPAIR
+    return Diagnosed("gpu-fails-training", message, fix, kind="hardware")
+
+
+def check_libraries(probe: Probe) -> str:
+    shipped = wheel_libraries()
+    if not shipped:
+        raise Skipped("no wheel here ships CUDA libraries")
+    if "torch" in probe.broken:  # a failed import unloads them again, so the loader's search path must tell
+        folders = filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":"))
+        found = [path for folder in folders for name in shipped if os.path.isfile(path := os.path.join(folder, name))]
+        expect_wheels_own(found, shipped, "finds")
+    torch, device = probe.load("torch"), probe.device()
+    try:
+        if device.type == "cuda":  # cuDNN loads most of itself at the first convolution
+            torch.nn.Conv2d(2, 2, 3).to(device)(torch.ones(1, 2, 8, 8, device=device)).sum().item()
+    finally:
+        loaded = [path for path in loaded_files() if soname(path) in shipped]
+        expect_wheels_own(loaded, shipped, "loaded")
+    if not loaded:
+        raise Skipped("none of the wheels' CUDA libraries is loaded")
+    return f"the {len(loaded)} CUDA libraries that are loaded are the wheels' own"
+
+
+def soname(path: str) -> str:
+    found = SONAME.match(os.path.basename(path))
+    return found[0] if found else ""
+
+
+def wheel_libraries() -> dict[str, list[Path]]:
+    shipped: dict[str, list[Path]] = {}
+    for site in filter(os.path.isdir, sys.path):
+        for folder in WHEEL_FOLDERS:
+            for path in Path(site).glob(f"{folder}/lib*.so.*"):
+                if name := soname(path.name):
+                    shipped.setdefault(name, []).append(path)
+    return shipped
+
+
+def loaded_files() -> list[str]:
+    with contextlib.suppress(OSError):
+        return sorted(set(re.findall(r"(?m) (/.*)$", os.fsdecode(Path("/proc/self/maps").read_bytes()))))
+    return []
+
+
+def expect_wheels_own(paths: list[str], shipped: dict[str, list[Path]], verb: str) -> None:
+    """A copy with the same bytes is as good as the wheel's."""
+    foreign = [
+        path
+        for path in filter(os.path.isfile, paths)
+        if not any(own.is_file() and filecmp.cmp(path, own) for own in shipped[soname(path)])
+    ]
+    if foreign:
+        folders = ", ".join(dict.fromkeys(map(os.path.dirname, foreign)))
+        names = ", ".join(map(os.path.basename, foreign))
+        message = f"torch {verb} {names} in {folders}, in place of the wheels' own"
+        fix = f"take {folders} out of LD_LIBRARY_PATH and LD_PRELOAD: the wheels bring their own CUDA"
+        raise Diagnosed("cuda-library-shadowed", message, fix, "torch")

@@ -11,18 +11,19 @@ import signal
 from pathlib import Path
 from typing import Any
 
-from envforge.runtime.probe.machine import has_gpu, has_tpu
-from envforge.runtime.probe.plan import ProbeSettings
-from envforge.runtime.probe.rank import run_rank
-from envforge.runtime.probe.supervisor import LAUNCH_VARIABLES, supervise
-from envforge.runtime.probe.versions import normalised
-from envforge.runtime.probe.worker import GPU_STAGES, STAGES, work
+from ..hardware import find_accelerator, has_tpu
+from ..pins import normalised
+from .distributed import run_rank
+from .health import has_gpu
+from .stage import Probe
+from .supervisor import LAUNCH_VARIABLES, supervise
+from .worker import GPU_STAGES, STAGES, work
 
 DEFAULT_TIMEOUT = 300.0
 DESCRIPTION = "Does this interpreter's PyTorch stack train? Exits 0 if no stage fails, else 1."
 
 
-def make_plan(options: argparse.Namespace) -> ProbeSettings:
+def make_probe(options: argparse.Namespace) -> Probe:
     lock = Path(options.lock).read_text(encoding="utf-8-sig") if options.lock else ""
     # A package that is pinned by URL or path has its version in a comment, "# is name==version".
     pins = {normalised(name): pin for name, pin in re.findall(r"(?m)^(?: +# is )?(\w[\w.-]*)==([^\s;\\]+)", lock)}
@@ -33,31 +34,31 @@ def make_plan(options: argparse.Namespace) -> ProbeSettings:
         {"cuda": "gpu", "xla": "tpu"}.get(options.device)
         or options.accelerator
         or header.get("accelerator", "").strip('" ')
-        or ("tpu" if has_tpu() else "gpu" if has_gpu() else "cpu")
+        or find_accelerator(has_gpu())
     )
     backend = "cpu" if options.device == "cpu" else {"gpu": "cuda", "tpu": "xla"}.get(accelerator, "cpu")
     present = has_gpu() if backend == "cuda" else backend == "xla" and not options.xla_on_cpu and has_tpu()
     required = options.require_accelerator or options.device == "cuda"
     remove = re.findall(r'"([^"]+)"', header.get("remove", ""))
-    plan = ProbeSettings(
+    probe = Probe(
         accelerator, backend, present, required, pins or None, remove, timeout=options.timeout, nproc=options.nproc
     )
-    if plan.nproc is None and {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
-        plan.launch = {name: value for name, value in os.environ.items() if LAUNCH_VARIABLES.fullmatch(name)}
-    plan.stages = [name for name in stages_for(plan) if not options.only or name in options.only]
-    if not plan.stages and not plan.launch:
+    if probe.nproc is None and {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
+        probe.launch = {name: value for name, value in os.environ.items() if LAUNCH_VARIABLES.fullmatch(name)}
+    probe.stages = [name for name in stages_for(probe) if not options.only or name in options.only]
+    if not probe.stages and not probe.launch:
         raise ValueError("--only names no stage that applies here")
-    return plan
+    return probe
 
 
-def stages_for(plan: ProbeSettings) -> list[str]:
-    local = [name for name in STAGES if name != "distributed" and (plan.backend == "cuda" or name not in GPU_STAGES)]
-    if plan.launch:  # the ranks meet first, so that none waits for another's stages; one per node goes on
-        return ["distributed", *(local if plan.launch["LOCAL_RANK"] == "0" else [])]
-    return [*local, "distributed"] if plan.nproc else local
+def stages_for(probe: Probe) -> list[str]:
+    local = [name for name in STAGES if name != "distributed" and (probe.backend == "cuda" or name not in GPU_STAGES)]
+    if probe.launch:  # the ranks meet first, so that none waits for another's stages; one per node goes on
+        return ["distributed", *(local if probe.launch["LOCAL_RANK"] == "0" else [])]
+    return [*local, "distributed"] if probe.nproc else local
 
 
-def readable(event: dict[str, Any]) -> str:
+def render_event(event: dict[str, Any]) -> str:
     if "stage" in event:
         line = "{name:<12} {status:<8} {seconds:6.1f} s  {detail}".format(**event["stage"])
         return "\n    ".join([line, *event["stage"]["log"].splitlines()])
@@ -84,14 +85,14 @@ def main() -> int:
     if options.nproc is not None and options.nproc < 1:
         parser.error("--nproc must be at least 1")
     try:
-        plan = make_plan(options)
+        probe = make_probe(options)
     except (OSError, ValueError) as error:
         parser.error(str(error))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.closing(supervise(plan)) as events:
+    with contextlib.closing(supervise(probe)) as events:
         for event in events:
             if options.json or "running" not in event:
-                show(event, plan.launch.get("RANK"), as_json=options.json)
+                show(event, probe.launch.get("RANK"), as_json=options.json)
     return 0 if event["ok"] else 1
 
 
@@ -99,7 +100,7 @@ def show(event: dict[str, Any], rank: str | None, *, as_json: bool) -> None:
     if as_json:
         text = json.dumps({**event, "rank": int(rank)} if rank else event)
     else:
-        text = re.sub(r"(?m)^", f"[rank {rank}] " if rank else "", readable(event))
+        text = re.sub(r"(?m)^", f"[rank {rank}] " if rank else "", render_event(event))
     print(text + "\n", end="", flush=True)  # in one write, as ranks share a terminal
 
 

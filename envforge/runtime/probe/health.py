@@ -6,11 +6,14 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
+from pathlib import Path
 
-from envforge.runtime.probe.machine import LOST_GPU, SMI_TIMEOUT, nvidia_smi, visible_devices
-from envforge.runtime.probe.plan import ProbeSettings
-from envforge.runtime.probe.verdicts import Diagnosed, Skipped
+from .. import hardware
+from ..hardware import nvidia_smi, visible_devices
+from .stage import Diagnosed, Probe, Skipped
 
+LOST_GPU = r"Unable to determine the device handle for .*"
+STALE_DRIVER = "Driver/library version mismatch"
 VOLATILE = "ecc.errors.uncorrected.volatile.total"
 AGGREGATE = "ecc.errors.uncorrected.aggregate.total"
 RETIRED = ("retired_pages.single_bit_ecc.count", "retired_pages.double_bit.count")
@@ -27,7 +30,7 @@ REPAIR = "reset the card or reboot, and have it replaced if the fault returns. R
 
 
 @dataclass
-class Card:
+class CardHealth:
     index: str
     uuid: str
     name: str
@@ -70,14 +73,26 @@ class Card:
         return ", ".join(f"{self.count(*names)} {what}" for what, names in counts.items() if self.count(*names))
 
 
-def check_health(plan: ProbeSettings) -> str:
+def has_gpu() -> bool:
+    """Unlike `visible_gpus`, it counts a card that is too broken to answer, as that is for the stages to report."""
+    if visible_devices() == []:
+        return False
+    if any(Path("/dev").glob("nvidia[0-9]*")):
+        return True
+    try:
+        return bool(re.search(rf"GPU \d+:|{LOST_GPU}|{STALE_DRIVER}", nvidia_smi("-L")))
+    except subprocess.TimeoutExpired:  # a driver that hangs is still a driver
+        return True
+
+
+def check_health(probe: Probe) -> str:
     visible = visible_devices()
     if visible == []:
         raise Skipped("CUDA_VISIBLE_DEVICES hides every GPU")
     try:
         cards, lost = read_cards()
     except subprocess.TimeoutExpired:
-        message = f"nvidia-smi did not answer in {SMI_TIMEOUT} s, so a GPU or its driver is stuck"
+        message = f"nvidia-smi did not answer in {hardware.SMI_TIMEOUT} s, so a GPU or its driver is stuck"
         raise Diagnosed("gpu-stuck", message, "reboot the machine", kind="hardware") from None
     used = [card for card in cards if card.is_among(visible)]
     if visible and len(used) == len(visible) and not any(map(str.isdigit, visible)):
@@ -85,7 +100,7 @@ def check_health(plan: ProbeSettings) -> str:
     faults = [f"{card} has {' and '.join(card.faults())}" for card in used if card.faults()]
     faults += [f"a GPU is lost ({line})" for line in lost]
     if faults:
-        fix = avoiding([card for card in used if not card.faults()], renumbered=bool(lost))
+        fix = advice_to_avoid([card for card in used if not card.faults()], renumbered=bool(lost))
         raise Diagnosed("gpu-faulty", "; ".join(faults), fix, kind="hardware")
     if not used:
         raise Skipped("nvidia-smi lists no visible GPU" if shutil.which("nvidia-smi") else "nvidia-smi is not on PATH")
@@ -97,7 +112,7 @@ def check_health(plan: ProbeSettings) -> str:
     return "; ".join([f"no memory fault on GPU {', '.join(card.index for card in used if card.reports())}", *remarks])
 
 
-def avoiding(healthy: list[Card], *, renumbered: bool) -> str:
+def advice_to_avoid(healthy: list[CardHealth], *, renumbered: bool) -> str:
     if not healthy:
         return f"no other GPU answers as healthy: move to another machine, or {REPAIR}"
     if renumbered:  # CUDA's numbers may close the gap that a lost card leaves
@@ -106,26 +121,26 @@ def avoiding(healthy: list[Card], *, renumbered: bool) -> str:
     return f"avoid it with CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES={numbers}; then {REPAIR}"
 
 
-def read_cards() -> tuple[list[Card], list[str]]:
+def read_cards() -> tuple[list[CardHealth], list[str]]:
     """The cards that answer, and nvidia-smi's line on each that does not."""
-    said = nvidia_smi("--query-gpu=index,uuid,name", "--format=csv,noheader")
-    cards = [Card(*row) for row in re.findall(r"(?m)^(\d+), *([^,]+), *(.*?)\s*$", said)]
+    output = nvidia_smi("--query-gpu=index,uuid,name", "--format=csv,noheader")
+    cards = [CardHealth(*row) for row in re.findall(r"(?m)^(\d+), *([^,]+), *(.*?)\s*$", output)]
     if not cards:  # a lost card can end the query, while the list goes on past it
-        said = nvidia_smi("-L") or said
-        listed = re.findall(r"(?m)^GPU (\d+): (.*) \(UUID: (\S+)\)", said)
-        cards = [Card(index, uuid, name) for index, name, uuid in listed]
+        output = nvidia_smi("-L") or output
+        listed = re.findall(r"(?m)^GPU (\d+): (.*) \(UUID: (\S+)\)", output)
+        cards = [CardHealth(index, uuid, name) for index, name, uuid in listed]
     by_index, by_uuid = {card.index: card for card in cards}, {card.uuid: card for card in cards}
     if cards:
         read_fields("--query-gpu=index", GPU_FIELDS, by_index)
         if not read_fields("--query-remapped-rows=gpu_uuid", ROW_FIELDS, by_uuid):
             read_fields("--query-gpu=index", ROW_FIELDS, by_index)
-    return cards, list(dict.fromkeys(map(str.strip, re.findall(LOST_GPU, said))))
+    return cards, list(dict.fromkeys(map(str.strip, re.findall(LOST_GPU, output))))
 
 
-def read_fields(query: str, fields: tuple[str, ...], cards: dict[str, Card]) -> bool:
+def read_fields(query: str, fields: tuple[str, ...], cards: dict[str, CardHealth]) -> bool:
     """A driver refuses the whole query for one field that it lacks, so then each is asked for alone."""
-    said = nvidia_smi(",".join([query, *fields]), "--format=csv,noheader,nounits")
-    rows = [[value.strip() for value in line.split(",")] for line in said.splitlines()]
+    output = nvidia_smi(",".join([query, *fields]), "--format=csv,noheader,nounits")
+    rows = [[value.strip() for value in line.split(",")] for line in output.splitlines()]
     rows = [row for row in rows if row[0] in cards and len(row) == len(fields) + 1]
     for key, *values in rows:
         cards[key].readings.update({name: values[column] for column, name in enumerate(fields)})

@@ -13,21 +13,23 @@ import sysconfig
 import traceback
 from collections.abc import Callable
 
-from envforge.runtime.probe.accelerator import check_accelerator, check_architecture, check_driver
-from envforge.runtime.probe.distributed import check_distributed
-from envforge.runtime.probe.fine_tuning import check_checkpoint, check_datasets, check_lora
-from envforge.runtime.probe.gpus import check_gpus
-from envforge.runtime.probe.health import check_health
-from envforge.runtime.probe.imports import check_imports
-from envforge.runtime.probe.libraries import check_libraries
-from envforge.runtime.probe.lifeline import die_with_stdin
-from envforge.runtime.probe.plan import ProbeSettings
-from envforge.runtime.probe.trainer import check_device, check_trainer
-from envforge.runtime.probe.training import check_bf16, check_fp16, check_train
-from envforge.runtime.probe.verdicts import Diagnosed, Failed, Skipped, describe, read_log
-from envforge.runtime.probe.versions import check_versions
+from .accelerator import check_accelerator, check_architecture, check_driver, check_gpus, check_libraries
+from .distributed import check_distributed
+from .fine_tuning import (
+    check_bf16,
+    check_checkpoint,
+    check_datasets,
+    check_device,
+    check_fp16,
+    check_lora,
+    check_train,
+    check_trainer,
+)
+from .health import check_health
+from .packages import check_imports, check_versions
+from .stage import EXPECTED_FAILURES, Diagnosed, Probe, Skipped, describe_error, die_with_stdin, read_log
 
-STAGES: dict[str, Callable[[ProbeSettings], str]] = {
+STAGES: dict[str, Callable[[Probe], str]] = {
     "versions": check_versions,
     "health": check_health,
     "imports": check_imports,
@@ -50,24 +52,26 @@ GPU_STAGES = ("health", "driver", "architecture", "libraries", "gpus")
 
 
 def work() -> int:
-    plan = ProbeSettings(**json.loads(sys.stdin.readline()))
-    die_with_stdin(close=plan.channel, remove=os.getcwd())
+    probe = Probe(**json.loads(sys.stdin.readline()))
+    die_with_stdin(close=probe.channel, remove=os.getcwd())
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1, chain=True)  # print the stacks, then die
-    if plan.backend == "xla":
-        plan.libpython = preload_libpython()
-    for name in plan.stages:
+    if probe.backend == "xla":
+        probe.libpython = preload_libpython()
+    for name in probe.stages:
         os.ftruncate(2, 0)  # each stage has the log to itself
         try:
-            status, detail = "passed", STAGES[name](plan)
-        except (Skipped, Failed) as verdict:
-            status, detail = "skipped" if isinstance(verdict, Skipped) else "failed", str(verdict)
-            if isinstance(verdict, Diagnosed):
-                plan.tell(cause=verdict.cause)
+            status, detail = "passed", STAGES[name](probe)
+        except Skipped as reason:
+            status, detail = "skipped", str(reason)
+        except EXPECTED_FAILURES as failure:
+            status, detail = "failed", str(failure)
+            if isinstance(failure, Diagnosed):
+                probe.report(cause=failure.cause)
         except BaseException as error:
             traceback.print_exc()
-            status, detail = "failed", describe(error)
-        plan.tell(status=status, detail=detail, log=read_log(2) if status == "failed" else "")
+            status, detail = "failed", describe_error(error)
+        probe.report(status=status, detail=detail, log=read_log(2) if status == "failed" else "")
     return 0
 
 

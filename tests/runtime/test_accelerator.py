@@ -5,7 +5,6 @@ import subprocess
 
 import pytest
 
-from envforge.runtime.probe.accelerator import runs_on
 from support.fake_stack import FakeEnvironment, run_probe
 
 THREE_GPUS = """
@@ -55,18 +54,6 @@ def test_a_card_without_kernels_is_named(stage):
     status, detail, cause = stage("architecture", on_import="cuda.get_arch_list = lambda: ['sm_75', 'compute_120']")
     assert (status, cause["id"]) == ("failed", "gpu-architecture")
     assert "Tesla V100 (sm_70)" in detail
-
-
-def test_which_kernels_run_on_which_card():
-    built = ["sm_80", "sm_86", "sm_90", "sm_90a", "sm_100f", "sm_120", "compute_90", "compute_90a"]
-    served = {
-        (8, 0): ["sm_80"],
-        (8, 9): ["sm_80", "sm_86"],
-        (9, 0): ["sm_90", "sm_90a", "compute_90", "compute_90a"],
-        (10, 3): ["sm_100f", "compute_90"],
-        (12, 1): ["sm_120", "compute_90"],
-    }
-    assert {card: [each for each in built if runs_on(each, *card)] for card in served} == served
 
 
 def test_healthy_gpus_match_the_cpu(stage):

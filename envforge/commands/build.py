@@ -1,0 +1,101 @@
+"""`build`: get a lock, install it in a venv, an image or an existing Python, and train there."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envforge.commands.lock import obtain_lock
+from envforge.core.findings import Finding, worst_first
+from envforge.core.lock import Lock
+from envforge.core.options import Request, ValidationOptions
+from envforge.core.reporting import Reporter
+from envforge.core.validation import NOTHING_RAN, ValidationResult
+from envforge.index.selection import indexes_of
+from envforge.install.image import build_image
+from envforge.install.plan import InstallPlan, as_found, plan_changes
+from envforge.install.probe import NOT_VALIDATED, run_validation
+from envforge.install.restart import Restart, restart_for
+from envforge.install.system import apply_plan, choose_interpreter
+from envforge.install.venv import build_venv
+from envforge.resolver.locker import Locker
+from envforge.targets.detect import detect_local
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    lock: Lock
+    findings: tuple[Finding, ...]
+    destination: str  # the venv's folder, the image's tag, or the interpreter
+    python: Path | None = None  # None for an image
+    plan: InstallPlan | None = None  # these two are only for an existing Python
+    restart: Restart | None = None
+    validation: ValidationResult = NOTHING_RAN
+
+    @property
+    def ok(self) -> bool:
+        return self.validation.ok
+
+    def to_json(self) -> dict[str, Any]:
+        document = self.validation.to_json()
+        document |= {"python": str(self.python)} if self.python else {"image": self.destination}
+        if self.plan:
+            document |= self.plan.to_json()
+        if self.restart:
+            document["restart"] = {"imported": list(self.restart.imported), "unknown": list(self.restart.unknown)}
+        return {**document, "findings": [finding.to_json() for finding in self.findings]}
+
+
+@dataclass(frozen=True)
+class Build:
+    """What the three kinds of build have in common."""
+
+    request: Request
+    validation: ValidationOptions | None  # None installs only
+    reporter: Reporter
+    announce: Callable[[BuildResult], None] = lambda _: None  # hears what is known before anything is installed
+
+    def in_venv(self, directory: Path | None) -> BuildResult:
+        lock, findings = obtain_lock(self.request, self.reporter, standalone=True)
+        directory = directory or Path(f".venv-{lock.target.name}")
+        result = BuildResult(lock, findings, str(directory))
+        self.announce(result)
+        python = build_venv(lock, directory, indexes_of(lock, self.request.index), self.reporter)
+        self.reporter.note(f"Built {directory}. Activate it with: source {directory / 'bin/activate'}")
+        return dataclasses.replace(result, python=python, validation=self._validate(python, lock))
+
+    def in_image(self, tag: str, base_image: str | None) -> BuildResult:
+        lock, findings = obtain_lock(self.request, self.reporter, standalone=True)
+        result = BuildResult(lock, findings, tag)
+        self.announce(result)
+        settings = indexes_of(lock, self.request.index)
+        validation = build_image(
+            lock, tag, base_image=base_image, settings=settings, options=self.validation, reporter=self.reporter
+        )
+        return dataclasses.replace(result, validation=validation)
+
+    def in_place(self, env: str | None, *, dry_run: bool = False) -> BuildResult:
+        request, reporter = self.request, self.reporter
+        interpreter, reason = choose_interpreter(env)
+        python = Path(interpreter.executable)
+        reporter.note(f"Environment: {python} ({reason})")
+        live = detect_local(python)
+        lock, findings = obtain_lock(
+            request, reporter, standalone=False, adapt=lambda target: as_found(target, live, request.target)
+        )
+        plan = plan_changes(lock, live, interpreter, Locker(request.index, reporter, request.lock).complete)
+        restart = restart_for(plan.displaced, interpreter)
+        result = BuildResult(plan.lock, worst_first([*findings, *plan.findings]), str(python), python, plan, restart)
+        self.announce(result)
+        if dry_run:
+            return result
+        apply_plan(plan, interpreter, indexes_of(lock, request.index), reporter)
+        return dataclasses.replace(result, validation=self._validate(python, plan.lock))
+
+    def _validate(self, python: Path, lock: Lock) -> ValidationResult:
+        if self.validation is None:
+            return NOT_VALIDATED
+        return run_validation(python, target=lock.target, lock=lock, options=self.validation, reporter=self.reporter)

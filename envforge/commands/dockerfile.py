@@ -1,0 +1,55 @@
+"""`dockerfile`: get a lock, and write the folder that builds it into an image."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envforge.commands.lock import obtain_lock
+from envforge.core.files import write_folder
+from envforge.core.findings import Finding, worst_first
+from envforge.core.lock import Lock
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.index.settings import default_index_url, pypi_url
+from envforge.install.base_images import Commands, checked_reference, docker_commands
+from envforge.install.dockerfile import render_context
+from envforge.matrix.assess import judge
+
+
+@dataclass(frozen=True)
+class DockerfileResult:
+    lock: Lock
+    findings: tuple[Finding, ...]
+    folder: Path
+    files: tuple[Path, ...]
+    commands: Commands
+    omits_index: bool  # the installer here is set to an index that the files do not name
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": True,
+            "files": [str(path) for path in self.files],
+            "commands": self.commands._asdict(),
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def write_dockerfile(
+    request: Request, folder: str | None, reporter: Reporter, *, base_image: str | None = None, force: bool = False
+) -> DockerfileResult:
+    if base_image is not None:  # before the lock, which may take a while
+        checked_reference(base_image, digest=True)
+    lock, findings = obtain_lock(request, reporter, standalone=True)
+    directory = Path(folder or f"docker-{lock.target.name}")
+    files = render_context(lock, base_image=base_image)
+    write_folder(directory, files, force=force)
+    return DockerfileResult(
+        lock,
+        worst_first([*findings, *judge(lock.versions, lock.target)]),  # a lock may have been edited
+        directory,
+        tuple(directory / name for name in files),
+        docker_commands(lock.target, str(directory)),
+        omits_index=not (lock.index_url or lock.no_index) and default_index_url() != pypi_url(),
+    )

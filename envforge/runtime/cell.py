@@ -1,0 +1,207 @@
+"""What the notebook cell does: check the machine, change only what differs from the lock with pip, and train."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import platform
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import PathDistribution
+from pathlib import Path
+from typing import Any, NoReturn
+
+from . import hardware, pins, training
+
+
+def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> None:
+    """`stale` holds the replaced packages that this kernel has loaded. It lasts from one run to the next."""
+    cards = hardware.visible_gpus()
+    accelerator = hardware.find_accelerator(bool(cards))
+    require_same_kind(lock["target"], accelerator)
+    plan = Plan(lock, matrix, cards)
+    plan.show()
+    loaded = loaded_packages([*plan.remove, *plan.install])
+    with tempfile.TemporaryDirectory() as scratch:
+        fetch(plan, Path(scratch))
+        stale |= loaded
+        apply(plan, Path(scratch))
+    if stale:
+        print(f"Restart the kernel before you go on: it has the old {', '.join(sorted(stale))} loaded.")
+    train(lock, accelerator)
+
+
+def stop(problem: str) -> NoReturn:
+    raise SystemExit(f"envforge: {problem}")
+
+
+def require_same_kind(target: dict[str, Any], accelerator: str) -> None:
+    wanted = f"Python {'.'.join(target['python'].split('.')[:2])} on {target['system']} {target['machine']}"
+    here = f"Python {sys.version_info[0]}.{sys.version_info[1]} on {sys.platform} {platform.machine()}"
+    if wanted != here:
+        stop(f"this lock is for {wanted}, and this is {here}. Choose another runtime version, or lock again.")
+    wanted, here = target["accelerator"].upper(), accelerator.upper()
+    if here not in ("CPU", wanted):
+        stop(f"this lock is for a {wanted}, and this machine has a {here}. Change the runtime type.")
+    if here != wanted:
+        print(f"Note: this machine has no {wanted}, so its CPU stands in.")
+
+
+class Plan:
+    """What must change. The installed torch stays if it can."""
+
+    def __init__(self, lock: dict[str, Any], matrix: dict[str, Any], cards: list[hardware.Card]) -> None:
+        self.lock, self.matrix, self.cards = lock, matrix, cards
+        self.installed = pins.installed_versions()
+        self.pins = {name: read_pin(name, entry) for name, entry in lock["packages"].items()}
+        self.install = [name for name, pin in self.pins.items() if not pins.is_installed(pin, self.installed)]
+        self.remove = {name for name in self.installed if name in lock["remove"] or self.is_ruled_out(name)}
+        self.settle_torch()
+
+    def is_ruled_out(self, name: str) -> bool:
+        return any(
+            order(low) <= order(self.installed[name]) and (not high or order(self.installed[name]) < order(high))
+            for low, high in self.matrix["ruled-out"].get(name, ())
+        )
+
+    def settle_torch(self) -> None:
+        pin, found = self.pins["torch"].version, self.installed.get("torch", "none")
+        build, from_image = self.build_of(pin), self.lock["packages"]["torch"].get("preinstalled")
+        problem = f"is not {pin}" if "torch" in self.install else self.misfit(self.build_of(found), self.install)
+        if not problem:
+            if self.build_of(found) != build and not from_image:  # that build has a runtime of its own
+                self.install = [name for name in self.install if not name.startswith(tuple(self.matrix["runtime"]))]
+            return
+        if from_image:
+            stop(
+                f"this lock leans on the image's torch, but the torch here ({found}) {problem}. "
+                "Choose the lock's runtime version, or lock again for this image or with --standalone."
+            )
+        if misfit := self.misfit(build, []):
+            stop(f"the lock's torch {pin} ({build}) {misfit}. Lock again with --gpu and --driver.")
+        labelled = [name for name in self.matrix["family"] if "+" in self.installed.get(name, "")]
+        other_builds = [name for name in labelled if self.build_of(self.installed[name]) != build]
+        self.install += [name for name in other_builds if name in self.pins and name not in self.install]
+        self.remove |= {name for name in other_builds if name not in self.pins}
+
+    def build_of(self, version: str) -> str:
+        return version.partition("+")[2].split(".")[0] or str(self.matrix["default-build"])
+
+    def misfit(self, build: str, arriving: list[str]) -> str:
+        """Why this build of torch cannot serve here, beside the `arriving` packages."""
+        facts = self.matrix["builds"].get(build, {})
+        if self.lock["target"]["accelerator"] == "gpu" and build == "cpu":
+            return "has no CUDA support"
+        kernels = [f"sm_{number}" for number in facts.get("sm", ())]
+        for card in self.cards:
+            if kernels and card.capability and not any(hardware.runs_on(each, card.capability) for each in kernels):
+                return "has no kernels for this GPU (sm_{}{})".format(*card.capability)
+            if card.driver[:1].isdigit() and order(card.driver) < order(facts.get("driver", "0")):
+                return f"needs NVIDIA driver {facts['driver']}, and this is {card.driver}"
+        return next((f"does not fit the lock's {name}" for name in facts.get("clashes", ()) if name in arriving), "")
+
+    def show(self) -> None:
+        differences = list(pins.image_differences(self.pins.values(), self.installed).values())
+        differences += [f"{name} is absent" for name in self.lock.get("left-out", ()) if name not in self.installed]
+        if differences and self.lock["overlay"]:
+            print(f"Warning: {pins.describe_differences(differences)}")
+        changes = [pins.describe_change(name, self.installed[name], None) for name in sorted(self.remove)]
+        for name in self.install:
+            changes.append(pins.describe_change(name, self.installed.get(name), self.pins[name].version))
+        print("\n".join(changes) or "Nothing to change.")
+
+
+def read_pin(name: str, entry: dict[str, Any]) -> pins.Pin:
+    url = entry.get("url")
+    if url and ":" not in url:
+        url = Path(url).resolve().as_uri()
+    in_image = entry["version"] if entry.get("preinstalled") else entry.get("replaces")
+    return pins.Pin(name, entry["version"], url, in_image)
+
+
+def order(version: str) -> tuple[list[int], int]:
+    """Sorts by release and post-release, which is all that the matrix's ranges and drivers use."""
+    release = re.split(r"[^\d.]", version.lstrip("v"))[0].strip(".") or "0"
+    post = re.search(r"post(\d+)", version.partition("+")[0])
+    return [*map(int, release.split(".")), 0, 0, 0, 0, 0][:6], int(post[1]) if post else -1
+
+
+def loaded_packages(changing: list[str]) -> set[str]:
+    """Ask before the packages change, while their lists of files still exist."""
+    files = {getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())}
+    displaced = {
+        name: PathDistribution(each.metadata) for name, each in pins.installed_packages().items() if name in changing
+    }
+    loaded = {name for name, each in displaced.items() if any(str(file.locate()) in files for file in each.files or ())}
+    if changing and "transformers" in sys.modules:  # it remembers which packages it found
+        loaded.add("transformers")
+    return loaded
+
+
+def fetch(plan: Plan, scratch: Path) -> None:
+    """Put the wheels in `scratch`. pip must install a URL itself to record its origin, and it too downloads first."""
+    direct = [name for name in plan.install if plan.pins[name].url and "+" not in plan.pins[name].version]
+    if indexed := [name for name in plan.install if name not in direct]:
+        wanted, here = plan.lock["target"].get("glibc"), platform.libc_ver()[1] or "not glibc"
+        failure = "pip could not fetch the locked files, so nothing was changed. "
+        failure += f"The lock is for glibc {wanted}, and this is {here}."
+        pip(failure, "wheel", "--require-hashes", "--wheel-dir", str(scratch), *listing(plan.lock, indexed, scratch))
+    for name in direct:
+        pip(f"pip could not install {name}.", "install", "--force-reinstall", *listing(plan.lock, [name], scratch))
+
+
+def listing(lock: dict[str, Any], names: list[str], scratch: Path) -> list[str]:
+    """Write a requirements file, and return the arguments that make pip read it."""
+    lines = list(lock["index-options"])
+    for name in names:
+        entry = lock["packages"][name]
+        if not entry.get("from-source") and "url" not in entry:
+            lines.append(f"--only-binary {name}")
+        hashes = "".join(f" --hash=sha256:{digest}" for digest in entry["sha256"].split())
+        lines.append(entry.get("line", f"{name}=={entry['version']}") + hashes)
+    (scratch / "pins.txt").write_text("\n".join(lines), encoding="utf-8")
+    return ["--no-deps", "-r", str(scratch / "pins.txt")]
+
+
+def apply(plan: Plan, scratch: Path) -> None:
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # half a change is worse than either end of it
+    try:
+        if plan.remove:
+            pip("pip could not remove those packages.", "uninstall", "--yes", *sorted(plan.remove))
+        if wheels := sorted(map(str, scratch.glob("*.whl"))):
+            pip("pip could not install.", "install", "--no-deps", "--no-index", "--force-reinstall", *wheels)
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)
+    importlib.invalidate_caches()  # so that the kernel's next import finds the new packages
+    wanted = {name: plan.pins[name].version for name in plan.install}
+    if stuck := pins.shadowed(wanted, sorted(plan.remove), plan.installed, pins.installed_versions()):
+        stop(f"pip finished, but Python still finds another {', '.join(stuck)}: look on sys.path for a second copy.")
+
+
+def train(lock: dict[str, Any], accelerator: str) -> None:
+    on_tpu = accelerator == "tpu" and not {"torch_xla", "jax"} & set(sys.modules)  # only one process can hold a TPU
+    if accelerator == "tpu" and not on_tpu:
+        print("Note: this kernel may hold the TPU, so XLA's CPU device stands in.")
+    device = "xla" if lock["target"]["accelerator"] == "tpu" else "cuda" if accelerator == "gpu" else "cpu"
+    method = "LoRA" if "peft" in lock["packages"] else "plain torch"
+    variables = {"HF_HUB_OFFLINE": "1", **hardware.xla_variables(on_tpu)}
+    print(
+        python("the lock is installed, but the training step failed.", [training.__file__, device, method], variables)
+    )
+
+
+def pip(failure: str, *arguments: str) -> None:
+    python(failure, ["-m", "pip", "--no-input", *arguments], {"PIP_CONSTRAINT": os.devnull})
+
+
+def python(failure: str, arguments: list[str], variables: dict[str, str]) -> str:
+    """What it printed. If it fails, the cell stops with `failure`."""
+    command = [sys.executable, *arguments]
+    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, errors="replace")
+    if done.returncode:
+        print((done.stdout + done.stderr)[-4000:])
+        stop(failure)
+    return done.stdout.strip()

@@ -1,0 +1,111 @@
+"""This machine's accelerator, found from local files, variables and nvidia-smi. torch is not needed."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import re
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+TPU_VENDOR = "0x1ae0"  # Google's, which its disks and network cards share
+# As pytorch/xla detects them, and 0x0062.
+TPU_DEVICES = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # v2 and v3, v4, v5p, v5e, v6e, 7x
+SMI_TIMEOUT = 20
+
+
+class Card(NamedTuple):
+    number: str
+    uuid: str
+    name: str
+    driver: str
+    capability: tuple[int, int] | None  # an old driver does not report it
+
+
+def nvidia_smi(*arguments: str) -> str:
+    """All that it prints, which is nothing if it is absent. Its status is no guide: one bad card makes it fail."""
+    try:
+        done = subprocess.run(
+            ["nvidia-smi", *arguments], stdin=subprocess.DEVNULL, capture_output=True, timeout=SMI_TIMEOUT
+        )
+    except OSError:
+        return ""
+    return (done.stdout + b"\n" + done.stderr).decode(errors="replace").strip()
+
+
+def visible_devices() -> list[str] | None:
+    """The entries of CUDA_VISIBLE_DEVICES, which end at the first invalid one. None when it is not set."""
+    if "CUDA_VISIBLE_DEVICES" not in os.environ:
+        return None
+    entries = (entry.strip() for entry in os.environ["CUDA_VISIBLE_DEVICES"].split(","))
+    return list(itertools.takewhile(lambda entry: entry.isdigit() or entry.startswith(("GPU-", "MIG-")), entries))
+
+
+def visible_gpus(ask: Callable[..., str] = nvidia_smi) -> list[Card]:
+    """The cards that answer and that CUDA would use. `ask` runs nvidia-smi."""
+    cards, entries = _list_gpus(ask), visible_devices()
+    if entries is None or any(entry.startswith("MIG-") for entry in entries):  # a slice does not name its card
+        return cards
+    visible = []
+    for entry in entries:
+        named = [card for card in cards if entry == card.number or card.uuid.startswith(entry)]
+        if len(named) != 1:  # CUDA reads no further
+            break
+        visible += named
+    return visible
+
+
+def _list_gpus(ask: Callable[..., str]) -> list[Card]:
+    row = r"(?m)^(\d+), *([^,\n]*), *([^,\n]*), *([^,\s]*)(?:, *(\d+)\.(\d))?"
+    # An old driver refuses the whole query if it asks for compute_cap.
+    for fields in ("index,uuid,name,driver_version,compute_cap", "index,uuid,name,driver_version"):
+        try:
+            rows = re.findall(row, ask(f"--query-gpu={fields}", "--format=csv,noheader"))
+        except subprocess.TimeoutExpired:
+            break
+        if rows:
+            return [
+                Card(number, uuid, name, driver, (int(major), int(minor)) if major else None)
+                for number, uuid, name, driver, major, minor in rows
+            ]
+    return []
+
+
+def has_tpu() -> bool:
+    for card in PCI_DEVICES.glob("*"):
+        with contextlib.suppress(OSError):
+            vendor, device = ((card / name).read_text().strip() for name in ("vendor", "device"))
+            if vendor == TPU_VENDOR and device in TPU_DEVICES:
+                return True
+    return False
+
+
+def find_accelerator(has_gpu: bool) -> Literal["gpu", "tpu", "cpu"]:
+    return "gpu" if has_gpu else "tpu" if has_tpu() else "cpu"
+
+
+def runs_on(architecture: str, capability: tuple[int, int]) -> bool:
+    """Machine code (sm_80) serves later cards of its major version, and PTX (compute_80) every later card."""
+    kind, _, number = architecture.partition("_")
+    built = divmod(int(re.sub(r"\D", "", number)), 10)
+    if number.endswith("a"):  # for one card only
+        return built == capability
+    return built <= capability and (built[0] == capability[0] or (kind == "compute" and number.isdigit()))
+
+
+def has_bf16(capability: tuple[int, int]) -> bool:
+    return capability >= (8, 0)  # Ampere
+
+
+def xla_variables(on_tpu: bool) -> dict[str, str]:
+    """Off a TPU, XLA must also be told not to ask the cloud's metadata server for one."""
+    return {"PJRT_DEVICE": "TPU"} if on_tpu else {"PJRT_DEVICE": "CPU", "TPU_SKIP_MDS_QUERY": "1"}
+
+
+def xla_is_switched_off() -> bool:
+    """As transformers and accelerate read their switch."""
+    return os.environ.get("USE_TORCH_XLA", "1").upper() not in ("1", "ON", "YES", "TRUE")
