@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,11 +13,7 @@ from envforge.core.reporting import megabytes
 from envforge.core.validation import Cause, Stage, ValidationResult
 from envforge.matrix.load import load_matrix
 
-if TYPE_CHECKING:
-    pass
-
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
-
 STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 LOG_LINES = 12
 

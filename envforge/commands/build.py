@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envforge.commands.lock import obtain_lock
+from envforge.commands.locking import complete_lock
 from envforge.core.findings import Finding, worst_first
 from envforge.core.lock import Lock
 from envforge.core.options import Request, ValidationOptions
@@ -21,7 +22,6 @@ from envforge.install.probe import NOT_VALIDATED, run_validation
 from envforge.install.restart import Restart, restart_for
 from envforge.install.system import apply_plan, choose_interpreter
 from envforge.install.venv import build_venv
-from envforge.resolver.locker import Locker
 from envforge.targets.detect import detect_local
 
 
@@ -86,7 +86,7 @@ class Build:
         lock, findings = obtain_lock(
             request, reporter, standalone=False, adapt=lambda target: as_found(target, live, request.target)
         )
-        plan = plan_changes(lock, live, interpreter, Locker(request.index, reporter, request.lock).complete)
+        plan = plan_changes(lock, live, interpreter, lambda overlay: complete_lock(overlay, request, reporter))
         restart = restart_for(plan.displaced, interpreter)
         result = BuildResult(plan.lock, worst_first([*findings, *plan.findings]), str(python), python, plan, restart)
         self.announce(result)

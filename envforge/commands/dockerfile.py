@@ -15,7 +15,7 @@ from envforge.core.reporting import Reporter
 from envforge.index.settings import default_index_url, pypi_url
 from envforge.install.base_images import Commands, checked_reference, docker_commands
 from envforge.install.dockerfile import render_context
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def write_dockerfile(
     write_folder(directory, files, force=force)
     return DockerfileResult(
         lock,
-        worst_first([*findings, *judge(lock.versions, lock.target)]),  # a lock may have been edited
+        worst_first([*findings, *assess(lock.versions, lock.target)]),  # a lock may have been edited
         directory,
         tuple(directory / name for name in files),
         docker_commands(lock.target, str(directory)),

@@ -31,7 +31,7 @@ from envforge.install.dockerfile import render_context, render_pip_config, requi
 from envforge.install.probe import NOT_VALIDATED
 from envforge.install.uv import relay
 from envforge.logs.causes import find_causes
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 
 SHOWN_LINES = 25
 _LOOPBACK = re.compile(r"[/@](localhost|127(\.\d+){3}|\[::1\])[:/\s]")
@@ -80,7 +80,7 @@ def build_image(
         probe_options=["--json", "--timeout", str(options.timeout)] if options else None,
     )
     secrets = build_secrets(settings)
-    errors = [finding for finding in judge(lock.versions, lock.target) if finding.severity == "error"]
+    errors = [finding for finding in assess(lock.versions, lock.target) if finding.severity == "error"]
     for error in errors:
         reporter.note(f"The matrix says that this lock will not train: {error.message}  [{error.rule}]")
     engine = find_engine()

@@ -14,7 +14,7 @@ from envforge.core.findings import Finding, worst_first
 from envforge.core.frozen import FrozenDict
 from envforge.core.lock import Lock, Locked, LockedPackage
 from envforge.core.target import Target, TargetOptions
-from envforge.matrix.assess import judge, misfit_bystanders
+from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.load import load_matrix
 from envforge.runtime import pins
 from envforge.targets.interpreter import Interpreter
@@ -91,7 +91,7 @@ def _plan(lock: Lock, live: Target, interpreter: Interpreter, *, any_build: bool
     others = {name: version for name, version in after.items() if name not in bystanders}
     misfits = misfit_bystanders(job, others, dataclasses.replace(target, preinstalled=after), matrix)
     remove |= {name: finding.message for name, finding in misfits.items()}
-    verdicts = judge({name: version for name, version in after.items() if name not in remove}, target, matrix)
+    verdicts = assess({name: version for name, version in after.items() if name not in remove}, target, matrix)
     findings = tuple(
         each if job.issuperset(each.packages) else dataclasses.replace(each, severity="warning")
         for each in verdicts
