@@ -29,7 +29,7 @@ from envforge.logs.scanner import Evidence, LogMatch, scan
 from envforge.logs.signatures import Signature, Strength, signatures
 from envforge.logs.stack import USER
 from envforge.logs.symptoms import MAX_CASES, releases_with, rules_with_symptom, statement
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.model import Rule
 
 MAX_CAUSES = 5
@@ -60,7 +60,7 @@ def explain_log(
 def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Target | None) -> tuple[Cause, ...]:
     installed = None
     if versions is not None:
-        findings = judge(versions, target or Target("unknown", "cpu", platform.python_version()))
+        findings = assess(versions, target or Target("unknown", "cpu", platform.python_version()))
         installed = _Installed(versions, tuple(each for each in findings if each.severity != "info"))
     candidates = [each for seen in _relevant_matches(evidence) if (each := _candidate(seen, installed))]
     if any(each.strength != "fallback" for each in candidates):
@@ -232,7 +232,7 @@ def find_causes(
     failed = [stage for stage in stages if stage.status == "failed"]
     measured = [Cause(**{**each, "packages": tuple(each["packages"])}) for each in summary.get("causes", ())]
     text = " ".join(stage.detail + stage.log for stage in failed).replace("_", "-")
-    errors = [finding for finding in judge(versions, target) if finding.severity == "error"]
+    errors = [finding for finding in assess(versions, target) if finding.severity == "error"]
     errors.sort(key=lambda finding: sum(name not in text for name in finding.packages))
     ruled = [Cause(error.rule, "environment", error.packages, error.message, error.fix) for error in errors]
     mentioned = [cause for cause in ruled if any(name in text for name in cause.packages)]

@@ -9,8 +9,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from envforge.core.findings import Finding, Severity
-from envforge.core.target import Gpu
-from envforge.targets.detect import detect_local
+from envforge.runtime.hardware import xla_is_switched_off
 
 
 def default_device() -> tuple[str, str] | None:
@@ -87,9 +86,10 @@ def optimizer_findings(trainer: Any) -> Iterator[Finding]:
 
 def xla_findings(args: Any) -> Iterator[Finding]:
     device = _device_type(args)
-    is_switched_off = os.environ.get("USE_TORCH_XLA", "1").upper() not in ("1", "ON", "YES", "TRUE")
-    if device != "xla" and (is_switched_off or not (sys.modules.get("torch_xla") or find_spec("torch_xla"))):
+    if device != "xla" and (xla_is_switched_off() or not (sys.modules.get("torch_xla") or find_spec("torch_xla"))):
         return
+    from envforge.targets.detect import detect_local  # heavy, and most runs never get here
+
     machine = detect_local()
     if machine.backend.device == "xla" or os.environ.get("PJRT_DEVICE", "CPU") not in ("CPU", "CUDA", "GPU"):
         return
@@ -112,6 +112,9 @@ def _device_type(args: Any) -> str | None:
 
 
 def _gpus_without_bf16() -> list[str]:
+    from envforge.core.target import Gpu
+    from envforge.targets.detect import detect_local
+
     torch = sys.modules.get("torch")
     if torch and torch.version.hip:  # AMD's capabilities are on another scale
         return []

@@ -31,7 +31,7 @@ from envforge.maintenance.verify.sets import (
     usable_torches,
     why_untestable,
 )
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.derived import own_folder
 from envforge.matrix.load import by_package, forget_matrix, load_matrix, parse_rule
 from envforge.targets.load import load_target
@@ -192,7 +192,7 @@ def _follow_up(
     false_alarms: set[tuple[str, ...]] = set()
     for trial in (each for each in result.trials if each.is_surprise):
         new = by_package(rule for table in result.rules for rule in parse_rule(table))
-        learnt = judge(trial.versions, runner.target, dataclasses.replace(runner.matrix, rules=new))
+        learnt = assess(trial.versions, runner.target, dataclasses.replace(runner.matrix, rules=new))
         if trial.predicted in false_alarms or (not trial.works and any(each.severity == "error" for each in learnt)):
             continue  # one cause is bisected once
         if trial.works:

@@ -11,10 +11,12 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from envforge.commands.locking import lock_inputs
 from envforge.core.data import cache_dir
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, Origin, Refusal
 from envforge.core.findings import Finding
+from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.target import Target
@@ -22,9 +24,8 @@ from envforge.formats.requirement import parse_requirement
 from envforge.install.uv import find_python, run_uv
 from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in, without_paths
 from envforge.maintenance.verify.training import TrainingRun
-from envforge.matrix.assess import judge
+from envforge.matrix.assess import assess
 from envforge.matrix.model import Matrix
-from envforge.resolver.locker import Locker
 
 
 class TrialRunner:
@@ -73,7 +74,7 @@ class TrialRunner:
     def lock(self, requirements: Sequence[str]) -> dict[str, str]:
         """envforge's choice. Raises Refusal."""
         inputs = Inputs(requirements=[parse_requirement(text, Origin()) for text in requirements])
-        lock = Locker(self._settings, Reporter()).lock(inputs, self.target).lock
+        lock = lock_inputs(inputs, self.target, Request(index=self._settings), Reporter()).lock
         self._urls |= {
             f"{each.name}=={each.version}": f"{each.name} @ {each.url}" for each in lock.packages if each.url
         }
@@ -82,7 +83,7 @@ class TrialRunner:
     def predicted_errors(self, versions: Mapping[str, str]) -> list[Finding]:
         """The errors that a CPU can confirm."""
         hardware = {rule.id for rules in self.matrix.rules.values() for rule in rules if rule.when.accelerator}
-        findings = judge(versions, self.target, self.matrix)
+        findings = assess(versions, self.target, self.matrix)
         return [each for each in findings if each.severity == "error" and each.rule not in hardware]
 
     def run(self, requirements: Sequence[str], versions: dict[str, str], *, locked: bool = False) -> Trial:
