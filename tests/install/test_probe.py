@@ -33,3 +33,12 @@ def test_an_interpreter_that_cannot_run_the_probe_is_a_failed_stage(tmp_path):
     result = validate(python)
     assert not result.ok
     assert [(stage.name, stage.status, stage.log) for stage in result.stages] == [("probe", "failed", "SyntaxError")]
+
+
+def test_an_interpreter_that_hangs_is_a_failed_stage(tmp_path, monkeypatch):
+    monkeypatch.setattr("envforge.install.probe._MOST_STAGES", 0.001)
+    python = tmp_path / "python"
+    python.write_text('#!/bin/sh\n[ "$1" = -c ] || sleep 600\n')
+    python.chmod(0o755)
+    (stage,) = validate(python).stages
+    assert (stage.name, stage.status, "timed out" in stage.detail) == ("probe", "failed", True)
