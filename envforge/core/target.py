@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from envforge.core.data import read_compat
 from envforge.core.frozen import FrozenDict
+from envforge.runtime import hardware
 
 Accelerator = Literal["gpu", "tpu", "cpu"]
 
@@ -21,7 +22,7 @@ class Gpu:
 
     @property
     def has_bf16(self) -> bool:
-        return self.capability >= (8, 0)
+        return hardware.has_bf16(self.capability)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from envforge.core.errors import EnvforgeError
 from envforge.core.lock import LockedPackage
 from envforge.core.reporting import Reporter
 from envforge.formats.lock_file import read_lock
-from envforge.install.uv import uv_failure
+from envforge.install.uv import ExternallyManaged, WheelDoesNotFit, uv_failure
 from envforge.install.venv import LOCK_NAME, build_venv
 from support.fake_stack import lock_of
 from support.index_server import LoopbackIndex
@@ -168,3 +168,10 @@ def test_a_build_killed_while_swapping_is_undone_and_a_running_one_is_spared(ind
         fcntl.flock(claim, fcntl.LOCK_EX)
         assert failure(index, "tool==9.0") == ("not-installable", 1)
     assert (tool_says(), killed.exists(), running.exists()) == ("1.0", False, True)
+
+
+def test_the_failures_that_callers_handle_have_types():
+    assert isinstance(uv_failure(["error: The interpreter at `/usr` is externally managed"], 2), ExternallyManaged)
+    wheel = "a-1-py3-none-manylinux_2_28_x86_64.whl"
+    assert isinstance(uv_failure(["error: No solution found", wheel], 1), WheelDoesNotFit)
+    assert not isinstance(uv_failure([f"error: Hash mismatch for {wheel}"], 1), WheelDoesNotFit)
