@@ -71,7 +71,9 @@ class Bench:
         pins = [line.split()[0] for line in ours.remove[0].read_text().splitlines() if line[:1].isalnum()]
         check = [BIN / "envforge", "check", "-t", "gcp-vm", self._write("pinned.txt", pins)]
         run_once(Job(check), self.environment)
-        yield Case(f"`check --offline`, {len(pins)} pins", Job([*check, "--offline"]), offline, "uv --offline", 2.5, True)
+        yield Case(
+            f"`check --offline`, {len(pins)} pins", Job([*check, "--offline"]), offline, "uv --offline", 2.5, True
+        )
         yield Case("`--help`", Job([BIN / "envforge", "--help"]), offline, "uv --offline", 2, True)
 
     def backtracking(self) -> Iterator[Case]:

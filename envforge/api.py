@@ -56,6 +56,7 @@ def lock(
     upgrade_packages: Texts = (),
     exclude_newer: str | None = None,
     no_build: bool = False,
+    as_of: str | None = None,
     locked: bool = False,
     index_url: str | None = None,
     offline: bool = False,
@@ -71,7 +72,7 @@ def lock(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
-        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build),
+        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of),
     )
     return lock_to_file(request, SaveOptions(_text(output) or STDOUT, format, locked), Reporter())
 

@@ -12,17 +12,17 @@ from envforge.core.requirements import Inputs, PythonRequirement
 from envforge.core.target import Target
 from envforge.core.versions import covers
 from envforge.matrix.load import load_matrix
-from envforge.targets.pythons import known_minors
+from envforge.targets.pythons import allows, known_minors
 from envforge.targets.tags import python_version
-
-_PATCHES = 30  # `>=3.11.4` is met by some 3.11, and a target may give no more than that
 
 
 def python_findings(inputs: Inputs, target: Target) -> Iterator[Finding]:
     for asked in inputs.pythons:
-        has_patch = target.python.count(".") > 1 and asked.is_enforced
-        tried = [python_version(target)] if has_patch else _patches(Version(target.python_minor).minor)
-        if any(asked.versions.contains(each, prereleases=True) for each in tried):
+        if target.python.count(".") > 1 and asked.is_enforced:
+            is_met = asked.versions.contains(python_version(target), prereleases=True)
+        else:
+            is_met = allows(asked.versions, Version(target.python_minor).minor)
+        if is_met:
             continue
         remedies = list(other_python(_pythons_to_offer(asked, target), target))
         remedies += [Remedy(RemedyKind.OTHER, "widen it")] if asked.is_enforced else []
@@ -40,10 +40,6 @@ def python_findings(inputs: Inputs, target: Target) -> Iterator[Finding]:
 def _pythons_to_offer(asked: PythonRequirement, target: Target) -> set[int]:
     """Those below the target's, else the nearest above it that torch has wheels for."""
     own, newest_torch = Version(target.python_minor).minor, load_matrix().torch.releases[-1]
-    allowed = [minor for minor in known_minors() if any(map(asked.versions.contains, _patches(minor)))]
+    allowed = [minor for minor in known_minors() if allows(asked.versions, minor)]
     later = [minor for minor in allowed if minor > own and covers(newest_torch.python, Version(f"3.{minor}"))]
     return {minor for minor in allowed if minor < own} or set(later[:1])
-
-
-def _patches(minor: int) -> list[Version]:
-    return [Version(f"3.{minor}.{patch}") for patch in range(_PATCHES)]

@@ -26,7 +26,7 @@ _NO_STAGES: dict[str, Any] = {"device": None, "stages": [], "causes": []}
 COMMANDS = {
     "lock": Command(
         "Pin an environment that trains on a target.",
-        {"packages": [], "remove": [], "download_bytes": 0, "findings": []},
+        {"packages": [], "remove": [], "download_bytes": 0, "as_of": None, "findings": []},
     ),
     "check": Command("Say whether requirements will train on a target, and what to change.", {"findings": []}),
     "dockerfile": Command("Write a Dockerfile that installs a lock and trains in it.", {"files": [], "findings": []}),

@@ -70,7 +70,9 @@ target_options = _group(
             shell_complete=_complete_target,
             help="colab-gpu, colab-tpu, gcp-vm, cpu, local, or a target file.",
         ),
-        "python": click.option("--python", metavar="X.Y", help="The target's Python version."),
+        "python": click.option(
+            "--python", metavar="X.Y", help="The target's Python version, or `auto` for the project's."
+        ),
         "gpus": click.option("--gpu", "gpus", metavar="NAME", multiple=True, help="A GPU that must work. Repeatable."),
         "driver": click.option("--driver", metavar="VERSION", help="The NVIDIA driver, such as 550.54."),
         "image": click.option("--image", metavar="NAME", help="A Colab runtime version or a GCP image family."),
@@ -116,13 +118,20 @@ input_options = _group(
     },
 )
 
-_LIMITS: dict[str, Decorator] = {
+_CHOICES: dict[str, Decorator] = {
+    "upgrade": click.option("-U", "--upgrade", is_flag=True, help="Keep none of the earlier lock's pins."),
+    "upgrade_packages": click.option(
+        "-P", "--upgrade-package", "upgrade_packages", metavar="NAME", multiple=True, help="Upgrade this one."
+    ),
+    "as_of": click.option(
+        "--as-of", metavar="DATE|now", help="Prefer the versions of this day. Default: the project's own date."
+    ),
     "exclude_newer": click.option("--exclude-newer", metavar="DATE", help="Ignore files uploaded after this."),
     "no_build": click.option("--no-build", is_flag=True, help="Never run a package's code to read its metadata."),
 }
 
 #: Passes `lock_options: LockOptions`, to a command that locks only on the way.
-limit_options = _group("lock_options", LockOptions, _LIMITS)
+limit_options = _group("lock_options", LockOptions, _CHOICES)
 
 #: Passes `lock_options: LockOptions`.
 lock_options = _group(
@@ -130,10 +139,6 @@ lock_options = _group(
     LockOptions,
     {
         "standalone": click.option("--standalone", is_flag=True, help="Complete a Colab lock for an empty machine."),
-        "upgrade": click.option("-U", "--upgrade", is_flag=True, help="Keep none of the earlier lock's pins."),
-        "upgrade_packages": click.option(
-            "-P", "--upgrade-package", "upgrade_packages", metavar="NAME", multiple=True, help="Upgrade this one."
-        ),
-        **_LIMITS,
+        **_CHOICES,
     },
 )

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from envforge.analysis.project_date import infer_date
 from envforge.checks import locks
+from envforge.checks.age import newer_than_project
 from envforge.checks.examiner import Examination, Examiner
 from envforge.checks.grouping import condensed
 from envforge.checks.pythons import python_findings
+from envforge.commands.dates import lock_command, targets_to_try
 from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
@@ -19,8 +22,8 @@ from envforge.core.findings import Finding, worst_first
 from envforge.core.frozen import FrozenDict
 from envforge.core.options import CheckOptions, Request
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs
-from envforge.core.target import Target
+from envforge.core.requirements import Edit, Inputs
+from envforge.core.target import AUTO, Target
 from envforge.core.text import read_text, without_credentials
 from envforge.formats.projects import with_projects_opened
 from envforge.index.client import Index
@@ -65,6 +68,9 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
         inputs = locks.inputs_of(given.lock, given.lock_path)
 
     indexes = choose_indexes(request.index, inputs)
+    if request.target.python == AUTO and not given.lock:
+        with Index(indexes.settings, reporter) as index:
+            target = targets_to_try(target, request, inputs, infer_date(inputs, index), None)[0]
     outages: list[NetworkError] = []
     while True:
         try:
@@ -142,14 +148,18 @@ def _check_inputs(
             raise outages[0]
         if given.lock_path:
             return _result(_about_lock(examination, given, target), examination.versions, target, options)
-        if not (options.fix and examination.errors):
-            return _result(_findings(inputs, examination, target), examination.versions, target, options)
-        from envforge.commands.fix import fix
+        as_of = None if examination.prediction.offline_miss else infer_date(inputs, index)
+        edits: tuple[Edit, ...] = ()
+        diff = ""
+        if options.fix and examination.errors:
+            from envforge.commands.fix import fix
 
-        fixed = fix(examiner, request, inputs, examination, reporter)
-    remaining = _findings(fixed.inputs, fixed.examination, target)
-    result = _result(remaining, fixed.examination.versions, target, options)
-    return dataclasses.replace(result, edits=tuple(map(str, fixed.edits)), diff=fixed.diff)
+            inputs, examination, edits, diff = fix(examiner, request, inputs, examination, reporter)
+    findings = _findings(inputs, examination, target)
+    if as_of:
+        findings += newer_than_project(examination.prediction, as_of, lock_command(request, as_of, target), origin)
+    result = _result(findings, examination.versions, target, options)
+    return dataclasses.replace(result, edits=tuple(map(str, edits)), diff=diff)
 
 
 def _target(request: Request, options: CheckOptions, given: CommandInputs) -> Target:

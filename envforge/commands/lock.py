@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.commands.locking import complete_lock, lock_inputs
+from envforge.core.dates import ProjectDate
 from envforge.core.errors import InputError, Origin
 from envforge.core.files import write_atomically
 from envforge.core.findings import Finding
@@ -44,6 +45,10 @@ class LockResult:
     def download_bytes(self) -> int:
         return self.lock.download_bytes
 
+    @property
+    def as_of(self) -> ProjectDate | None:
+        return self.lock.as_of
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
@@ -60,6 +65,7 @@ class LockResult:
             ],
             "remove": list(self.remove),
             "download_bytes": self.download_bytes,
+            "as_of": self.as_of and self.as_of.to_json(),
             "findings": [finding.to_json() for finding in self.findings],
             **({} if self.path else {"text": self.text}),
         }
@@ -169,10 +175,12 @@ def obtain_lock(
     if named and alone and is_lock(Path(named[0])):
         lock = read_lock(Path(named[0]))
         target = load_target(request.target, recorded=lock.target)
-        if target_facts(target) == target_facts(lock.target):
+        is_same = target_facts(target) == target_facts(lock.target)
+        if is_same and not request.lock.asks_for_other_pins:
             lock = dataclasses.replace(lock, target=target)
             return complete_lock(lock, request, reporter) if standalone else Locked(lock, ())
-        reporter.note(f"{named[0]} is for another target, so this locks again, keeping the pins that fit")
+        if not is_same:
+            reporter.note(f"{named[0]} is for another target, so this locks again, keeping the pins that fit")
     given = read_command_inputs(request, reporter)
     target = load_target(request.target, recorded=given.lock.target if given.lock else None)
     target = adapt(target) if adapt else target

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
 from envforge.checks.pythons import python_findings
+from envforge.commands.dates import choose_date, date_findings, date_note, targets_to_try
+from envforge.core.errors import Refusal
 from envforge.core.findings import NoSolution, worst_first
 from envforge.core.lock import Lock, Locked
 from envforge.core.options import Request
@@ -14,6 +17,8 @@ from envforge.core.requirements import Inputs
 from envforge.core.target import Target
 from envforge.resolver.channels import Unsolvable
 from envforge.resolver.locker import Locker
+
+PYTHONS_TRIED = 4
 
 
 def lock_inputs(
@@ -27,23 +32,43 @@ def lock_inputs(
 ) -> Locked:
     """Keeps each pin of `previous` that still fits. `folder` is where the lock will lie. Raises NoSolution."""
     inputs = inputs.on(target)
+    with Locker(request.index, reporter, request.lock, folder) as locker:
+        as_of = locker.as_of = choose_date(inputs, request.lock, previous, locker.index_for(inputs, target))
+        if as_of:
+            reporter.note(date_note(as_of, target))
+        if previous and (request.lock.upgrade or previous.as_of != as_of):
+            previous = None  # its pins are those of another time
+        targets = targets_to_try(target, request, inputs, as_of, previous)
+        if len(targets) > 1:
+            for other in targets[:PYTHONS_TRIED]:
+                reporter.status(f"Trying Python {other.python_minor}")
+                with contextlib.suppress(Refusal):
+                    return _lock(locker, inputs, other, previous, request, advise=False)
+        return _lock(locker, inputs, targets[0], previous, request, advise=True)
+
+
+def _lock(
+    locker: Locker, inputs: Inputs, target: Target, previous: Lock | None, request: Request, *, advise: bool
+) -> Locked:
+    """With `advise`, a failure comes with its remedies, which take many more resolutions."""
     code = None
     if inputs.programs:
         from envforge.checks.code import UserCode
 
         code = UserCode(inputs, target)
         inputs = code.added_to(inputs, target)
-    with Locker(request.index, reporter, request.lock, folder) as locker:
-        try:
-            lock, findings = locker.lock(inputs, target, previous)
-        except Unsolvable as failure:
-            from envforge.remedies.search import with_remedies
+    try:
+        lock, findings = locker.lock(inputs, target, previous)
+    except Unsolvable as failure:
+        if not advise:
+            raise
+        from envforge.remedies.search import with_remedies
 
-            reporter.status("Looking for a way out")
-            raise NoSolution(with_remedies(failure, inputs, target, locker.quiet().lock)) from None
+        locker.reporter.status("Looking for a way out")
+        raise NoSolution(with_remedies(failure, inputs, target, locker.quiet().lock)) from None
     # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
     pythons = (dataclasses.replace(each, severity="warning") for each in python_findings(inputs, target))
-    findings = (*inputs.findings, *pythons, *findings)
+    findings = (*inputs.findings, *pythons, *date_findings(lock, request), *findings)
     return Locked(lock, worst_first(code.lock_findings(findings, lock) if code else findings))
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from envforge.core.dates import ProjectDate
 from envforge.core.distributions import DistFile
 from envforge.core.findings import Finding
 from envforge.core.target import Target
@@ -44,6 +45,7 @@ class Lock:
     find_links: tuple[str, ...] = ()
     no_index: bool = False
     exclude_newer: str | None = None
+    as_of: ProjectDate | None = None
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.
     logins: tuple[str, ...] = field(default=(), repr=False, compare=False)
 

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.target import TargetOptions
-
 
 Format = Literal["requirements", "pylock", "cell"]
 STDOUT = "-"
@@ -34,6 +33,12 @@ class LockOptions:
     upgrade_packages: tuple[str, ...] = ()
     exclude_newer: str | None = None
     no_build: bool = False
+    as_of: str | None = None  # a date, or "now"
+    quick: bool = False  # inspect no wheels
+
+    @property
+    def asks_for_other_pins(self) -> bool:
+        return self.upgrade or bool(self.upgrade_packages) or self.as_of is not None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import datetime
+import os
 import re
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from packaging.markers import Marker
@@ -15,12 +18,21 @@ from envforge.core.findings import Finding
 from envforge.core.target import Target
 
 
+class NotebookRecord(NamedTuple):
+    """What a saved notebook tells of its last run."""
+
+    last_run: datetime.date | None
+    python: str | None  # "3.10"
+    installed: tuple[tuple[str, str], ...]  # the names and versions in pip's saved output
+
+
 class Program(NamedTuple):
     """A notebook or a script, for envforge.analysis to read."""
 
     file: str
     folder: str
     cells: tuple[tuple[int | None, str], ...]  # number and source; a script is one cell with no number
+    record: NotebookRecord | None = None
 
 
 class Bound(NamedTuple):
@@ -83,6 +95,12 @@ class Inputs:
     pythons: list[PythonRequirement] = field(default_factory=list)
     programs: list[Program] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # about the text itself
+
+    @property
+    def files(self) -> list[Path]:
+        """The local files that the requirements and the code came from."""
+        names = (*self.sources, *(each.origin.file for each in (*self.requirements, *self.constraints)))
+        return [Path(name) for name in dict.fromkeys(names) if name and os.path.isfile(name)]
 
     def on(self, target: Target) -> Inputs:
         """Less what a notebook installs only on Colab, or only elsewhere, if the target is the other."""

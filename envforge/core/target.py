@@ -12,6 +12,7 @@ from envforge.core.data import read_compat
 from envforge.core.frozen import FrozenDict
 from envforge.runtime import hardware
 
+AUTO = "auto"  # as a Python: the one that suits the project
 Accelerator = Literal["gpu", "tpu", "cpu"]
 
 

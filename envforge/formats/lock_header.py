@@ -6,6 +6,7 @@ from typing import Any
 
 from packaging.utils import is_normalized_name
 
+from envforge.core.dates import ProjectDate, day_of
 from envforge.core.errors import InputError, Origin
 from envforge.core.lock import FORMAT_VERSION, Lock, LockedPackage
 from envforge.targets.facts import target_facts, target_from_facts
@@ -15,6 +16,7 @@ RELOCK_HINT = "restore the file, or delete it and run `envforge lock` again"
 
 def header_table(lock: Lock) -> dict[str, Any]:
     optional = {
+        "as-of": lock.as_of and str(lock.as_of.date),
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
         "left-out": list(lock.left_out),
@@ -55,7 +57,14 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         overlay=field(table, "overlay", bool, origin),
         left_out=strings(table, "left-out", origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
+        as_of=_as_of(table["as-of"], origin) if "as-of" in table else None,
     )
+
+
+def _as_of(text: object, origin: Origin) -> ProjectDate:
+    if date := day_of(text):
+        return ProjectDate(date)
+    raise damaged("`as-of` is not a date", origin)
 
 
 def field(table: dict[str, Any], key: str, kind: type, origin: Origin) -> Any:

@@ -11,6 +11,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Program
 from envforge.core.text import MAX_NOTEBOOK_BYTES, normalise_newlines, plain_spaces, read_text
 from envforge.formats.ipython import read_cell
+from envforge.formats.notebook_record import read_record
 from envforge.formats.reading import Reading
 from envforge.formats.splices import AnchorNotFound, Splice, View
 
@@ -26,19 +27,20 @@ class Cell(NamedTuple):
 
 
 def code_cells(path: Path) -> list[Cell]:
-    return _code_cells(read_text(path, MAX_NOTEBOOK_BYTES), str(path))
+    return _code_cells(_parse_json(read_text(path, MAX_NOTEBOOK_BYTES), str(path)), str(path))
 
 
 def read_notebook(text: str, file: str, folder: Path, reading: Reading) -> None:
     folders: tuple[Path, ...] = (Path(), folder)
-    cells = _code_cells(text, file)
-    reading.inputs.programs.append(Program(file, str(folder), tuple(cells)))
+    document = _parse_json(text, file)
+    cells = _code_cells(document, file)
+    record = read_record(document, document.get("cells") or ())
+    reading.inputs.programs.append(Program(file, str(folder), tuple(cells), record))
     for cell in cells:
         folders = read_cell(cell.source, Origin(file, 1, cell.number), folders, reading)
 
 
-def _code_cells(text: str, file: str) -> list[Cell]:
-    document = _parse_json(text, file)
+def _code_cells(document: Any, file: str) -> list[Cell]:
     try:
         # nbformat 3 keeps its cells in worksheets, and their code under "input".
         sheets = document.get("worksheets", [document])

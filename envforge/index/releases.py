@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import marshal
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -11,6 +12,7 @@ from urllib.parse import urljoin
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
+from envforge.core.dates import day_of
 from envforge.core.distributions import DistFile
 from envforge.core.text import without_credentials
 from envforge.index.core_metadata import usable_requires_python
@@ -110,6 +112,11 @@ class Releases(Mapping[Version, Sequence[DistFile]]):
 
     def _version(self, text: str) -> Version:
         return self._versions.get(text) or self._versions.setdefault(text, Version(text))
+
+
+def release_date(files: Iterable[DistFile]) -> datetime.date | None:
+    """The day of its first file. Wheels for a new Python may follow years later."""
+    return day_of(min((file.uploaded for file in files if file.uploaded), default=None))
 
 
 def builds_of(version: Version, releases: Mapping[Version, object]) -> list[Version]:

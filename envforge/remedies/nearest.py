@@ -17,7 +17,8 @@ from envforge.resolver.resolver import Resolver
 def nearest_that_locks(resolver: Resolver, requirement: Requirement) -> Version | None:
     """Bisects the releases between the bound and the version that is chosen without it."""
     assert requirement.name
-    free = _version_within(resolver, requirement, lambda _: True)
+    takes_prereleases = requirement.specifier.prereleases or resolver.catalog.policy.prereleases
+    free = _version_within(resolver, requirement, lambda version: takes_prereleases or not version.is_prerelease)
     if free is None or (requirement.name == "torch" and free == resolver.catalog.image_version("torch")):
         return free  # any other torch than the image's costs gigabytes
     releases = sorted(each for each in resolver.catalog.versions(requirement.name) if not each.is_prerelease)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import contextlib
+import datetime
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -13,11 +14,12 @@ from envforge.core.distributions import DistFile
 from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.versions import covers
 from envforge.index.client import Index
-from envforge.index.releases import builds_of
+from envforge.index.releases import builds_of, release_date
 from envforge.matrix.builds import label_of
 from envforge.resolver.files import FileSelector, after_cutoff
 from envforge.resolver.model import Candidate, Dependency, DependencyKind, Specified
 from envforge.resolver.policy import Policy
+from envforge.resolver.timeline import Timeline, timeline
 
 Releases = Mapping[Version, Sequence[DistFile]]
 
@@ -34,6 +36,7 @@ class Catalog:
         self._user_pins = [root for root in roots if root.exact and root.kind is DependencyKind.USER]
         self._examine = functools.cache(self._examine_release)
         self.versions = functools.cache(self._versions)
+        self._timeline = functools.cache(self._make_timeline)
         self._ascending = functools.cache(self._sort_positions)
 
     def candidates(
@@ -86,7 +89,18 @@ class Catalog:
         previous = self.policy.previous.get(name)
         if image and previous and previous == Version(image.public):
             return [image]
-        return [version for version in (previous, None if name in self.policy.upgrade else image) if version]
+        gives_way = self.policy.date_outranks_image and name not in self.policy.target.platform_pins
+        return [
+            version for version in (previous, None if gives_way or name in self.policy.upgrade else image) if version
+        ]
+
+    def release_date(self, name: str, version: Version) -> datetime.date | None:
+        return release_date(self.index.release(name, Version(version.public)))
+
+    def is_of_its_time(self, name: str, version: Version) -> bool:
+        """Is it a release that the date asks for, and not one that a conflict led back to?"""
+        dated = self._timeline(name) if self.policy.date_for(name) else None
+        return dated is not None and version >= min(dated.of_the_time)
 
     def image_version(self, name: str) -> Version | None:
         target = self.policy.target
@@ -132,27 +146,54 @@ class Catalog:
     def _is_needlessly_old(self, name: str, version: Version, dependencies: Sequence[Dependency]) -> bool:
         """Below the floor, though the user and the packages themselves would accept a release above it."""
         matrix = self.policy.matrix
-        if not (self.policy.obey_matrix and matrix.is_older(name, version)):
+        if not (self.policy.obey_matrix and matrix.is_older(name, version)) or self.is_of_its_time(name, version):
             return False
         recent = (each for each in self.versions(name) if not matrix.is_older(name, each))
         return any(self._usable(name, recent, [each for each in dependencies if each.kind is not DependencyKind.RULE]))
 
     def _versions(self, name: str, pin: Version | None = None) -> list[Version]:
         """Best first. With a `pin`, those that cannot meet it may be left out."""
-        policy = self.policy
-        releases = {} if name == "torch" and policy.channel.index_url else self.index.releases(name)
-        on_default = builds_of(pin, releases) if pin else list(releases)
+        lateness = functools.partial(self._lateness, name)
+        if pin is None and (dated := self._timeline(name)):
+            current = min(dated.of_the_time, key=lateness)
+            return sorted(dated.order(forward_first=self._predates_the_machine(name, current)), key=lateness)
+        return sorted(self._newest_first(name, pin), key=lateness)
+
+    def newest(self, name: str) -> list[Version]:
+        """The release that would come first without a date, if there is one."""
+        return sorted(self._newest_first(name), key=functools.partial(self._lateness, name))[:1]
+
+    def _lateness(self, name: str, version: Version) -> tuple[bool, bool]:
+        """Pre-releases come last, and before them the releases that the matrix has not seen."""
+        unverified = self.policy.obey_matrix and self.policy.matrix.is_newer(name, version)
+        return version.is_prerelease and not self.policy.prereleases, unverified
+
+    def _newest_first(self, name: str, pin: Version | None = None) -> list[Version]:
+        releases = {} if name == "torch" and self.policy.channel.index_url else self.index.releases(name)
+        versions = builds_of(pin, releases) if pin else list(releases)
         if variants := self._variant_releases(name):
             replaced = {Version(version.public) for version in variants}
-            on_default = sorted([*variants, *(each for each in on_default if each not in replaced)], reverse=True)
+            versions = sorted([*variants, *(each for each in versions if each not in replaced)], reverse=True)
+        if (image := self.image_version(name)) and image not in versions:
+            versions = sorted([image, *versions], reverse=True)
+        return versions
 
-        def lateness(version: Version) -> tuple[bool, bool]:
-            unverified = policy.obey_matrix and policy.matrix.is_newer(name, version)
-            return version.is_prerelease and not policy.prereleases, unverified
+    def _make_timeline(self, name: str) -> Timeline | None:
+        if (date := self.policy.date_for(name)) is None:
+            return None
+        releases = self.index.releases(name)
 
-        if (image := self.image_version(name)) and image not in on_default:
-            on_default = sorted([image, *on_default], reverse=True)
-        return sorted(on_default, key=lateness)
+        def released(version: Version) -> datetime.date | None:
+            return release_date(releases.get(Version(version.public) if version.local else version, ()))
+
+        return timeline(self._newest_first(name), date, released)
+
+    def _predates_the_machine(self, name: str, version: Version) -> bool:
+        """If so, its predecessors are no better."""
+        if candidate := self._examine(name, version):
+            return self.needs_compiler(candidate)
+        rejection = self.rejections[name][version]
+        return rejection.depends_on_python or rejection.depends_on_torch_build
 
     def _variant_releases(self, name: str) -> Releases:
         policy, channel = self.policy, self.policy.channel

@@ -19,11 +19,13 @@ from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, Met
 from envforge.core.errors import Refusal
 from envforge.core.rejection import Rejection, RejectionKind
 from envforge.core.versions import ANY, NONE, covers
+from envforge.index.releases import release_date
 from envforge.matrix.assess import minds_the_build
 from envforge.matrix.model import Rule
 from envforge.resolver.catalog import Catalog, Releases
 from envforge.resolver.model import Candidate, Dependency, DependencyKind, Key, exactly, specified
 from envforge.resolver.rules import BuildFit, Family, Pair, family, is_avoidable, ways_to_obey
+from envforge.resolver.timeline import timeline
 from envforge.targets.tags import marker_environment
 
 # A package whose third release is being read is usually in a long walk backwards, as boto3 is beside an old urllib3.
@@ -200,7 +202,8 @@ class DependencyReader:
         except UnusableFile as error:
             if candidate.preinstalled:
                 return Metadata(name, version)
-            if not file.is_wheel and not isinstance(error, BuildNeeded):
+            # Old source often no longer builds, and then the date gives way.
+            if not (file.is_wheel or isinstance(error, BuildNeeded) or self._has_later_wheel(name, version)):
                 raise Refusal(
                     "cannot-build",
                     f"{candidate} has no wheel for the target, and its metadata could not be built: {error}",
@@ -212,6 +215,12 @@ class DependencyReader:
             if isinstance(error, BuildNeeded):
                 return _NEEDS_BUILD
             return Rejection(RejectionKind.UNUSABLE, f"has unusable metadata ({error})")
+
+    def _has_later_wheel(self, name: str, version: Version) -> bool:
+        if self._policy.date_for(name) is None or any(root.exact for root in self._roots if root.name == name):
+            return False
+        releases = self._catalog.index.releases(name)
+        return any(self._wheels(name, releases, (each for each in releases if each > version)))
 
     def prefetch(self, dependency: Dependency) -> None:
         """Guess the candidate, and fetch its metadata and then its dependencies' before the resolver asks."""
@@ -232,7 +241,13 @@ class DependencyReader:
         listed_as = preferred and Version(preferred.public)
 
         def choose(releases: Releases) -> Iterable[tuple[Version, DistFile]]:
-            stable = (v for v in releases if not v.is_prerelease and all(n.accepts(v) for n in dependencies))
+            date = None if listed_as or dependency.exact else self._policy.date_for(dependency.name)
+            dated = date and timeline(releases, date, lambda version: release_date(releases[version]))
+            stable = (
+                v
+                for v in (dated.order() if dated else releases)
+                if not v.is_prerelease and all(n.accepts(v) for n in dependencies)
+            )
             return itertools.islice(self._wheels(dependency.name, releases, [listed_as] if listed_as else stable), 1)
 
         def follow(metadata: Metadata) -> None:

@@ -57,12 +57,20 @@ def older_than_matrix(resolved: Resolved) -> Iterator[Finding]:
     bounded = {
         dependency.name for dependency, _ in resolved.job.edges if dependency.requirement and dependency.has_ceiling
     }
+    dated = []
     for name, pin in resolved.job.pins.items():
-        if pin.version and not (pin.preinstalled or pin.source) and matrix.is_older(name, pin.version):
+        if not pin.version or pin.preinstalled or pin.source or not matrix.is_older(name, pin.version):
+            continue
+        if name not in bounded and resolved.catalog.is_of_its_time(name, pin.version):
+            dated.append(name)
+        else:
             floor = matrix.packages[name].floor
             message = f"{pin} is older than the matrix, which starts at {floor}, so it is unverified"
             fix = f"prove it with `envforge build`; asking for {name}>={floor} shows what holds it back"
             yield Finding("older-than-matrix", "info" if name in bounded else "warning", (name,), message, fix)
+    if dated:
+        message = f"older than the matrix, so only their date vouches for them: {', '.join(dated)}"
+        yield Finding("older-than-matrix", "info", tuple(dated), message, "prove it with `envforge build`")
 
 
 def surprises(solution: Solution, reader: DependencyReader) -> Iterator[Finding]:

@@ -7,16 +7,17 @@ import copy
 import dataclasses
 import datetime
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envforge.core.dates import NOW, ProjectDate
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
-from envforge.core.findings import NoSolution
+from envforge.core.findings import Finding, NoSolution
 from envforge.core.lock import Lock, Locked, LockedPackage
 from envforge.core.options import LockOptions
 from envforge.core.reporting import Reporter
@@ -29,11 +30,16 @@ from envforge.index.client import Index
 from envforge.index.selection import choose_indexes, indexes_of, logins_in, with_login, with_shipped_wheels
 from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.load import load_matrix
+from envforge.resolver.antiques import without_antiques
 from envforge.resolver.channels import resolve
+from envforge.resolver.dating import dated_around_the_image, dated_by_old_pins
 from envforge.resolver.findings import remarks
 from envforge.resolver.packages import locked_packages
 from envforge.resolver.policy import Policy
+from envforge.resolver.resolver import Resolved
 from envforge.resolver.roots import effective, policy_for
+
+Refine = Callable[[Resolved], tuple[Resolved, list[Finding]]]
 
 
 class Locker:
@@ -42,9 +48,11 @@ class Locker:
     def __init__(
         self, index: IndexSettings, reporter: Reporter, options: LockOptions | None = None, folder: Path = Path()
     ) -> None:
-        self.index = index  # as the command line gave them
         self.reporter, self.options = reporter, options or LockOptions()
+        is_upgrade = self.options.upgrade or bool(self.options.upgrade_packages)
+        self.index = dataclasses.replace(index, refresh=index.refresh or is_upgrade)
         self.folder = folder  # where the lock will lie
+        self.as_of: ProjectDate | None = None
         self._indexes: dict[IndexSettings, Index] = {}
         self._open = contextlib.ExitStack()
 
@@ -77,17 +85,18 @@ class Locker:
             build_metadata=not options.no_build,
             exclude_newer=options.exclude_newer and parse_cutoff(options.exclude_newer),
         )
+        policy = self._with_date(policy)
         bounded = dataclasses.replace(
             inputs,
             requirements=[_at_locked_commit(requirement, previous, policy) for requirement in inputs.requirements],
             constraints=[*inputs.constraints, *upgrades],
         )
-        settings = dataclasses.replace(self.index, refresh=options.upgrade or bool(upgrades))
-        lock, findings = self._resolve(bounded, policy, settings)
+        lock, findings = self._resolve(bounded, policy, self.index, self._refined)
         in_force = set(map(id, effective(inputs.requirements, target)))
         lock = dataclasses.replace(
             lock,
             target=target,
+            as_of=self.as_of,
             inputs=self._spelled([each for each in inputs.requirements if id(each) in in_force or each.marker]),
             constraints=self._spelled(inputs.constraints),
         )
@@ -95,6 +104,24 @@ class Locker:
             lock, completed = self.complete(lock, previous=policy.previous)
             findings = (*completed, *(each for each in findings if each.rule not in ("platform-pin", "replaces-torch")))
         return Locked(lock, findings)
+
+    def _with_date(self, policy: Policy) -> Policy:
+        """On an overlay the image outranks an inferred date, which `_refined` then applies to the rest."""
+        as_of, target = self.as_of, policy.target
+        if as_of is None or (target.overlay and as_of.is_inferred):
+            return policy
+        if target.overlay and self.options.standalone:
+            target = _without_image(target)
+        return dataclasses.replace(policy, target=target, date=as_of.date, date_outranks_image=True)
+
+    def _refined(self, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
+        """A first solution, improved where a resolver's own first choice is known to be a poor one."""
+        if self.as_of and resolved.catalog.policy.date is None:
+            resolved = dated_around_the_image(resolved, self.as_of.date)
+        resolved, findings = without_antiques(resolved)
+        if self.as_of is None and (self.options.as_of or "").lower() != NOW:
+            resolved = dated_by_old_pins(resolved)
+        return resolved, findings
 
     def complete(self, overlay: Lock, previous: Mapping[str, Version] | None = None) -> Locked:
         """For an empty machine: the same pins, and the runtime of a build of torch that fits."""
@@ -106,7 +133,7 @@ class Locker:
         ]
         inputs = Inputs(requirements=[pin_of(each) for each in reachable if not is_runtime(each.name)])
         pins = {**(previous or {}), **{name: Version(version) for name, version in overlay.versions.items()}}
-        bare = dataclasses.replace(overlay.target, overlay=False, preinstalled={}, platform_pins=())
+        bare = _without_image(overlay.target)
         policy = policy_for(
             inputs, bare, previous=pins, build_metadata=not self.options.no_build, exclude_newer=overlay.exclude_newer
         )
@@ -115,11 +142,14 @@ class Locker:
         packages = tuple(dataclasses.replace(each, via=via.get(each.name, each.via)) for each in lock.packages)
         return Locked(dataclasses.replace(overlay, packages=packages, overlay=False, left_out=()), findings)
 
-    def _resolve(self, inputs: Inputs, policy: Policy, command_line: IndexSettings) -> Locked:
+    def _resolve(
+        self, inputs: Inputs, policy: Policy, command_line: IndexSettings, refine: Refine | None = None
+    ) -> Locked:
         target, matrix = policy.target, policy.matrix
         settings, hinted_build = choose_indexes(command_line, inputs)
         index = self._index(with_shipped_wheels(settings, target))
         resolved = resolve(inputs, policy, index, self.reporter, hinted_build=hinted_build)
+        resolved, warnings = refine(resolved) if refine else (resolved, [])
         packages, left_out = locked_packages(resolved, [each for each in inputs.constraints if each.bound])
         versions = {name: str(pin.version) for name, pin in resolved.whole.pins.items()}
         unused = resolved.reader.unused - {package.name for package in packages}
@@ -144,7 +174,10 @@ class Locker:
         )
         # What only might go wrong with a package that nobody asked for, and that the lock leaves alone, is noise.
         relevant = [finding for finding in verdicts if finding.packages[0] in lock.versions]
-        return Locked(lock, (*relevant, *remarks(lock, resolved, misfits)))
+        return Locked(lock, (*relevant, *warnings, *remarks(lock, resolved, misfits)))
+
+    def index_for(self, inputs: Inputs, target: Target) -> Index:
+        return self._index(with_shipped_wheels(choose_indexes(self.index, inputs).settings, target))
 
     def _index(self, settings: IndexSettings) -> Index:
         if settings not in self._indexes:
@@ -163,6 +196,10 @@ class Locker:
             return f"-e {text}" if requirement.editable else text
 
         return tuple(dict.fromkeys(map(spell, requirements)))
+
+
+def _without_image(target: Target) -> Target:
+    return dataclasses.replace(target, overlay=False, preinstalled={}, platform_pins=())
 
 
 def _without_implied_bounds(inputs: Inputs) -> Inputs:

@@ -78,7 +78,7 @@ def _deciding_bounds(pin: Candidate, bounds: Sequence[Requirement], catalog: Cat
     for requirement in bounds:
         if requirement.bound and requirement.name == pin.name and not pin.source:
             versions, use, where, _ = requirement.bound
-            rivals = filter(None, (catalog.image_version(pin.name), *catalog.versions(pin.name)[:1]))
+            rivals = filter(None, (catalog.image_version(pin.name), *catalog.newest(pin.name)))
             if not all(covers(versions, rival) for rival in rivals):
                 yield f"{where}: {use} needs {versions.replace(', ', ',')}"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -37,3 +38,11 @@ class Policy:
     exclude_newer: str | None = None  # ISO 8601, UTC, to the second
     hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the only files that the user accepts
     channel: Channel = Channel()
+    date: datetime.date | None = None  # the time whose releases are preferred
+    dates: Mapping[str, datetime.date | None] = field(default_factory=dict)  # packages that have another, or none
+    date_outranks_image: bool = False
+
+    def date_for(self, name: str) -> datetime.date | None:
+        return (
+            None if name in self.upgrade or name in self.matrix.stacks["current"] else self.dates.get(name, self.date)
+        )

@@ -29,6 +29,11 @@ class Resolved:
     remove: tuple[str, ...]  # bystanders that can do neither
     catalog: Catalog
     reader: DependencyReader
+    roots: Sequence[Dependency]
+
+    def again(self, policy: Policy, limits: Sequence[Dependency] = (), max_steps: int | None = None) -> Resolved:
+        """The same roots under another policy, or further limits. Raises Conflict, or Refusal at the step limit."""
+        return Resolver(self.catalog.index, policy, [*self.roots, *limits]).resolve(max_steps)
 
 
 class Resolver:
@@ -40,16 +45,16 @@ class Resolver:
         self.reader = DependencyReader(self.catalog, roots)
         self._search = Search(self.catalog, self.reader)
 
-    def resolve(self) -> Resolved:
+    def resolve(self, max_steps: int | None = None) -> Resolved:
         named = {dependency.name for dependency in self.roots if not dependency.optional}
         for dependency in self._bystanders(named, {}):
             self.reader.prefetch(dependency)
-        job = self._without_avoidable_warnings(self.solve_job(self.roots))
+        job = self._without_avoidable_warnings(self.solve_job(self.roots, max_steps))
         bystanders = self._bystanders(
             set(job.pins), {name: pin.version for name, pin in job.pins.items() if pin.version}
         )
         if not bystanders:
-            return Resolved(job, job, (), self.catalog, self.reader)
+            return Resolved(job, job, (), self.catalog, self.reader, self.roots)
         self.reader.unused = {dependency.name for dependency in bystanders}
         # The job's pins come first, so that a package nobody asked for never holds back one that they did.
         settled = [exactly(pin, DependencyKind.SAME) for pin in job.pins.values()]
@@ -61,7 +66,7 @@ class Resolver:
                     [*self.roots, *(exactly(p, DependencyKind.SAME, optional=True) for p in whole.pins.values())]
                 )
         remove = tuple(sorted(dependency.name for dependency in bystanders if dependency.name not in whole.pins))
-        return Resolved(job, whole, remove, self.catalog, self.reader)
+        return Resolved(job, whole, remove, self.catalog, self.reader, self.roots)
 
     def _without_avoidable_warnings(self, job: Solution) -> Solution:
         """trl 0.9 imports beside transformers 5, but cannot train. torch and pins that others chose stay."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from envforge.core.errors import Origin
-from envforge.core.target import Target, TargetOptions
+from envforge.core.target import AUTO, Target, TargetOptions
 from envforge.targets.builtin import LOCAL, TARGET_NAMES, builtin_target, image_owner, images_of, live_target
 from envforge.targets.facts import read_fact
 from envforge.targets.freeze import read_freeze
@@ -26,8 +26,8 @@ def load_target(options: TargetOptions, *, recorded: Target | None = None) -> Ta
 
 def apply_options(target: Target, options: TargetOptions) -> Target:
     """Everything but `target` and `image`, which chose what to start from."""
-    if options.python is not None:
-        target = _with_python(target, _option("python", options.python))
+    if options.python is not None and options.python != AUTO:
+        target = with_python(target, _option("python", options.python))
     if options.torch_build is not None:
         target = replace(target, torch_build=_option("torch-build", options.torch_build))
     if options.gpus or options.driver is not None:
@@ -42,7 +42,7 @@ def apply_options(target: Target, options: TargetOptions) -> Target:
     return target
 
 
-def _with_python(target: Target, python: str) -> Target:
+def with_python(target: Target, python: str) -> Target:
     if python == target.python_minor:
         return target
     changed = replace(target, python=python)

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import datetime
+
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.data import read_compat
-from envforge.core.target import Target, TargetOptions
+from envforge.core.dates import YEAR, today
+from envforge.core.target import Target
 from envforge.targets.builtin import on_other_images
-from envforge.targets.load import apply_options
+from envforge.targets.load import with_python
 
 _STEPS = (-1, -2, -3, 1)  # of Python's minor version; old pins are the usual cause
+_PATCHES = 30
 _OLDEST_MINOR = 8  # that the probe runs on
 
 
@@ -17,12 +22,38 @@ def known_minors() -> list[int]:
     return [Version(python).minor for python in read_compat("pythons.toml")["released"]]
 
 
+def supported_minors() -> list[int]:
+    return [minor for minor in known_minors() if minor >= _OLDEST_MINOR]
+
+
+def allows(versions: SpecifierSet, minor: int) -> bool:
+    """Does some patch release meet it? `>=3.11.4` allows 3.11."""
+    return any(versions.contains(f"3.{minor}.{patch}") for patch in range(_PATCHES))
+
+
+def release_day(python: str) -> datetime.date | None:
+    day = read_compat("pythons.toml")["released"].get(python)
+    return datetime.date.fromisoformat(day) if day else None
+
+
+def usual_minor(date: datetime.date) -> int:
+    """The newest that had been out for a year, which is about how long the wheels and the users take to follow."""
+    settled = (minor for minor in supported_minors() if (release_day(f"3.{minor}") or date) + YEAR <= date)
+    return max(settled, default=_OLDEST_MINOR)
+
+
+def last_usual(python: str) -> datetime.date | None:
+    """When it went out of common use. None while it is maintained, as its users may then be of any time."""
+    day = release_day(python)
+    return day + 3 * YEAR if day and today() - day > 6 * YEAR else None
+
+
 def on_python(target: Target, minor: int) -> Target | None:
     """None where the Python comes with the image, and no image has this one."""
     python = f"3.{minor}"
     if target.platform.python_comes_with_image:
         return next((each for each in on_other_images(target) if each.python_minor == python), None)
-    return apply_options(target, TargetOptions(python=python))
+    return with_python(target, python)
 
 
 def on_other_pythons(target: Target) -> list[Target]:
