@@ -22,6 +22,9 @@ def isolated(request, tmp_path_factory, monkeypatch):
     """Every test has its own cache and folder. Only `real` ones see this machine's installer settings."""
     monkeypatch.setenv("ENVFORGE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
     monkeypatch.setenv("ENVFORGE_TORCH_INDEX", "off")
+    monkeypatch.setenv("ENVFORGE_ONLY_INDEX", "1")
+    for mirror in ("ENVFORGE_COLAB_LISTS", "ENVFORGE_EXTENSION_INDEX"):
+        monkeypatch.delenv(mirror, raising=False)
     monkeypatch.setenv("ENVFORGE_TRACEBACK", "1")
     monkeypatch.chdir(request.getfixturevalue("tmp_path"))
     if request.node.get_closest_marker("real") is None:

@@ -11,6 +11,7 @@ from urllib.parse import quote, urlsplit
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
+from envforge.core.mirrors import mirror
 from envforge.core.text import read_text, without_credentials
 from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials
@@ -45,8 +46,7 @@ def pypi_url() -> str:
 
 def torch_index_url() -> str | None:
     """The `/whl` root of PyTorch's index or of its mirror; None when it is switched off."""
-    chosen = os.environ.get("ENVFORGE_TORCH_INDEX", "").strip()
-    return None if chosen.lower() == "off" else (chosen or TORCH_INDEX).rstrip("/")
+    return mirror("ENVFORGE_TORCH_INDEX", TORCH_INDEX)
 
 
 def certificate_bundle(pip: dict[str, str]) -> str | None:

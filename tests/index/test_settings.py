@@ -61,5 +61,16 @@ def test_this_machines_extra_sources_are_not_used(server, serve, client, monkeyp
     ("value", "url"), [("", TORCH_INDEX), ("OFF", None), ("https://a.invalid/", "https://a.invalid")]
 )
 def test_pytorchs_index_can_be_moved_or_switched_off(monkeypatch, value, url):
+    monkeypatch.delenv("ENVFORGE_ONLY_INDEX")
+    monkeypatch.setenv("ENVFORGE_TORCH_INDEX", value)
+    assert torch_index_url() == url
+
+
+@pytest.mark.parametrize(
+    ("only_index", "value", "url"),
+    [("1", "", None), ("1", "https://a.invalid", "https://a.invalid"), ("0", "", TORCH_INDEX)],
+)
+def test_only_index_switches_off_a_mirror_that_is_not_set(monkeypatch, only_index, value, url):
+    monkeypatch.setenv("ENVFORGE_ONLY_INDEX", only_index)
     monkeypatch.setenv("ENVFORGE_TORCH_INDEX", value)
     assert torch_index_url() == url
