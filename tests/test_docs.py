@@ -62,6 +62,7 @@ FILES = {
     "notebook.ipynb": notebook("!pip install datasets\nfrom datasets import load_metric"),
     "run.ipynb": notebook("train()", [{"output_type": "error", "traceback": [LOG]}]),
     "train.log": LOG,
+    "train.py": "import torch\n",
     "trials.jsonl": '{"requirements": ["torch"]}\n',
 }
 
