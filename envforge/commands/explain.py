@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from envforge.core.text import read_bytes, redacted
 from envforge.core.validation import Cause
-from envforge.logs.causes import causes_of
+from envforge.logs.causes import causes_of, packages_in_traceback
 from envforge.logs.notebook import outputs_or_text
 from envforge.logs.reading import decoded, pieces
 from envforge.logs.scanner import scan
@@ -23,6 +23,7 @@ _MAX_ERROR_LENGTH = 300
 class ExplainResult:
     causes: tuple[Cause, ...]  # likeliest first
     error: str = ""  # the last error that the job did not recover from
+    traceback: tuple[str, ...] = ()  # the distributions in that error's traceback, innermost first
 
     @property
     def ok(self) -> bool:
@@ -58,4 +59,4 @@ def _explain(texts: Iterator[str], env: str | None) -> ExplainResult:
         target = detect_local(env)
     evidence = scan(outputs_or_text(texts))
     causes = causes_of(evidence, target.preinstalled if target else None, target)
-    return ExplainResult(causes, redacted(evidence.last_error)[:_MAX_ERROR_LENGTH])
+    return ExplainResult(causes, redacted(evidence.last_error)[:_MAX_ERROR_LENGTH], packages_in_traceback(evidence))

@@ -16,12 +16,38 @@ class Stage:
 
 
 @dataclass(frozen=True)
+class UseVersions:
+    """Move an installed package into a range, which is spelt as `covers` takes it."""
+
+    package: str
+    versions: str
+
+
+@dataclass(frozen=True)
+class AddPackage:
+    """Install a distribution whose name is known for certain."""
+
+    package: str
+    versions: str = "*"
+
+
+@dataclass(frozen=True)
+class UsePython:
+    versions: str
+
+
+Repair = UseVersions | AddPackage | UsePython
+
+
+@dataclass(frozen=True)
 class Cause:
     id: str
     kind: Literal["environment", "hardware", "user-code"]
     packages: tuple[str, ...]
     message: str
     fix: str
+    repairs: tuple[Repair, ...] = ()  # alternatives, the best first
+    traceback: tuple[str, ...] = ()  # the distributions that its traceback passes through, innermost first
 
     def to_json(self) -> dict[str, Any]:
         return {

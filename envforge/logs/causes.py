@@ -10,11 +10,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
 
+from packaging.version import Version
+
 from envforge.analysis import history
 from envforge.core.findings import Finding
 from envforge.core.target import Target
-from envforge.core.validation import Cause, Stage
-from envforge.core.versions import NONE, as_requirement, in_words
+from envforge.core.validation import Cause, Stage, UseVersions
+from envforge.core.versions import NONE, as_requirement, covers, in_words, is_version
+from envforge.logs import repairs
 from envforge.logs.changes import change_behind
 from envforge.logs.packages import (
     blamed_packages,
@@ -24,9 +27,10 @@ from envforge.logs.packages import (
     named_package,
     traceback_packages,
 )
+from envforge.logs.ranges import stated_range
 from envforge.logs.reading import pieces
 from envforge.logs.scanner import Evidence, LogMatch, scan
-from envforge.logs.signatures import Signature, Strength, signatures
+from envforge.logs.signatures import Signature, Strength, signature_called, signatures
 from envforge.logs.stack import USER
 from envforge.logs.symptoms import MAX_CASES, releases_with, rules_with_symptom, statement
 from envforge.matrix.assess import assess
@@ -41,6 +45,7 @@ _TIERS = {strength: tier for tier, strength in enumerate(get_args(Strength))} | 
 class _Installed(NamedTuple):
     versions: Mapping[str, str]
     findings: tuple[Finding, ...]
+    python: str | None
 
 
 class _Candidate(NamedTuple):
@@ -61,7 +66,8 @@ def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Ta
     installed = None
     if versions is not None:
         findings = assess(versions, target or Target("unknown", "cpu", platform.python_version()))
-        installed = _Installed(versions, tuple(each for each in findings if each.severity != "info"))
+        python = target.python_minor if target else None
+        installed = _Installed(versions, tuple(each for each in findings if each.severity != "info"), python)
     candidates = [each for seen in _relevant_matches(evidence) if (each := _candidate(seen, installed))]
     if any(each.strength != "fallback" for each in candidates):
         candidates = [each for each in candidates if each.strength != "fallback"]
@@ -73,14 +79,29 @@ def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Ta
     return tuple(causes.values())[:MAX_CAUSES]
 
 
+def packages_in_traceback(evidence: Evidence) -> tuple[str, ...]:
+    """Those of the last error, innermost first, whether or not its cause is known."""
+    errors = [each for each in evidence.matches.values() if each.signature is None and each.frames]
+    chain = [each for each in errors if each.failure == errors[-1].failure]
+    return tuple(dict.fromkeys(name for each in chain for name in traceback_packages(each)))
+
+
 def _relevant_matches(evidence: Evidence) -> Iterator[LogMatch]:
     """A line that a particular signature explains needs no general one, and no bare search of the matrix."""
-    fitting = [each for each in evidence.matches.values() if _applies(each)]
+    fitting = [_with_stated_range(each) for each in evidence.matches.values() if _applies(each)]
     for each in fitting:
         if not any(_is_more_specific(other, each) for other in fitting) and not _is_unrelated_warning(each, evidence):
             yield each
     if evidence.stalled and not evidence.last_error:
         yield from (LogMatch(each, {}, "", (), -1) for each in signatures() if each.stall)
+
+
+def _with_stated_range(match: LogMatch) -> LogMatch:
+    """An error that asks for a range of a package is about its version, and does not say that it is missing."""
+    signature, module = match.signature, match.captured.get("module")
+    if signature and signature.if_range and module and stated_range(match.line, module):
+        return match._replace(signature=signature_called(signature.if_range))
+    return match
 
 
 def _is_unrelated_warning(match: LogMatch, evidence: Evidence) -> bool:
@@ -125,26 +146,39 @@ def _misspelling(match: LogMatch) -> Cause | None:
 
 def _candidate(match: LogMatch, installed: _Installed | None) -> _Candidate | None:
     signature, rules = match.signature, _matching_rules(match, installed)
+    versions = installed.versions if installed else None
     if signature is not None:
-        present = installed.versions if installed else ()
+        present = versions or ()
         packages = tuple(
             for_this_cuda(each, match.line, present) for each in blamed_packages(match, signature.packages)
         )
         named = named_package(match) or next(iter(packages), "the package")
-        captured = collections.defaultdict(lambda: "?", match.captured, named=named)
+        offered = tuple(repairs.from_signature(signature, match, versions))
+        wanted = repairs.requirement_for(named, offered) or f"the {named} that the error names"
+        captured = collections.defaultdict(lambda: "?", match.captured, named=named, wanted=wanted)
         message, fix = signature.message.format_map(captured), signature.fix.format_map(captured)
         bare = Cause(signature.id, signature.kind, packages, message, fix)
         cause = _with_history(bare, match, rules)
         if cause is bare and signature.strength == "general":
             cause = _misspelling(match) or cause
+        cause = replace(cause, repairs=(*offered, *cause.repairs))
     elif rules:
         rule = rules[0]
         packages = tuple(filter(None, (rule.package, rule.other)))
-        cause = Cause(rule.id, "environment", packages, statement(rules), _fix(rules) or "run `envforge check --env`")
+        fix = _fix(rules) or "run `envforge check --env`"
+        cause = Cause(rule.id, "environment", packages, statement(rules), fix, tuple(repairs.from_rules(rules)))
     else:
         return None
     candidate = _Candidate(cause, signature.strength if signature else "likely", match.failure)
-    return _against_installed(candidate, signature, installed) if installed else candidate
+    judged = _against_installed(candidate, signature, installed) if installed else candidate
+    return judged and judged._replace(cause=_completed(judged.cause, match, installed))
+
+
+def _completed(cause: Cause, match: LogMatch, installed: _Installed | None) -> Cause:
+    offered = cause.repairs if cause.kind == "environment" else ()
+    needed = repairs.still_needed(offered, installed and installed.versions, installed and installed.python)
+    fix = repairs.with_first_repair(cause.fix, needed)
+    return replace(cause, fix=fix, repairs=needed, traceback=tuple(traceback_packages(match)))
 
 
 def _matching_rules(match: LogMatch, installed: _Installed | None) -> list[Rule]:
@@ -154,8 +188,12 @@ def _matching_rules(match: LogMatch, installed: _Installed | None) -> list[Rule]
     rules = rules_with_symptom(match.line)
     if installed:
         broken = {(finding.rule, finding.packages[0]) for finding in installed.findings}
-        rules = [rule for rule in rules if (rule.id, rule.package) in broken]
+        rules = [rule for rule in rules if (rule.id, rule.package) in broken and _is_its_case(rule, installed)]
     passed = traceback_packages(match)
+    if match.signature and not _breadth(match.signature) and (passed or not installed):
+        # Many packages can fail in such a way, so a rule counts only for one that the log or the signature names.
+        shown = {*passed, *blamed_packages(match, match.signature.packages)}
+        rules = [rule for rule in rules if rule.package in shown or rule.package in match.line]
     if passed and (match.signature is None or match.signature.strength == "general"):
         rules = [rule for rule in rules if rule.package in passed]
     elif not installed and not any(rule.package in passed for rule in rules):
@@ -167,6 +205,11 @@ def _matching_rules(match: LogMatch, installed: _Installed | None) -> list[Rule]
     return [rule for rule in rules if (rule.id, rule.package) == (rules[0].id, rules[0].package)]
 
 
+def _is_its_case(rule: Rule, installed: _Installed) -> bool:
+    version = installed.versions[rule.package]
+    return is_version(version) and covers(rule.versions, Version(version))
+
+
 def _with_history(cause: Cause, match: LogMatch, rules: list[Rule]) -> Cause:
     """Name the release that changed, where that is known."""
     if rules and (not cause.packages or {rules[0].package, rules[0].other} & set(cause.packages)):
@@ -174,20 +217,33 @@ def _with_history(cause: Cause, match: LogMatch, rules: list[Rule]) -> Cause:
         wanted = match.signature.packages if match.signature else ()
         importer = pair[:1] if wanted[:1] == ("<caller>",) and not match.frames else ()
         packages = tuple(dict.fromkeys((*importer, *cause.packages, *pair)))
+        cause = replace(cause, packages=packages, repairs=tuple(repairs.from_rules(rules)))
         if len(rules) > MAX_CASES:
-            return replace(cause, packages=packages)
+            return cause
         fix = (_fix(rules) if match.signature and _breadth(match.signature) else "") or cause.fix
-        return replace(cause, packages=packages, message=f"{cause.message}: {statement(rules)}", fix=fix)
+        return replace(cause, message=f"{cause.message}: {statement(rules)}", fix=fix)
     if match.signature and match.signature.known:
         return cause  # the error has said which release it wants
     if change := change_behind(match.line, match.captured, cause.packages):
         packages = tuple(dict.fromkeys((*cause.packages, change.package)))
-        return replace(cause, packages=packages, message=f"{cause.message}: {change.message}", fix=change.fix)
+        message, repair = f"{cause.message}: {change.message}", UseVersions(change.package, change.versions)
+        return replace(cause, packages=packages, message=message, fix=change.fix, repairs=(repair,))
     package, name = named_package(match), match.captured.get("name") or match.captured.get("module")
     if package and name and (releases := releases_with(package, name)):
-        message = f"{cause.message}: {name} is in {package} {in_words(releases)}"
-        return replace(cause, message=message, fix=f"install {as_requirement(package, releases)}, or {cause.fix}")
+        return with_releases(cause, package, name, releases)
     return cause
+
+
+def with_releases(cause: Cause, package: str, name: str, releases: str) -> Cause:
+    """`cause`, now that the `releases` of `package` which have the missing `name` are known."""
+    callers = [each for each in cause.packages if each != package]
+    other_way = f"another release of {callers[0]}" if callers else f"do without {name}"
+    return replace(
+        cause,
+        message=f"{cause.message}: {name} is in {package} {in_words(releases)}",
+        fix=f"install {as_requirement(package, releases)}, or {other_way}",
+        repairs=(UseVersions(package, releases), *cause.repairs),
+    )
 
 
 def _fix(rules: list[Rule]) -> str:
@@ -207,7 +263,9 @@ def _against_installed(candidate: _Candidate, signature: Signature | None, insta
     finding = next((each for each in about if _is_about(each, cause.packages)), None)
     if finding:
         message = f"{cause.message}. In this environment, {finding.message}"
-        return candidate._replace(cause=replace(cause, message=message, fix=finding.fix or cause.fix), confirmed=True)
+        offered = (*repairs.from_finding(finding), *cause.repairs)
+        cause = replace(cause, message=message, fix=finding.fix or cause.fix, repairs=offered)
+        return candidate._replace(cause=cause, confirmed=True)
     found = ", ".join(f"{name} {versions[name]}" for name in cause.packages if name in versions)
     if signature and signature.mismatch and all(name in versions for name in cause.packages):
         # The matrix does not know every build, so the cause stays, ranked after the others.

@@ -13,6 +13,7 @@ class Change(NamedTuple):
     package: str
     message: str
     fix: str
+    versions: str  # those that have the name
 
 
 def change_behind(line: str, parts: Mapping[str, str], suspects: Collection[str]) -> Change | None:
@@ -41,6 +42,6 @@ def _in_words(found: Availability) -> Change:
         message = f"{what} was {' and '.join(events)}"
     pin = f"install {as_requirement(found.package, found.versions)}"
     if not found.instead:
-        return Change(found.package, message, pin)
+        return Change(found.package, message, pin, found.versions)
     instead = f"{found.instead}=" if found.keyword and "." not in found.instead else found.instead.replace(")", "=)")
-    return Change(found.package, message, f"write {instead}, or {pin}")
+    return Change(found.package, message, f"write {instead}, or {pin}", found.versions)

@@ -15,6 +15,7 @@ from envforge.logs.scanner import LogMatch
 from envforge.logs.signatures import vocabulary
 from envforge.logs.stack import USER
 from envforge.matrix.load import load_matrix
+from envforge.matrix.modules import distributions_of, known_distributions
 
 _INSTALLED = re.compile(r"(?:site|dist)-packages[/\\]+([\w-]+)")
 _TWO_WORDS = re.compile(r"[a-z\d][A-Z]")
@@ -31,6 +32,14 @@ def distribution(module: str) -> str | None:
     if (lower := canonicalize_name(parts[0])) in modules:  # prose gives a name its capitals
         return str(modules[lower])
     return None if parts[0] in sys.stdlib_module_names else canonicalize_name(parts[0].strip("_")) or None
+
+
+def certain_distribution(module: str) -> str | None:
+    """As `distribution`, but never a guess from the module's name, which could lead to a squatter's package."""
+    if listed := distributions_of(module):
+        return listed[0]
+    name = distribution(module)
+    return name if is_known(name) or name in known_distributions() else None
 
 
 def is_known(package: str | None) -> bool:

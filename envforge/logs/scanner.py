@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from envforge.logs.signatures import (
     Words,
     phrase_index,
     traceback_signatures,
+    vocabulary,
     word_sets,
     words_of,
 )
@@ -22,6 +24,7 @@ from envforge.logs.stack import Stack
 MAX_MATCHES = 200
 RUN_TOGETHER = 500  # a line this long may be many lines that lost their ends
 WRAPPED_LINES = 3  # a terminal or a forum may have broken an error's message over this many more lines
+NEAR_LINES = 8  # IPython quotes a few lines of source after the one that failed
 # Points for each mark of progress. At RECOVERED points, the errors before them did not end the job.
 RECOVERY = {"step": 1, "said-done": 2, "finished": 3}
 RECOVERED = 3
@@ -63,6 +66,12 @@ def scan(texts: Iterable[str]) -> Evidence:
     return scanner.evidence
 
 
+def _is_prose(captured: dict[str, str], line: str) -> bool:
+    """Was an ordinary word taken for a package, as in "please install the latest"? One in quotes is a name."""
+    word = captured.get("module", "")
+    return word.lower() in vocabulary()["prose"] and f"'{word}'" not in line
+
+
 class _Scanner:
     def __init__(self) -> None:
         self.evidence = Evidence()
@@ -70,6 +79,7 @@ class _Scanner:
         self._failure = self._recovery = self._wrapped = 0
         self._chained = self._after_frame = self._raised = False
         self._message = self._unbroken = self._building = ""
+        self._recent: collections.deque[str] = collections.deque(maxlen=NEAR_LINES)
 
     def read(self, block: str) -> None:
         kinds = word_sets(block)
@@ -83,6 +93,7 @@ class _Scanner:
         for line in lines(block):
             if line != previous:
                 self._read_line(line, index, keywords)
+            self._recent.append(line)
             previous = line
 
     def _is_routine(self, block: str, kinds: set[Words]) -> bool:
@@ -189,12 +200,14 @@ class _Scanner:
                 return False
         if signature.through and not self._stack.passes(signature.through):
             return False
+        if signature.near and not any(text in each for text in signature.near for each in self._recent):
+            return False
         return not any(text.lower() in line.lower() for text in signature.unless)
 
     def _keep_all(self, found: Iterable[tuple[Signature | str, dict[str, str]]], line: str, again: bool = True) -> None:
         seen = set()
         for owner, captured in found:
-            if isinstance(owner, str) or owner in seen or not self._allows(owner, line):
+            if isinstance(owner, str) or owner in seen or not self._allows(owner, line) or _is_prose(captured, line):
                 continue
             if not owner.known:  # its first phrase may have captured a word that is no package
                 seen.add(owner)

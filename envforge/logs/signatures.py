@@ -107,6 +107,11 @@ class Signature:
     lasting: bool = False
     stall: bool = False
     misspelling: bool = False
+    near: tuple[str, ...] = ()
+    missing: bool = False
+    states_range: bool = False
+    if_range: str | None = None
+    repairs: tuple[dict[str, str], ...] = ()
 
 
 def vocabulary() -> dict[str, Any]:
@@ -117,6 +122,10 @@ def vocabulary() -> dict[str, Any]:
 def signatures() -> tuple[Signature, ...]:
     names = sorted(path.name for path in FOLDER.glob("*.toml") if path.name != VOCABULARY)
     return tuple(_signature(table) for name in names for table in read_compat(f"signatures/{name}")["signature"])
+
+
+def signature_called(name: str) -> Signature:
+    return next(each for each in signatures() if each.id == name)
 
 
 @functools.cache

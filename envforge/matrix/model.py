@@ -99,6 +99,8 @@ class Coverage(NamedTuple):
     runs: tuple[str, ...] = ()
     may_run: tuple[str, ...] = ()
     seldom_imported: bool = False
+    inspect: bool = False
+    binaries: bool = True
 
     def imported_by(self, version: str) -> Iterator[str]:
         """What this release imports if it finds it. One whose version is unknown may import them all."""
