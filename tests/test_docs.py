@@ -21,6 +21,7 @@ from support.machines import publish
 #: By how the line starts. These are only parsed; any other command is run.
 NOT_RUN = {
     "envforge matrix verify": "it installs real torches, for hours; test_verify.py runs it on stand-ins",
+    "envforge run ": "it needs a script that trains; tests/cli/test_run.py has those",
     "gcloud ": "it needs a Google Cloud project",
     "docker ": "it needs a Docker daemon; tests/real/test_images.py builds the image with buildah",
     "torchrun ": "it needs a second machine",

@@ -31,6 +31,7 @@ COMMANDS = {
     "check": Command("Say whether requirements will train on a target, and what to change.", {"findings": []}),
     "dockerfile": Command("Write a Dockerfile that installs a lock and trains in it.", {"files": [], "findings": []}),
     "build": Command("Install a lock, then train in it.", _NO_STAGES),
+    "run": Command("Run a command in the locked environment.", {"lock": None, "steps": None, "attempts": []}),
     "validate": Command("Prove an environment with a real training step.", _NO_STAGES),
     "explain": Command("Name the likely causes of a failure, from its log.", {"causes": []}),
     "targets": Command("List the machines that envforge knows.", {}),
@@ -70,7 +71,8 @@ def run(arguments: Sequence[str]) -> int:
 
         command = next((COMMANDS[word] for word in arguments if word in COMMANDS), None)
         keys = command.json_on_failure if command else {}
-        return report_failure(error, keys if "--json" in arguments else None)
+        own = itertools.takewhile(lambda word: word != "--", arguments)  # the rest is the user's command
+        return report_failure(error, keys if "--json" in own else None)
     return status or 0
 
 

@@ -48,7 +48,7 @@ def show_validation(result: ValidationResult, output: Output, extra_json: dict[s
     for stage in result.stages:
         output.result(_render_stage(stage, whole_log=output.verbose))
     for cause in result.causes:
-        output.result(_render_cause(cause))
+        output.result(render_cause(cause))
     output.result(f"\n{_verdict(result)}")
     output.json({**result.to_json(), **(extra_json or {})})
     return 0 if result.ok else 1
@@ -65,7 +65,7 @@ def _render_stage(stage: Stage, *, whole_log: bool) -> str:
     return "\n    ".join([f"{stage.name:<12} {status} {stage.seconds:6.1f} s  {stage.detail}", *log])
 
 
-def _render_cause(cause: Cause) -> str:
+def render_cause(cause: Cause) -> str:
     heading = f"\n{click.style('likely cause', bold=True)}  {cause.message}  [{cause.id}]"
     return heading + (f"\n    fix       {cause.fix}" if cause.fix else "")
 

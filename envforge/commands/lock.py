@@ -166,7 +166,7 @@ def obtain_lock(
 
     `adapt` corrects the target of a lock that has to be made.
     """
-    if not request.inputs.named and (found := _lock_here(request)):
+    if not request.inputs.named and (found := lock_here(request)):
         reporter.note(f"Using {found}")
         request = dataclasses.replace(request, inputs=dataclasses.replace(request.inputs, arguments=(str(found),)))
     request = dataclasses.replace(request, lock=dataclasses.replace(request.lock, standalone=standalone))
@@ -191,7 +191,7 @@ def obtain_lock(
     return Locked(lock, tuple(finding for finding in findings if absent.isdisjoint(finding.packages)))
 
 
-def _lock_here(request: Request) -> Path | None:
+def lock_here(request: Request) -> Path | None:
     name = load_target(request.target).name if request.target.target else "*"
     for kind in get_args(Format):
         locks = sorted(path for path in Path().glob(str(default_path(name, kind))) if is_lock(path))

@@ -9,6 +9,9 @@ class Reporter:
     def status(self, text: str) -> None:
         """What is happening now; the next status replaces it."""
 
+    def clear_status(self) -> None:
+        """Something else is about to use the terminal."""
+
     def note(self, text: str) -> None:
         """A line that the user should read."""
 

@@ -18,6 +18,7 @@ from envforge.core.lock import Lock
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.formats.lock_requirements import render_requirements
+from envforge.install.user_files import carry_over
 from envforge.install.uv import find_python, login_variables, run_uv, write_listing
 from envforge.targets.interpreter import describe_interpreter
 
@@ -28,7 +29,7 @@ def build_venv(lock: Lock, directory: Path, settings: IndexSettings, reporter: R
     """Make `directory` a venv that holds exactly `lock`, and return its python.
 
     The lock must be complete, and `settings` must include its indexes. The venv is built beside `directory` and
-    moved in when it is whole, so a failure leaves an earlier one as it was.
+    moved in when it is whole, so a failure leaves an earlier one as it was. The user's own files in it stay.
     """
     if lock.overlay:
         raise ValueError("an overlay must be completed before it is installed in an empty environment")
@@ -46,6 +47,7 @@ def build_venv(lock: Lock, directory: Path, settings: IndexSettings, reporter: R
             write_atomically(draft / LOCK_NAME, render_requirements(lock, folder=directory.absolute()))
             _require_replaceable(home, directory)  # the install may have taken minutes
             if (home / LOCK_NAME).exists():
+                carry_over(home, draft)
                 home.rename(workspace / "old")
             draft.rename(home)
     except OSError as error:

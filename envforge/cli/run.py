@@ -1,0 +1,101 @@
+"""`envforge run`"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
+from envforge.cli.output import Output
+from envforge.core.distributions import IndexSettings
+from envforge.core.options import InputOptions, LockOptions, Request
+from envforge.core.target import TargetOptions
+
+if TYPE_CHECKING:
+    from envforge.core.attempts import Attempt, Steps
+    from envforge.core.findings import Finding
+
+
+class _TakesCommand(click.Command):
+    """What follows `--` is the user's command, where click would take it for more inputs."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        end = args.index("--") if "--" in args else len(args)
+        rest = super().parse_args(ctx, args[:end])
+        ctx.params["words"] = tuple(args[end + 1 :])
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..."]
+
+
+@click.command("run", cls=_TakesCommand)
+@input_options
+@target_options
+@click.option("--venv", type=click.Path(path_type=Path), metavar="DIR", help="Where to run. Default: .venv-TARGET.")
+@click.option("--steps", type=click.IntRange(min=1), metavar="N", help="End after N optimizer steps, with no tracker.")
+@lock_options
+@index_options
+@output_options
+def command(
+    *,
+    input_options: InputOptions,
+    target_options: TargetOptions,
+    venv: Path | None,
+    steps: int | None,
+    lock_options: LockOptions,
+    index_settings: IndexSettings,
+    output: Output,
+    words: tuple[str, ...],
+) -> int:
+    """Run a command in the locked environment.
+
+    INPUT is a lock, or anything that `lock` takes. COMMAND is a program with its arguments, a script or a notebook.
+    """
+    from envforge.commands.run import run_command
+    from envforge.install.command import Command
+
+    words = words or tuple(name for name in input_options.arguments if name.endswith(".ipynb"))
+    if not words or not words[0]:
+        raise click.UsageError("give the command after `--`, as in: envforge run requirements.txt -- python train.py")
+    if words[0].endswith(".ipynb") and words[1:]:
+        raise click.UsageError("name one notebook after `--`, with no arguments")
+    request = Request(input_options, target_options, index_settings, lock_options)
+    job = Command(words, steps, to_stderr=output.as_json)
+    result = run_command(request, job, venv, output, lambda finding: _announce(finding, output))
+    attempt = result.outcome
+    _show_causes(attempt, output)
+    if attempt.steps and not attempt.interrupted_by:
+        output.result(_describe_steps(attempt.steps, attempt.status, steps))
+    output.json(result.to_json())
+    if steps is None:
+        return attempt.status
+    return 128 + attempt.interrupted_by if attempt.interrupted_by else 0 if result.ok else 1
+
+
+def _announce(finding: Finding, output: Output) -> None:
+    from envforge.cli.render import render_finding
+
+    output.note(render_finding(finding, with_evidence=output.verbose))
+
+
+def _show_causes(attempt: Attempt, output: Output) -> None:
+    for cause in attempt.causes:
+        from envforge.cli.render import render_cause
+
+        output.note(render_cause(cause))
+
+
+def _describe_steps(steps: Steps, status: int, asked: int | None) -> str:
+    ending = f"failed with status {status}" if status else "ended"
+    if not steps.taken:
+        return f"The command {ending} with no optimizer step, so training is not proved."
+    taken = f"{steps.taken} optimizer step{'s' * (steps.taken > 1)} on {', '.join(steps.devices)}"
+    if status:
+        return f"The command {ending} after {taken}."
+    if not steps.finite:
+        problem = "no weight had a gradient" if steps.finite is None else "the gradients were not finite"
+        return f"It does not train: {taken}, but {problem}."
+    return f"It trains: {taken}, with finite gradients." + (" Then the command ended." if steps.taken != asked else "")

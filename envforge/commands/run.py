@@ -1,0 +1,62 @@
+"""`run`: lock if needed, bring the venv up to date, and run a command in it.
+
+When nothing has changed, nothing heavier than this module is imported before the command starts.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envforge.commands.run_stamp import Ready, Stamp
+from envforge.core.attempts import Attempt
+from envforge.core.findings import Finding
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.install.command import Command
+
+
+@dataclass(frozen=True)
+class RunResult:
+    lock: Path
+    attempts: tuple[Attempt, ...]
+    outcome: Attempt  # the attempt that ran under the lock as it is now
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome.ok
+
+    def to_json(self) -> dict[str, Any]:
+        steps = self.outcome.steps
+        return {
+            "ok": self.ok,
+            "lock": str(self.lock),
+            "steps": steps.taken if steps else None,
+            "device": (steps and ", ".join(steps.devices)) or None,
+            "finite_gradients": steps.finite if steps else None,
+            "attempts": [attempt.to_json() for attempt in self.attempts],
+        }
+
+
+def run_command(
+    request: Request, command: Command, venv: Path | None, reporter: Reporter, announce: Callable[[Finding], None]
+) -> RunResult:
+    """`announce` hears a new lock's findings, before anything is installed."""
+    stamp = Stamp(request, venv, command.is_notebook, None if request.inputs.named else command.words[:2])
+    ready = stamp.read()
+    if ready is None:
+        from envforge.commands.run_setup import set_up
+
+        setup = set_up(request, command, venv, reporter, announce)
+        ready = Ready(setup.path, setup.venv)
+        if setup.can_be_remembered:
+            stamp.write(ready, setup.watched())
+    reporter.clear_status()
+    attempt = command.run(ready.venv)
+    if attempt.status and not attempt.interrupted_by:
+        from envforge.commands.run_causes import with_causes
+
+        attempt = with_causes(attempt, ready.venv)
+    return RunResult(ready.lock, (attempt,), attempt)

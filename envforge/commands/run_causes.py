@@ -1,0 +1,18 @@
+"""Why a command failed in a venv."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+from envforge.core.attempts import Attempt
+from envforge.formats.lock_file import read_lock
+from envforge.install.venv import LOCK_NAME
+from envforge.logs.causes import explain_log
+from envforge.runtime.pins import installed_versions
+
+
+def with_causes(attempt: Attempt, venv: Path) -> Attempt:
+    target = read_lock(venv / LOCK_NAME).target
+    versions = installed_versions([str(venv / f"lib/python{target.python_minor}/site-packages")])
+    return dataclasses.replace(attempt, causes=explain_log(attempt.output, versions=versions, target=target))

@@ -1,0 +1,119 @@
+"""What `run` does first when something has changed: lock, and bring the venv up to date."""
+
+from __future__ import annotations
+
+import dataclasses
+import glob
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from envforge.commands.inputs import read_command_inputs
+from envforge.commands.lock import lock_here, lock_to_file
+from envforge.commands.locking import complete_lock
+from envforge.core.errors import InputError
+from envforge.core.findings import Finding
+from envforge.core.lock import Lock
+from envforge.core.options import InputOptions, Request, SaveOptions
+from envforge.core.reporting import Reporter
+from envforge.core.requirements import Inputs
+from envforge.formats.inputs import default_input, read_inputs
+from envforge.formats.locations import is_url, local_path
+from envforge.formats.lock_file import is_lock, read_lock
+from envforge.index.selection import indexes_of
+from envforge.install.command import RUNTIME, Command
+from envforge.install.sync import sync_venv
+from envforge.matrix.load import load_matrix
+from envforge.targets.facts import target_facts
+from envforge.targets.load import load_target
+
+_CODE = ("*.py", "*.ipynb")
+# Files that a folder may gain, or that an input may include without adding a requirement.
+_SETTINGS = ("*.toml", "*.in", "*requirements*.txt", "*constraints*.txt", "setup.py", "setup.cfg", ".python-version")
+
+
+@dataclass(frozen=True)
+class Setup:
+    request: Request  # with the inputs that were found, if it named none
+    command: Command
+    inputs: Inputs
+    lock: Lock
+    path: Path
+    venv: Path
+
+    def install(self, lock: Lock, venv: Path, reporter: Reporter) -> None:
+        whole = complete_lock(lock, self.request, reporter).lock if lock.overlay else lock
+        tools = load_matrix().stacks["notebook"] if self.command.is_notebook else ()
+        sync_venv(whole, venv, indexes_of(whole, self.request.index), reporter, tools)
+
+    @property
+    def can_be_remembered(self) -> bool:
+        """A file on a server may change unseen, and an upgrade is asked for anew each time."""
+        options = self.request.lock
+        origins = (each.origin.file or "" for each in (*self.inputs.requirements, *self.inputs.constraints))
+        return not (options.upgrade or options.upgrade_packages or any(map(is_url, origins)))
+
+    def watched(self) -> Iterator[str]:
+        """Globs for the files that would outdate the lock or the venv."""
+        request, inputs = self.request, self.inputs
+        named = (*request.inputs.named, *request.inputs.constraint_files)
+        files = [*map(str, inputs.files), *named, request.target.target, request.target.preinstalled]
+        files += [str(RUNTIME / "steps.py")]
+        yield from (glob.escape(file) for file in files if file and os.path.isfile(file))
+        projects = (local_path(each.url) for each in inputs.requirements if each.url)
+        folders = {".", *(str(file.parent) for file in inputs.files), *map(str, filter(None, projects))}
+        for folder in {*folders, *filter(os.path.isdir, named)}:
+            for pattern in (*_SETTINGS, *(_CODE if inputs.programs else ())):
+                yield os.path.join(glob.escape(folder), pattern)
+
+
+def set_up(
+    request: Request, command: Command, venv: Path | None, reporter: Reporter, announce: Callable[[Finding], None]
+) -> Setup:
+    if "-" in (*request.inputs.named, *request.inputs.constraint_files):
+        raise InputError("usage", "standard input is the command's, so it cannot be an input", hint="name a file")
+    if not request.inputs.named:
+        found = _inputs_here(request, command)
+        if found:
+            reporter.note(f"Using {' and '.join(found)}")
+        request = dataclasses.replace(request, inputs=dataclasses.replace(request.inputs, arguments=found))
+    lock, path = _usable_lock(request) or _new_lock(request, reporter, announce)
+    inputs = read_command_inputs(request, Reporter()).inputs
+    setup = Setup(request, command, inputs, lock, path, venv or Path(f".venv-{lock.target.name}"))
+    setup.install(lock, setup.venv, reporter)
+    return setup
+
+
+def _inputs_here(request: Request, command: Command) -> tuple[str, ...]:
+    """The folder's lock, with its requirements file if that has gained a line; else that file; else the script."""
+    lock, listed = lock_here(request), default_input()
+    if lock is None:
+        scripts = (word for word in command.words if word.endswith((".py", ".ipynb")) and os.path.isfile(word))
+        return (listed,) if listed else tuple(scripts)[:1]
+    if listed and not is_lock(Path(listed)):
+        recorded = read_lock(lock).inputs
+        if any(each.text not in recorded and not each.url for each in read_inputs([listed]).requirements):
+            return (str(lock), listed)
+    return (str(lock),)
+
+
+def _usable_lock(request: Request) -> tuple[Lock, Path] | None:
+    """A lock that is the only input is taken as it is, unless the options ask for something else."""
+    named = request.inputs.named
+    alone = request.inputs in (InputOptions(arguments=named[:1]), InputOptions(requirement_files=named[:1]))
+    if not (named and alone and is_lock(Path(named[0]))) or request.lock.asks_for_other_pins:
+        return None
+    lock = read_lock(Path(named[0]))
+    target = load_target(request.target, recorded=lock.target)
+    is_same = target_facts(target) == target_facts(lock.target)
+    return (dataclasses.replace(lock, target=target), Path(named[0])) if is_same else None
+
+
+def _new_lock(request: Request, reporter: Reporter, announce: Callable[[Finding], None]) -> tuple[Lock, Path]:
+    result = lock_to_file(request, SaveOptions(), reporter)
+    assert result.path
+    for finding in result.findings:
+        announce(finding)
+    reporter.note(f"Locked {result.path}" + (f": {len(result.changes)} changes" if result.changes else ""))
+    return result.lock, result.path
