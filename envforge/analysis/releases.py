@@ -10,6 +10,7 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
@@ -25,6 +26,7 @@ T = TypeVar("T")
 DEFAULT_SINCE = "2023"  # for a package with no floor
 MAX_SOURCE_BYTES = 8 << 20
 SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
+_METADATA_READERS = 12
 _SOURCE_SUFFIXES = (".py", ".pyi")
 
 
@@ -36,8 +38,9 @@ class Member(NamedTuple):
 class ReleaseStore:
     """What is read once stays in the cache, which makes a refresh incremental and resumable."""
 
-    def __init__(self, index: Index, matrix: Matrix) -> None:
+    def __init__(self, index: Index, matrix: Matrix, stride: int = 1) -> None:
         self.index, self.matrix = index, matrix
+        self.stride = stride  # a name is looked up in every so many releases, and bisected between them
         self.cache = Cache("evidence-v1")
         self.releases = functools.cache(self._releases)
 
@@ -61,6 +64,12 @@ class ReleaseStore:
             self.cache.write(kind, key, stored)
         result: T = json.loads(zlib.decompress(stored))
         return result
+
+
+def read_requirements(releases: Iterable[Release]) -> list[dict[str, Requirement]]:
+    """Those of many releases at once, since each is a request of its own."""
+    with ThreadPoolExecutor(_METADATA_READERS) as pool:
+        return list(pool.map(lambda release: release.requirements, releases))
 
 
 def _representative(files: Sequence[DistFile]) -> DistFile | None:

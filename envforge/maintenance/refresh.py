@@ -29,6 +29,8 @@ from envforge.maintenance.history import write_history
 from envforge.matrix.derived import FIRST_LINE, FORMAT, TORCH_BUILDS, Derived, own_folder, read_document
 from envforge.matrix.load import forget_matrix, load_matrix
 
+QUICK_STRIDE = 16  # for a refresh of named packages; one of them all asks every release
+
 
 class Refreshed(NamedTuple):
     package: str
@@ -48,14 +50,15 @@ def refresh(
         _require_replaceable(folder / f"{name}.toml")
         _require_replaceable(path_in(folder, name))
     with Index(dataclasses.replace(settings, refresh=True), reporter) as index:
-        store = ReleaseStore(index, load_matrix())
+        store = ReleaseStore(index, load_matrix(), QUICK_STRIDE if packages else 1)
         in_source = sources.faults(store, names, reporter)
         for name in names:
             if not (releases := store.releases(name)):
                 reporter.note(f"{name} is not on this index, so its rules stay as they are")
                 continue
             found: dict[Version, list[Fault]] = {}
-            for part in (in_source.get(name, {}), binaries.faults(store, name, reporter)):
+            in_binaries = binaries.faults(store, name, reporter) if store.matrix.packages[name].binaries else {}
+            for part in (in_source.get(name, {}), in_binaries):
                 for version, faults in part.items():
                     found.setdefault(version, []).extend(faults)
             tables = rule_tables(name, found, lambda other: [release.version for release in store.releases(other)])

@@ -4,6 +4,7 @@ import pytest
 from packaging.version import Version
 
 from envforge.analysis.faults import as_ranges
+from envforge.analysis.sampling import sampled_answers
 from envforge.core.versions import covers
 from envforge.matrix.derived import own_folder
 from envforge.matrix.load import forget_matrix
@@ -82,3 +83,26 @@ def test_every_set_of_releases_is_spelled_exactly():
     for bits in range(2 ** len(releases)):
         chosen = {release for position, release in enumerate(releases) if bits >> position & 1}
         assert {release for release in releases if covers(as_ranges(chosen, releases), release)} == chosen
+
+
+@pytest.mark.parametrize("count", [0, 1, 2, 17, 100])
+def test_sampling_finds_each_lasting_change_and_reads_few_releases(count):
+    having = {"always": range(100), "added": range(37, 100), "removed": range(1), "for a while": range(20, 71)}
+    read = set()
+
+    def ask(position, names):
+        read.add(position)
+        return {name: position in having[name] for name in names}
+
+    answers = sampled_answers(count, having, ask, 16)
+    assert answers == {name: [position in having[name] for position in range(count)] for name in having}
+    assert len(read) <= 24
+
+
+def test_a_refresh_of_one_package_does_not_open_every_release_of_another(newer, envforge):
+    for minor in range(1, 41):
+        source = "def added(): ..." if minor < 30 else ""
+        newer.add("accelerate", f"91.{minor}", files={"accelerate/__init__.py": source})
+    printed = envforge("matrix", "refresh", "peft").stdout
+    assert "imports accelerate.added, which needs accelerate >=91.0,<91.30" in printed
+    assert len(set(newer.paths(r"accelerate-91.*\.whl$"))) < 15

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.analysis.faults import Fault, as_ranges
-from envforge.analysis.releases import Release, ReleaseStore
+from envforge.analysis.releases import Release, ReleaseStore, read_requirements
 from envforge.analysis.source.conditions import Atom
 from envforge.analysis.source.lookups import Lookup, releases_lacking
 from envforge.analysis.source.tracer import (
@@ -39,6 +39,7 @@ def faults(store: ReleaseStore, names: Sequence[str], reporter: Reporter) -> dic
     wanted = [name for name in names if coverages[name].imports]
     seldom = [name for name, coverage in coverages.items() if coverage.seldom_imported and wanted]
     for name in dict.fromkeys([*seldom, *wanted]):
+        read_requirements(store.releases(name))
         for release in store.releases(name):
             reporter.status(f"Tracing {release}")
             with contextlib.suppress(UnusableFile), contextlib.closing(release):
@@ -166,7 +167,7 @@ class _FaultFinder:
     def _common_dependencies(self, name: str, specifier: str) -> set[str]:
         allowed = SpecifierSet(specifier)
         wheels = [each for each in self._store.releases(name) if each.version in allowed and each.file.is_wheel]
-        return set.intersection(*(set(each.requirements) for each in wheels)) if wheels else set()
+        return set.intersection(*map(set, read_requirements(wheels))) if wheels else set()
 
     def _holds_at_release_date(
         self, release: Release, within: Mapping[str, frozenset[Version]], requirements: Mapping[str, Requirement]

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envforge.analysis.releases import Release, ReleaseStore
+from envforge.analysis.sampling import sampled_answers
 from envforge.analysis.source.names import Absent, Names
 from envforge.core.distributions import UnusableFile
 from envforge.core.reporting import Reporter
@@ -33,16 +34,19 @@ def releases_lacking(
     store: ReleaseStore, package: str, lookups: Collection[Lookup], reporter: Reporter
 ) -> dict[Lookup, frozenset[Version]]:
     """For each lookup, the releases in which it fails. One that succeeds in no release was misread, and has none."""
-    answers = {}
-    for release in store.releases(package):
-        reporter.status(f"Looking up {len(lookups)} names in {release}")
-        with contextlib.suppress(UnusableFile), contextlib.closing(release):
-            answers[release.version] = _answers(release, lookups)
+    releases = store.releases(package)
+
+    def ask(position: int, asked: Collection[Lookup]) -> dict[Lookup, bool | None]:
+        reporter.status(f"Looking up {len(asked)} names in {releases[position]}")
+        with contextlib.suppress(UnusableFile), contextlib.closing(releases[position]):
+            known = _answers(releases[position], asked)
+            return {lookup: known[lookup.cache_key] for lookup in asked}
+        return dict.fromkeys(asked)
+
     lacking = {}
-    for lookup in lookups:
-        by_version = {version: known[lookup.cache_key] for version, known in answers.items()}
-        failing = frozenset(version for version, answer in by_version.items() if answer is False)
-        lacking[lookup] = failing if any(by_version.values()) else frozenset()
+    for lookup, answers in sampled_answers(len(releases), lookups, ask, store.stride).items():
+        failing = frozenset(each.version for each, answer in zip(releases, answers, strict=True) if answer is False)
+        lacking[lookup] = failing if any(answers) else frozenset()
     return lacking
 
 
