@@ -127,6 +127,7 @@ _CHOICES: dict[str, Decorator] = {
         "--as-of", metavar="DATE|now", help="Prefer the versions of this day. Default: the project's own date."
     ),
     "exclude_newer": click.option("--exclude-newer", metavar="DATE", help="Ignore files uploaded after this."),
+    "prebuilt": click.option("--prebuilt", is_flag=True, help="Take flash-attn and the like as ready-made wheels."),
     "no_build": click.option("--no-build", is_flag=True, help="Never run a package's code to read its metadata."),
 }
 

@@ -35,10 +35,11 @@ class LockOptions:
     no_build: bool = False
     as_of: str | None = None  # a date, or "now"
     quick: bool = False  # inspect no wheels
+    prebuilt: bool = False  # take CUDA extensions from the extension index
 
     @property
     def asks_for_other_pins(self) -> bool:
-        return self.upgrade or bool(self.upgrade_packages) or self.as_of is not None
+        return self.upgrade or bool(self.upgrade_packages) or self.as_of is not None or self.prebuilt
 
 
 @dataclass(frozen=True)

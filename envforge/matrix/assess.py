@@ -10,7 +10,7 @@ from packaging.version import InvalidVersion, Version
 from envforge.core.findings import Finding, Remedy, RemedyKind, worst_first
 from envforge.core.target import Target
 from envforge.core.versions import NONE, as_requirement, covers
-from envforge.matrix.builds import MIXED_CUDA, label_clash, names_a_torch
+from envforge.matrix.builds import MIXED_CUDA, cuda_of, label_clash, label_of, names_a_torch, prebuilt_for
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix, Rule, remedies_in
 
@@ -132,6 +132,8 @@ def minds_the_build(name: str, version: Version, matrix: Matrix) -> bool:
     builds = matrix.torch
     if builds.companion(name, version) or builds.shared_libraries.major_of(name) or names_a_torch(version):
         return True
+    if matrix.cuda_rules(name, version):
+        return True
     return any(limit.package == name and covers(limit.versions, version) for limit in matrix.build_limits)
 
 
@@ -146,11 +148,31 @@ def build_clashes(name: str, version: Version, torch: Version, target: Target, m
         ),
     )
     build = builds.build_of(torch, target)
-    for limit in matrix.build_limits if target.system == "linux" else ():
+    for rule in matrix.cuda_rules(name, version):
+        yield from filter(None, [_cuda_clash(rule, version, torch, build, target)])
+    # A limit on a maker's own wheels says nothing of those that the extension index built.
+    for limit in matrix.build_limits if target.system == "linux" and not prebuilt_for(version) else ():
         applies = limit.package == name and covers(limit.versions, version) and limit.when.holds_on(target)
         if applies and build in limit.builds and covers(limit.torch, torch):
             message = limit.statement(version.public, build)
             yield Finding(limit.id, limit.severity, (name, "torch"), message, limit.fix, limit.symptom, limit.evidence)
+
+
+def _cuda_clash(rule: Rule, version: Version, torch: Version, build: str | None, target: Target) -> Finding | None:
+    """The rule describes the default index's wheel for Linux x86-64. A wheel with a label says its own CUDA."""
+    name, majors = rule.package, str(rule.when.torch_lacks_cuda).split(" or ")
+    message = rule.statement(version.public)
+    if version.local:
+        if not (labelled := cuda_of(label_of(version) or "")):
+            return None
+        majors, message = [str(labelled[0])], f"{name} {version} is built for CUDA {labelled[0]}"
+    if build is None or (target.system, target.machine) != ("linux", "x86_64") or not rule.when.holds_on(target):
+        return None
+    if (cuda := cuda_of(build)) and str(cuda[0]) in majors:
+        return None
+    message += f", but torch {torch.public} is a {build} build"
+    fix = f"use a {build} build or another release of {name}, or a torch built for CUDA {' or '.join(majors)}"
+    return Finding(rule.id, rule.severity, (name, "torch"), message, fix, rule.symptom, rule.evidence)
 
 
 def misfit_bystanders(job: set[str], versions: Mapping[str, str], target: Target, matrix: Matrix) -> dict[str, Finding]:

@@ -29,8 +29,10 @@ _MISFITS = {
     ),
 }
 WHEEL_LABEL = "wheel-for-another-torch"
+# As in +cu12torch2.8cxx11abiTRUE, +cu12.8torch2.10.0cxx11abiTRUE and +cu.13.0.torch.2.13.
 _LABEL = re.compile(
-    r"(?:cu(?P<cuda>1\d)\d?\.?)?torch(?P<major>\d)\.(?P<minor>\d+)(?:\.\d+)?\.?(?:cxx11abi(?P<abi>true|false))?"
+    r"(?:cu\.?(?P<cuda>1\d)(?:\d|\.(?P<cuda_minor>\d))?\.?)?"
+    r"torch\.?(?P<major>\d)\.(?P<minor>\d+)(?:\.\d+)?\.?(?:cxx11abi\.?(?P<abi>true|false))?"
 )
 
 
@@ -232,6 +234,19 @@ def _driver_is_below(driver: str, floor: str) -> bool:
 
 def names_a_torch(version: Version) -> bool:
     return bool(version.local and _LABEL.match(version.local))
+
+
+class PrebuiltFor(NamedTuple):
+    build: str
+    series: tuple[int, ...]
+
+
+def prebuilt_for(version: Version) -> PrebuiltFor | None:
+    """The torch that a wheel of the extension index is for. Only its labels spell CUDA with a dot."""
+    label = _LABEL.match(version.local or "")
+    if label is None or label["cuda_minor"] is None:
+        return None
+    return PrebuiltFor(f"cu{label['cuda']}{label['cuda_minor']}", (int(label["major"]), int(label["minor"])))
 
 
 def label_clash(name: str, version: Version, torch: Version, builds: TorchBuilds, target: Target) -> Finding | None:

@@ -66,6 +66,7 @@ def _condition(when: Condition) -> list[str]:
         when.accelerator and f"on a {when.accelerator.upper()} target",
         when.capability_below and f"on a GPU below capability {when.capability_below}",
         when.glibc_below and f"with glibc below {when.glibc_below}",
+        when.torch_lacks_cuda and f"beside a torch that is not built for CUDA {when.torch_lacks_cuda}",
         f"on Python {in_words(when.python)}" if when.python != ANY else None,
         *(f"beside {name}" + ("" if versions == ANY else f" {in_words(versions)}") for name, versions in when.beside),
         *(f"without {name}" for name in when.without),

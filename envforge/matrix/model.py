@@ -25,6 +25,7 @@ class Condition(NamedTuple):
     python: str = ANY
     beside: tuple[tuple[str, str], ...] = ()  # further packages that are installed, with their versions
     without: tuple[str, ...] = ()  # packages that mend the fault by being installed
+    torch_lacks_cuda: str | None = None  # torch's build is for none of these CUDA majors: "13", or "11 or 12"
 
     @property
     def depends_on_python(self) -> bool:
@@ -126,6 +127,11 @@ class Matrix:
         for rule in self.rules.get(name, ()):
             if covers(rule.versions, version) and rule.when.holds_on(target):
                 yield rule
+
+    def cuda_rules(self, name: str, version: Version) -> list[Rule]:
+        """The rules that say which CUDA this release links to."""
+        rules = self.rules.get(name, ())
+        return [rule for rule in rules if rule.when.torch_lacks_cuda and covers(rule.versions, version)]
 
     def is_torch_family(self, name: str) -> bool:
         return name in self.packages and self.packages[name].torch_family

@@ -17,8 +17,10 @@ from envforge.index.client import Index
 from envforge.index.releases import builds_of, release_date
 from envforge.matrix.builds import label_of
 from envforge.resolver.files import FileSelector, after_cutoff
+from envforge.resolver.image_builds import builds_for_the_image
 from envforge.resolver.model import Candidate, Dependency, DependencyKind, Specified
 from envforge.resolver.policy import Policy
+from envforge.resolver.prebuilt import PrebuiltWheels
 from envforge.resolver.timeline import Timeline, timeline
 
 Releases = Mapping[Version, Sequence[DistFile]]
@@ -32,9 +34,11 @@ class Catalog:
         self.index = index
         self.policy = policy
         self.selector = FileSelector(policy)
+        self.prebuilt = PrebuiltWheels(index, policy)
         self.rejections: dict[str, dict[Version, Rejection]] = {}
         self._user_pins = [root for root in roots if root.exact and root.kind is DependencyKind.USER]
         self._examine = functools.cache(self._examine_release)
+        self._for_the_image = functools.cache(lambda name: builds_for_the_image(name, policy, index))
         self.versions = functools.cache(self._versions)
         self._timeline = functools.cache(self._make_timeline)
         self._ascending = functools.cache(self._sort_positions)
@@ -169,14 +173,18 @@ class Catalog:
         return version.is_prerelease and not self.policy.prereleases, unverified
 
     def _newest_first(self, name: str, pin: Version | None = None) -> list[Version]:
-        releases = {} if name == "torch" and self.policy.channel.index_url else self.index.releases(name)
+        releases = {} if name == "torch" and self.policy.channel.index_url else self._listed(name)
         versions = builds_of(pin, releases) if pin else list(releases)
         if variants := self._variant_releases(name):
-            replaced = {Version(version.public) for version in variants}
+            # Beside the image's torch the default builds stay, for a solution that has to replace that torch.
+            replaced = {Version(version.public) for version in variants if self.policy.channel.index_url}
             versions = sorted([*variants, *(each for each in versions if each not in replaced)], reverse=True)
         if (image := self.image_version(name)) and image not in versions:
             versions = sorted([image, *versions], reverse=True)
         return versions
+
+    def _listed(self, name: str) -> Releases:
+        return self.prebuilt.releases(name) if self.prebuilt.serves(name) else self.index.releases(name)
 
     def _make_timeline(self, name: str) -> Timeline | None:
         if (date := self.policy.date_for(name)) is None:
@@ -197,8 +205,10 @@ class Catalog:
 
     def _variant_releases(self, name: str) -> Releases:
         policy, channel = self.policy, self.policy.channel
-        if channel.index_url is None or not policy.matrix.is_torch_family(name):
+        if not policy.matrix.is_torch_family(name):
             return {}
+        if channel.index_url is None:
+            return self._for_the_image(name)
         releases = self.index.releases(name, index_url=channel.index_url)
         # A variant's page lists other variants' files too.
         return {version: releases[version] for version in releases if version.local in (None, channel.build)}
@@ -227,6 +237,8 @@ class Catalog:
             return Rejection(
                 RejectionKind.OTHER_SOURCE, f"would not replace the image's {image}, which meets the same pin"
             )
+        if self.prebuilt.serves(name) and not preinstalled:
+            return self._prebuilt_candidate(name, version)
         variant_files = () if preinstalled else self._variant_releases(name).get(version)
         if variant_files:
             if rejection := self._variant_objection(name, version):
@@ -246,6 +258,13 @@ class Catalog:
         if self.policy.obey_matrix and not chosen[0].is_wheel and matrix.is_older(name, version):
             return _OLD_SOURCE
         return Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
+
+    def _prebuilt_candidate(self, name: str, version: Version) -> Candidate | Rejection:
+        files = self.prebuilt.files(name, version)
+        chosen = files if isinstance(files, Rejection) else self._select(name, version, files)
+        return (
+            chosen if isinstance(chosen, Rejection) else Candidate(name, version, files=chosen, from_torch_index=True)
+        )
 
     def _select(self, name: str, version: Version, files: Sequence[DistFile]) -> tuple[DistFile, ...] | Rejection:
         kept = version in (self.image_version(name), self.policy.previous.get(name))

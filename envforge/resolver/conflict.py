@@ -16,6 +16,7 @@ from envforge.matrix.model import Rule
 from envforge.matrix.modules import name_advice
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.model import Conflict, DependencyKind, Edge
+from envforge.resolver.prebuilt import NO_PREBUILT_WHEEL
 from envforge.resolver.rules import with_objection_as_rule
 
 MAX_FACTS = 8
@@ -173,7 +174,9 @@ def _missing(conflict: Conflict, catalog: Catalog) -> Iterable[Shortage]:
         if left or name in found or any(each.source for each in dependencies):
             continue
         versions = catalog.versions(name)
-        if not versions:
+        if not versions and catalog.prebuilt.serves(name):
+            found[name] = Shortage(name, NO_PREBUILT_WHEEL, f"{name} {NO_PREBUILT_WHEEL.reason}")
+        elif not versions:
             found[name] = Shortage(name, ABSENT, f"{name} {ABSENT.reason}")
         elif unmet := next((each for each in dependencies if not any(map(each.accepts, versions))), None):
             line = f"no release matches {name}{unmet.text}; the index has {span(versions)}"
@@ -195,6 +198,7 @@ def untried_remedies(explanation: Explanation, *, has_other: bool = False) -> li
     """What the conflict itself suggests. With `has_other`, a better remedy is at hand and guesses are left out."""
     rule = explanation.rule
     remedies = [Remedy(RemedyKind.OTHER, rule.fix)] if rule and rule.fix else []
+    remedies += explanation.catalog.prebuilt.alternatives(edge.dependency.name for edge in explanation.conflict.edges)
     if not (remedies or has_other):
         remedies += _guesses(explanation)
     # Beside a rule, the rejected releases are background: getting at them would not satisfy it.

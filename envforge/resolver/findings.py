@@ -13,6 +13,7 @@ from envforge.core.reporting import megabytes
 from envforge.matrix.assess import assess
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Solution
+from envforge.resolver.prebuilt import compile_remarks
 from envforge.resolver.resolver import Resolved
 
 UNREADABLE_SHOWN = 3
@@ -46,9 +47,19 @@ def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> I
     if built := tuple(package.name for package in lock.packages if package.from_source and not package.preinstalled):
         message = f"built from source on install, by tools that the lock does not pin: {', '.join(built)}"
         yield Finding("built-from-source", "info", built, message)
+    yield from compile_remarks(lock)
+    yield from held_by_prebuilt(lock, resolved)
     yield from older_than_matrix(resolved)
     yield from passed_over(resolved.whole, resolved.reader)
     yield from surprises(resolved.job, resolved.reader)
+
+
+def held_by_prebuilt(lock: Lock, resolved: Resolved) -> Iterator[Finding]:
+    catalog = resolved.catalog
+    if catalog.policy.extension_index:
+        bounds = [root for root in resolved.roots if root.name == "torch"]
+        newest = max(filter(None, (each.version for each in catalog.candidates("torch", bounds))))
+        yield from catalog.prebuilt.remarks(lock, newest)
 
 
 def older_than_matrix(resolved: Resolved) -> Iterator[Finding]:

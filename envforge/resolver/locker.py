@@ -36,6 +36,7 @@ from envforge.resolver.dating import dated_around_the_image, dated_by_old_pins
 from envforge.resolver.findings import remarks
 from envforge.resolver.packages import locked_packages
 from envforge.resolver.policy import Policy
+from envforge.resolver.prebuilt import extension_index, is_prebuilt
 from envforge.resolver.resolver import Resolved
 from envforge.resolver.roots import effective, policy_for
 
@@ -84,6 +85,7 @@ class Locker:
             upgrade=freed,
             build_metadata=not options.no_build,
             exclude_newer=options.exclude_newer and parse_cutoff(options.exclude_newer),
+            extension_index=extension_index(asked=options.prebuilt, previous=previous),
         )
         policy = self._with_date(policy)
         bounded = dataclasses.replace(
@@ -131,12 +133,16 @@ class Locker:
         reachable = [
             dataclasses.replace(each, url=each.url and with_login(each.url, overlay)) for each in overlay.packages
         ]
+        # An empty machine may get another build of torch than the image has, and so other prebuilt wheels.
+        if extensions := extension_index(asked=False, previous=overlay):
+            reachable = [_any_build_of(each) if is_prebuilt(each) else each for each in reachable]
         inputs = Inputs(requirements=[pin_of(each) for each in reachable if not is_runtime(each.name)])
         pins = {**(previous or {}), **{name: Version(version) for name, version in overlay.versions.items()}}
         bare = _without_image(overlay.target)
         policy = policy_for(
             inputs, bare, previous=pins, build_metadata=not self.options.no_build, exclude_newer=overlay.exclude_newer
         )
+        policy = dataclasses.replace(policy, extension_index=extensions)
         lock, findings = self._resolve(inputs, policy, indexes_of(overlay, self.index))
         via = {package.name: package.via for package in overlay.packages}
         packages = tuple(dataclasses.replace(each, via=via.get(each.name, each.via)) for each in lock.packages)
@@ -211,6 +217,10 @@ def _without_implied_bounds(inputs: Inputs) -> Inputs:
 
     written = (each for each in inputs.constraints if not each.bound)
     return dataclasses.replace(inputs, constraints=[*written, *worth_recording(code_bounds)])
+
+
+def _any_build_of(package: LockedPackage) -> LockedPackage:
+    return dataclasses.replace(package, version=Version(package.version).public, url=None)
 
 
 def pin_of(package: LockedPackage) -> Requirement:

@@ -38,6 +38,7 @@ class Policy:
     exclude_newer: str | None = None  # ISO 8601, UTC, to the second
     hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the only files that the user accepts
     channel: Channel = Channel()
+    extension_index: str | None = None  # where prebuilt CUDA extensions come from, if the user asked for them
     date: datetime.date | None = None  # the time whose releases are preferred
     dates: Mapping[str, datetime.date | None] = field(default_factory=dict)  # packages that have another, or none
     date_outranks_image: bool = False

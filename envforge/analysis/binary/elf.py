@@ -8,7 +8,7 @@ import struct
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
-from envforge.core.errors import DiskError, InputError
+from envforge.core.errors import DiskError
 from envforge.index.downloads import scratch_file
 
 CHUNK_BYTES = 4 << 20  # each read of a large wheel is a request
@@ -41,16 +41,8 @@ class Tables(NamedTuple):
         return self.strings[at : self.strings.find(b"\0", at)].decode(errors="replace")
 
 
-def require_pyelftools() -> None:
-    try:
-        import elftools  # noqa: F401
-    except ImportError:
-        message = "reading compiled libraries takes pyelftools, which is not installed"
-        raise InputError("missing-extra", message, hint="pip install 'envforge-ml[refresh]'") from None
-
-
-def read_tables(stream: IO[bytes]) -> Tables | None:
-    """None for anything but a sound 64-bit library."""
+def read_tables(stream: IO[bytes], *, head_only: bool = False) -> Tables | None:
+    """None for anything but a sound 64-bit library, and with `head_only` for one whose tables are at its end."""
     head = _Head(stream)
     if head.take(0, len(_MAGIC)) != _MAGIC:
         return None
@@ -58,7 +50,7 @@ def read_tables(stream: IO[bytes]) -> Tables | None:
         tables = _as_linked(head)
     except struct.error:
         tables = None
-    return tables or _from_sections(bytes(head.data), stream)
+    return tables if tables or head_only else _from_sections(bytes(head.data), stream)
 
 
 class _Head:
@@ -123,7 +115,6 @@ def _aligned(offset: int) -> int:
 
 
 def _from_sections(head: bytes, rest: IO[bytes]) -> Tables | None:
-    require_pyelftools()
     with scratch_file() as whole:
         try:
             whole.write(head)

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
 from envforge.analysis.binary import symbols
-from envforge.analysis.binary.elf import require_pyelftools
+from envforge.analysis.binary.cuda import missing_cuda_fault, optional_cuda_fault
 from envforge.analysis.binary.libraries import (
-    Library,
     LibraryGroup,
     for_oldest_python,
     group_libraries,
@@ -26,7 +25,6 @@ from envforge.analysis.releases import Release, ReleaseStore
 from envforge.core.findings import Severity
 from envforge.core.reporting import Reporter
 
-_CUDA_LIBRARY = re.compile(r"lib(?:cudart|cublas|cublasLt|nvrtc|nvjpeg|npp[a-z]+)\.so\.(\d+)")  # numbered as CUDA is
 _OLDEST_GLIBC = [2, 17]  # manylinux2014: nothing older runs today's Pythons
 
 
@@ -34,7 +32,6 @@ def faults(store: ReleaseStore, name: str, reporter: Reporter) -> dict[Version, 
     releases = [release for release in store.releases(name) if is_compiled(release)]
     if not releases or name == "numpy":
         return {}
-    require_pyelftools()
     found: dict[Version, list[Fault]] = {}
     for release, fault in (*_numpy_faults(store, releases, reporter), *_linking_faults(store, releases, reporter)):
         found.setdefault(release.version, []).append(fault)
@@ -60,7 +57,9 @@ def _linking_faults(
     majors = {torch.version: cuda[0] for torch, cuda in cudas if cuda}
     for release, groups in wheels.items():
         found = list(symbols.symbol_faults(release.name, groups, absent))
-        cuda = cuda_fault(release.name, groups, majors)
+        required = (missing_cuda_fault(release, group) for group in groups if group.required)
+        found += list(filter(None, required))[:1]
+        cuda = optional_cuda_fault(release.name, groups, majors)
         if cuda and release.admits_any("torch", cuda.bad.difference(*(fault.bad for fault in found))):
             found.append(cuda)
         found += glibc_faults(release.name, release.file.filename, groups)
@@ -84,32 +83,6 @@ def _library_groups(release: Release) -> list[LibraryGroup]:
         if oldest.requirements_on("torch") != declared:
             read += libraries(oldest, library_paths(oldest))
     return group_libraries(release, read)
-
-
-def cuda_fault(name: str, groups: Sequence[LibraryGroup], torches: Mapping[Version, int]) -> Fault | None:
-    """A warning, since another build of torch or a CUDA toolkit on the machine may bring the library."""
-    bundled = {library.name for group in groups for library in group.variants}
-    for group in sorted(groups, key=lambda group: not group.required):
-        linked = [_cuda_libraries(library, bundled) for library in group.variants]
-        majors = {major for each in linked for major in each.values()}
-        bad = frozenset(torch for torch, major in torches.items() if major not in majors)
-        if all(linked) and bad:
-            cuda = " or ".join(map(str, sorted(majors)))
-            return Fault(
-                "cuda",
-                "torch",
-                bad,
-                f"{name} {{version}} links to CUDA {cuda}, which among default builds only torch {{allowed}} brings",
-                f"{min(linked[-1])}: cannot open shared object file",
-                "measured: the libraries that its wheel names, against the CUDA of each torch's default build",
-                "warning",
-                when=() if group.required else (("accelerator", "gpu"),),
-            )
-    return None
-
-
-def _cuda_libraries(library: Library, bundled: set[str]) -> dict[str, int]:
-    return {name: int(match[1]) for name in set(library.needed) - bundled if (match := _CUDA_LIBRARY.match(name))}
 
 
 def glibc_faults(name: str, filename: str, groups: Sequence[LibraryGroup]) -> Iterator[Fault]:

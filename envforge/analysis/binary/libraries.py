@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import zipfile
 import zlib
@@ -19,6 +20,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.versions import covers
 
 T = TypeVar("T")
+DAMAGE = (UnusableFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError)
 _READERS = 12  # the wait is for the network, not the processor
 _OLDEST_PYTHON = 10  # the minor version of the oldest that envforge runs on
 _OVERLAP_BYTES = 512  # longer than any string that is looked for
@@ -68,10 +70,13 @@ def library_paths(release: Release) -> list[str]:
     return sorted(path for path in release.members if SHARED_LIBRARY.search(path))
 
 
-def libraries(release: Release, paths: Iterable[str]) -> list[Library]:
+def libraries(release: Release, paths: Iterable[str], *, max_whole_bytes: float = math.inf) -> list[Library]:
+    def is_too_large(path: str) -> bool:
+        return release.members[path].size > max_whole_bytes
+
     def read(path: str) -> Library | None:
         with release.open(path) as stream:
-            tables = read_tables(stream)
+            tables = read_tables(stream, head_only=is_too_large(path))
         if tables is None:
             return None
         defined, undefined = (
@@ -79,7 +84,7 @@ def libraries(release: Release, paths: Iterable[str]) -> list[Library]:
         )
         return Library(path, tables.needed, tables.glibc(), defined, undefined)
 
-    found = (_remember(release, "elf-1", path, read) for path in paths)
+    found = (_remember(release, "elf-head-1" if is_too_large(path) else "elf-1", path, read) for path in paths)
     return [Library(*each) for each in found if each]
 
 
@@ -112,7 +117,7 @@ def read_each(
         try:
             reporter.status(f"Reading the libraries of {release}")
             return [(release, read(release))]
-        except (UnusableFile, zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        except DAMAGE as error:
             reporter.note(f"Skipped the libraries of {release}: {error}")
             return []
         finally:

@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
+from envforge.analysis.binary.exports import Absent, load_exports, render_exports
 from envforge.analysis.binary.libraries import Library, LibraryGroup, libraries, library_paths, read_each
 from envforge.analysis.faults import Fault
 from envforge.analysis.releases import Release, ReleaseStore
 from envforge.core.findings import Severity
 from envforge.core.reporting import Reporter
 
-Absent = Mapping[Version, frozenset[str]]  # for each torch, the wanted symbols that it lacks
 Failures = dict[Version, tuple[Library, str]]  # for each bad torch, a library and a symbol that it misses
 
 # libtorch_cuda is most of a wheel, with its names at the far end. So it is not read, and what may lie in it not judged.
 _READ = re.compile(r"torch/lib/lib(c10|torch(?!_cuda))")
 _MAYBE_UNREAD = re.compile(r"(?!_Z[A-Z]*3c10).*(cuda|cudnn|cublas|nccl)", re.IGNORECASE)
+# Generated code, which is most of torch's symbols and which extensions do not call.
+_INTERNAL = re.compile(
+    r"_Z[A-Z]*2at(3cpu|4meta|6native|\d+composite|\d+functionalization|4_ops.*10redispatch)"
+    r"|_Z[A-Z]*(5torch(8autograd9generated|4lazy|3jit10tensorexpr|7nativert)|6caffe2(?!8TypeMeta|6detail))"
+)
 
 
 def torch_libraries(torch: Release) -> list[Library]:
@@ -28,13 +33,16 @@ def torch_libraries(torch: Release) -> list[Library]:
 def wanted(groups: Sequence[LibraryGroup]) -> set[str]:
     """The symbols that a wheel leaves to torch."""
     own = [library for group in groups for library in group.variants]
-    undefined = {symbol for library in own if _links_torch(library) for symbol in library.undefined}
+    undefined = {symbol for library in own if links_torch(library) for symbol in library.undefined}
     return undefined.difference(*(library.defined for library in own))
 
 
 def absent_from_torch(store: ReleaseStore, symbols: set[str], reporter: Reporter) -> Absent:
     """A symbol that no torch is seen to export comes from somewhere else, and counts against none."""
-    checkable = {symbol for symbol in symbols if not _MAYBE_UNREAD.match(symbol)}
+    table = load_exports()
+    if table.wheels == {torch.version: torch.file.sha256 for torch in store.releases("torch")}:
+        return table.absent(symbols)
+    checkable = set(filter(_is_judged, symbols))
 
     def exported(torch: Release) -> set[str] | None:
         read = torch_libraries(torch)
@@ -44,6 +52,21 @@ def absent_from_torch(store: ReleaseStore, symbols: set[str], reporter: Reporter
     exports = {torch.version: found for torch, found in results if found is not None}
     known = frozenset().union(*exports.values())
     return {version: known - found for version, found in exports.items()}
+
+
+def exports_table(store: ReleaseStore, reporter: Reporter) -> str:
+    """The text of the file that `load_exports` reads."""
+
+    def exported(torch: Release) -> set[str]:
+        return {symbol for library in torch_libraries(torch) for symbol in library.defined if _is_judged(symbol)}
+
+    read = [(torch, found) for torch, found in read_each(store.releases("torch"), exported, reporter) if found]
+    wheels = {torch.version: torch.file.sha256 for torch, _ in read}
+    return render_exports(wheels, {torch.version: found for torch, found in read})
+
+
+def _is_judged(symbol: str) -> bool:
+    return not (_MAYBE_UNREAD.match(symbol) or _INTERNAL.match(symbol))
 
 
 def symbol_faults(name: str, groups: Sequence[LibraryGroup], absent: Absent) -> Iterator[Fault]:
@@ -56,7 +79,7 @@ def symbol_faults(name: str, groups: Sequence[LibraryGroup], absent: Absent) -> 
         yield from _too_old_and_too_new(name, optional, list(absent), "warning")
 
 
-def _links_torch(library: Library) -> bool:
+def links_torch(library: Library) -> bool:
     return any(re.match(r"lib(c10|torch)(_[a-z]+)?\.so", name) for name in library.needed)
 
 

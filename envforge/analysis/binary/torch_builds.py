@@ -6,7 +6,6 @@ import itertools
 import re
 from typing import Any
 
-from envforge.analysis.binary.elf import require_pyelftools
 from envforge.analysis.binary.libraries import find_strings, libraries, read_each, wheels_by_python
 from envforge.analysis.binary.numpy_abi import built_for
 from envforge.analysis.releases import Release, ReleaseStore
@@ -18,7 +17,6 @@ _ARCH_FLAGS = rb"sm_\d+[a-z]?(?: (?:sm|compute)_\d+[a-z]?)+\0"  # what torch.cud
 
 def measure(store: ReleaseStore, reporter: Reporter) -> dict[str, Any]:
     """For `with_measured`. Releases of one series that measure alike share an entry."""
-    require_pyelftools()
     measured = [(torch, build) for torch, build in read_each(store.releases("torch"), _build, reporter) if build]
     runs = itertools.groupby(measured, lambda pair: (pair[0].version.release[:2], pair[1]))
     return {"release": [{"versions": [str(torch.version) for torch, _ in run], **build} for (_, build), run in runs]}

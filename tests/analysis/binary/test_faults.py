@@ -19,7 +19,7 @@ from envforge.analysis.binary.symbols import readable
 from envforge.analysis.binary.torch_builds import measure
 from envforge.analysis.releases import ReleaseStore
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import InputError, NetworkError
+from envforge.core.errors import NetworkError
 from envforge.core.reporting import Reporter
 from envforge.index.client import Index
 from envforge.matrix.load import load_matrix
@@ -237,13 +237,6 @@ def test_a_damaged_wheel_is_skipped_aloud_but_a_network_fault_is_raised(index):
     index.fail(r"\.whl", 403)
     with shelf_of(index) as store, pytest.raises(NetworkError):
         faults(store, "pandas", notes)
-
-
-def test_without_pyelftools_the_error_names_the_extra(index, monkeypatch):
-    monkeypatch.setitem(sys.modules, "elftools", None)
-    with shelf_of(index) as store, pytest.raises(InputError) as caught:
-        measure(store, Reporter())
-    assert "[refresh]" in caught.value.hint
 
 
 def test_the_default_builds_are_measured(index):
