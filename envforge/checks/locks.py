@@ -12,7 +12,7 @@ from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
 from envforge.core.requirements import Inputs, Requirement
-from envforge.core.target import Target
+from envforge.core.target import LIVE, Target
 from envforge.formats.inputs import read_inputs
 from envforge.resolver.locker import pin_of
 
@@ -66,5 +66,5 @@ def misfits(lock: Lock, path: Path, target: Target) -> Iterator[Finding]:
 
 
 def relock_command(path: Path, target: Target) -> str:
-    image = f" --image {target.image}" if target.image and target.overlay else ""
+    image = f" --image {target.image}" if target.image not in (None, LIVE) and target.overlay else ""
     return f"lock again, with the same target options: envforge lock {path} -t {target.name}{image}"

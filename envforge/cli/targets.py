@@ -13,7 +13,7 @@ from envforge.commands.targets import TargetReport, describe_target, list_target
 from envforge.core.distributions import IndexSettings
 from envforge.core.target import Target, TargetOptions
 
-_offline = click.option("--offline", is_flag=True, help="Use no network. Only `update` ever does.")
+_offline = click.option("--offline", is_flag=True, help="Use no network.")
 
 
 @click.group("targets", invoke_without_command=True)
@@ -44,7 +44,8 @@ def show(*, name: str | None, target_options: TargetOptions, offline: bool, outp
     """Show a target, or a target file. With -v, also its packages."""
     if name is not None and target_options.target not in (None, name):
         raise click.UsageError("NAME and --target name different targets")
-    report = describe_target(target_options if name is None else replace(target_options, target=name))
+    options = target_options if name is None else replace(target_options, target=name)
+    report = describe_target(options, IndexSettings(offline=offline), output)
     target, listed = report.target, _list_in_use(report)
     facts = report.facts | {
         "preinstalled": f"{len(target.preinstalled)} packages: {listed}" if listed else [],
@@ -65,7 +66,7 @@ def show(*, name: str | None, target_options: TargetOptions, offline: bool, outp
     "--into",
     type=click.Path(file_okay=False, path_type=Path),
     metavar="DIR",
-    help="Record each image's training packages there, as in compat/targets, and leave the cached lists alone.",
+    help="Record each image's list there, as in compat/targets, and leave the cached lists alone.",
 )
 @index_options
 @output_options
@@ -76,7 +77,7 @@ def update(*, source: str | None, into: Path | None, index_settings: IndexSettin
     else:
         from envforge.maintenance.colab_images import record_images
 
-        updates = record_images(source, into, index_settings, output)
+        updates = record_images(source, into, index_settings)
     written = []
     for stored in updates:
         packages, python = stored.listing.packages, stored.listing.python

@@ -17,7 +17,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.validation import NOTHING_RAN, ValidationResult
 from envforge.index.selection import indexes_of
 from envforge.install.image import build_image
-from envforge.install.plan import InstallPlan, as_found, plan_changes
+from envforge.install.plan import InstallPlan, as_found, newer_image, plan_changes
 from envforge.install.probe import NOT_VALIDATED, run_validation
 from envforge.install.restart import Restart, restart_for
 from envforge.install.system import apply_plan, choose_interpreter
@@ -84,7 +84,11 @@ class Build:
         reporter.note(f"Environment: {python} ({reason})")
         live = detect_local(python)
         lock, findings = obtain_lock(
-            request, reporter, standalone=False, adapt=lambda target: as_found(target, live, request.target)
+            request,
+            reporter,
+            standalone=False,
+            adapt=lambda target: as_found(target, live, request.target),
+            outdated=lambda lock: newer_image(lock, live),
         )
         plan = plan_changes(lock, live, interpreter, lambda overlay: complete_lock(overlay, request, reporter))
         restart = restart_for(plan.displaced, interpreter)

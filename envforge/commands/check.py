@@ -15,6 +15,7 @@ from envforge.checks.examiner import Examination, Examiner
 from envforge.checks.grouping import condensed
 from envforge.checks.pythons import python_findings
 from envforge.commands.dates import lock_command, targets_to_try
+from envforge.commands.images import current_target, warn_of_old_list
 from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
@@ -58,9 +59,10 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
     if options.env is not None and not request.inputs.named:
         return _check_installed(request, options)
     given = read_command_inputs(request, reporter)
-    target = _target(request, options, given)
+    target = _target(request, options, given, reporter)
     if target.preinstalled_note and target.overlay and not target.platform.is_this_machine:
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
+        warn_of_old_list(target, request.target, reporter)
     inputs = with_projects_opened(given.inputs.on(target))
     if given.lock and given.lock_path:
         if misfits := list(locks.misfits(given.lock, given.lock_path, target)):
@@ -162,12 +164,15 @@ def _check_inputs(
     return dataclasses.replace(result, edits=tuple(map(str, edits)), diff=diff)
 
 
-def _target(request: Request, options: CheckOptions, given: CommandInputs) -> Target:
+def _target(request: Request, options: CheckOptions, given: CommandInputs, reporter: Reporter) -> Target:
     """`overlay` here means that pip finds the preinstalled packages: on Colab, here, or where the user lists them."""
     chosen, recorded = request.target, given.lock.target if given.lock else None
     if recorded and recorded.overlay and chosen.target and not chosen.image:
         recorded = None  # Colab moves on by itself, so naming it means today's
-    target = load_target(chosen, recorded=recorded)
+    if options.env is None:
+        target = current_target(chosen, request.index, reporter, recorded=recorded, move_on=False)
+    else:
+        target = load_target(chosen, recorded=recorded)
     if options.env is not None:
         from envforge.targets.interpreter import describe_interpreter
 
@@ -189,7 +194,7 @@ def _check_installed(request: Request, options: CheckOptions) -> CheckResult:
 
     if options.fix:
         raise InputError("usage", "--fix edits input files, and none was named", hint="name the requirements file")
-    target = _target(request, options, CommandInputs(Inputs()))
+    target = _target(request, options, CommandInputs(Inputs()), Reporter())
     return _result(installed_findings(describe_interpreter(options.env), target), target.preinstalled, target, options)
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from envforge.commands.images import current_target, warn_of_old_list, with_image_of
 from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.commands.locking import complete_lock, lock_inputs
 from envforge.core.dates import ProjectDate
@@ -75,14 +76,20 @@ def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> Loc
     given = read_command_inputs(request, reporter)
     named = None if save.output in (None, STDOUT) else Path(str(save.output))
     recorded = given.lock or (_earlier(named, request) if named and request.target.target is None else None)
-    target = load_target(request.target, recorded=recorded.target if recorded else None)
+    if save.locked:
+        target = load_target(request.target, recorded=recorded.target if recorded else None)
+    else:
+        target = current_target(request.target, request.index, reporter, recorded=recorded.target if recorded else None)
     kind = save.format or lock_format_of(named or given.lock_path)
     path = None if save.output == STDOUT else named or _usual_path(given, target, kind)
     if path and not save.locked:
         _require_replaceable(path, force=save.force)
     earlier = _earlier(path or default_path(target.name, kind), request)
+    target = with_image_of(given.lock or earlier, target, request.target, always=save.locked)
     if target.preinstalled and target.preinstalled_note and not target.platform.is_this_machine:
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
+    if not save.locked:
+        warn_of_old_list(target, request.target, reporter)
 
     folder = path.parent if path else Path()
     options = request.lock
@@ -148,8 +155,7 @@ def _changes(earlier: Lock, lock: Lock) -> tuple[str, ...]:
 def _staleness(path: Path, earlier: Lock | None, lock: Lock, kind: Format, changes: tuple[str, ...]) -> list[Finding]:
     if earlier is None:
         problem = "is not an envforge lock" if path.exists() else "does not exist"
-    # A newer matrix that changes no pin does not outdate a lock.
-    elif read_text(path) == render_lock(dataclasses.replace(lock, matrix_date=earlier.matrix_date), kind, path.parent):
+    elif _holds(path, earlier, lock, kind):
         return []
     else:
         shown = ", ".join([*changes[:5], *(["..."] if changes[5:] else [])])
@@ -159,12 +165,24 @@ def _staleness(path: Path, earlier: Lock | None, lock: Lock, kind: Format, chang
     return [Finding("lock-out-of-date", "error", names, f"{path} {problem}", fix, origin=Origin(str(path)))]
 
 
+def _holds(path: Path, earlier: Lock, lock: Lock, kind: Format) -> bool:
+    """A newer matrix that changes no pin does not outdate a lock, and nor does an older envforge's layout of pylock."""
+    same = dataclasses.replace(lock, matrix_date=earlier.matrix_date, image_versions=earlier.image_versions)
+    text = render_lock(same, kind, path.parent)
+    return read_text(path) == text or (kind == "pylock" and render_lock(earlier, kind, path.parent) == text)
+
+
 def obtain_lock(
-    request: Request, reporter: Reporter, *, standalone: bool, adapt: Callable[[Target], Target] | None = None
+    request: Request,
+    reporter: Reporter,
+    *,
+    standalone: bool,
+    adapt: Callable[[Target], Target] | None = None,
+    outdated: Callable[[Lock], str | None] = lambda _: None,
 ) -> Locked:
     """Nothing is written. A lock is taken as it is, unless the options or further inputs ask for something else.
 
-    `adapt` corrects the target of a lock that has to be made.
+    `adapt` corrects the target of a lock that has to be made. `outdated` says why a lock must be made again, if so.
     """
     if not request.inputs.named and (found := lock_here(request)):
         reporter.note(f"Using {found}")
@@ -176,13 +194,21 @@ def obtain_lock(
         lock = read_lock(Path(named[0]))
         target = load_target(request.target, recorded=lock.target)
         is_same = target_facts(target) == target_facts(lock.target)
-        if is_same and not request.lock.asks_for_other_pins:
+        if reason := outdated(lock):
+            reporter.note(
+                f"{reason}, so this locks again from the inputs that {named[0]} records. The file stays as it is"
+            )
+        elif is_same and not request.lock.asks_for_other_pins:
             lock = dataclasses.replace(lock, target=target)
             return complete_lock(lock, request, reporter) if standalone else Locked(lock, ())
-        if not is_same:
+        elif not is_same:
             reporter.note(f"{named[0]} is for another target, so this locks again, keeping the pins that fit")
     given = read_command_inputs(request, reporter)
-    target = load_target(request.target, recorded=given.lock.target if given.lock else None)
+    if given.lock or adapt:  # the lock's own image counts, or this machine
+        target = load_target(request.target, recorded=given.lock.target if given.lock else None)
+    else:
+        target = current_target(request.target, request.index, reporter)
+        warn_of_old_list(target, request.target, reporter)
     target = adapt(target) if adapt else target
     usual = default_path(target.name)
     previous = given.lock or (read_lock(usual) if is_lock(usual) else None)

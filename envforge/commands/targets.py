@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from envforge.commands.images import current_target
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
-from envforge.core.target import Target, TargetOptions
+from envforge.core.target import LATEST, Target, TargetOptions
 from envforge.targets import colab
 from envforge.targets.builtin import TARGET_NAMES, images_of
 from envforge.targets.facts import target_facts
@@ -58,19 +59,27 @@ class StoredList:
 
 
 def list_targets() -> list[TargetReport]:
-    return [describe_target(TargetOptions(name)) for name in TARGET_NAMES]
+    return [_report(load_target(TargetOptions(name))) for name in TARGET_NAMES]
 
 
-def describe_target(options: TargetOptions) -> TargetReport:
-    target = load_target(options)
+def describe_target(options: TargetOptions, settings: IndexSettings, reporter: Reporter) -> TargetReport:
+    return _report(current_target(options, settings, reporter))
+
+
+def _report(target: Target) -> TargetReport:
     date = target.preinstalled_date
     age = None if date is None else max(0, (datetime.date.today() - date).days)
     return TargetReport(target, tuple(images_of(target.name)), age)
 
 
 def list_source(source: str | None, settings: IndexSettings) -> str:
-    """The URL or folder to read Colab's lists from: the one given, else Google's."""
-    source = colab.colab_settings()["published-at"] if source is None else source
+    """The URL or folder to read Colab's lists from: the one given, else the mirror, else Google's."""
+    source = colab.lists_location() if source is None else source
+    if source is None:
+        hint = f"give --from a URL or a folder, or name one in {colab.LISTS_VARIABLE}"
+        raise InputError(
+            "usage", f"{colab.LISTS_VARIABLE} or ENVFORGE_ONLY_INDEX forbids fetching the lists", hint=hint
+        )
     if settings.offline and colab.is_url(source):
         raise InputError("usage", "--offline cannot fetch a package list", hint="give --from a folder")
     return source
@@ -85,4 +94,4 @@ def update_cache(source: str | None, settings: IndexSettings, reporter: Reporter
         listings = colab.read_listings(source, index.fetch_text)
     for name, listing in listings.items():
         colab.store_download(name, listing)
-        yield StoredList(name, colab.LATEST, listing, colab.download_path(name))
+        yield StoredList(name, LATEST, listing, colab.download_path(name))

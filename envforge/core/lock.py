@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envforge.core.dates import ProjectDate
 from envforge.core.distributions import DistFile
 from envforge.core.findings import Finding
+from envforge.core.frozen import FrozenDict
 from envforge.core.target import Target
 
 FORMAT_VERSION = 1
@@ -26,6 +28,11 @@ class LockedPackage:
     from_source: bool = False  # no wheel fits, so installing builds it
 
     @property
+    def in_image(self) -> str | None:
+        """The version that the image had, as far as the pin tells."""
+        return self.version if self.preinstalled else self.replaces
+
+    @property
     def hashes(self) -> tuple[str, ...]:
         return tuple(sorted({file.sha256 for file in self.files if file.sha256}))
 
@@ -40,6 +47,8 @@ class Lock:
     remove: tuple[str, ...] = ()  # must not be installed beside these packages
     overlay: bool = False  # leans on the image, and must be completed for an empty machine
     left_out: tuple[str, ...] = ()  # needed, but only the image supplies them
+    # Of an image that cannot be looked up later: its version of each package that the resolution met.
+    image_versions: Mapping[str, str] = field(default_factory=FrozenDict)
     index_url: str | None = None  # only indexes that the user named, without credentials
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()

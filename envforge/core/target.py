@@ -13,6 +13,10 @@ from envforge.core.frozen import FrozenDict
 from envforge.runtime import hardware
 
 AUTO = "auto"  # as a Python: the one that suits the project
+# Images with no name of their own. Neither word holds a date, because an image's name goes into locks.
+LATEST = "latest"  # the list that was last fetched
+LIVE = "live"  # the runtime that envforge ran in
+
 Accelerator = Literal["gpu", "tpu", "cpu"]
 
 
@@ -103,7 +107,7 @@ class Target:
     preinstalled_note: str = ""  # one line: where that list came from, and how old it is
     platform_pins: tuple[str, ...] = ()  # preinstalled packages that the platform itself pins, as google-colab does
     preinstalled_date: datetime.date | None = None  # when a published list was current
-    preinstalled_is_partial: bool = False  # cut down to the training packages: the image has many more
+    preinstalled_is_partial: bool = False  # only what a lock recorded: the image has many more
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "preinstalled", FrozenDict(self.preinstalled))
@@ -121,6 +125,11 @@ class Target:
     def looks_like_colab(self) -> bool:
         """Whether a notebook's own test for Colab passes: also on a live runtime, and for a file based on Colab."""
         return self.platform.is_colab or self.name.startswith("colab-") or bool(self.platform_pins)
+
+    @property
+    def has_unnamed_image(self) -> bool:
+        """If so, nobody can look its list up later."""
+        return self.image in (LATEST, LIVE)
 
     @property
     def python_minor(self) -> str:

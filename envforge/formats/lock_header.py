@@ -8,7 +8,9 @@ from packaging.utils import is_normalized_name
 
 from envforge.core.dates import ProjectDate, day_of
 from envforge.core.errors import InputError, Origin
+from envforge.core.frozen import FrozenDict
 from envforge.core.lock import FORMAT_VERSION, Lock, LockedPackage
+from envforge.core.versions import is_version
 from envforge.targets.facts import target_facts, target_from_facts
 
 RELOCK_HINT = "restore the file, or delete it and run `envforge lock` again"
@@ -20,6 +22,7 @@ def header_table(lock: Lock) -> dict[str, Any]:
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
         "left-out": list(lock.left_out),
+        "image-versions": _untold_image_versions(lock),
     }
     return {
         "format": FORMAT_VERSION,
@@ -30,6 +33,22 @@ def header_table(lock: Lock) -> dict[str, Any]:
         **{key: value for key, value in optional.items() if value},
         "target": target_facts(lock.target),
     }
+
+
+def _untold_image_versions(lock: Lock) -> dict[str, str]:
+    """Those that the pins do not give. torch is always there, to show that the lock records its image."""
+    told = {each.name: each.in_image for each in lock.packages if each.name != "torch"}
+    return {name: version for name, version in sorted(lock.image_versions.items()) if told.get(name) != version}
+
+
+def _image_versions(table: dict[str, Any], packages: list[LockedPackage], origin: Origin) -> FrozenDict[str, str]:
+    if "image-versions" not in table:
+        return FrozenDict()
+    told = {each.name: each.in_image for each in packages if each.in_image}
+    versions = {**told, **field(table, "image-versions", dict, origin)}
+    if not all(isinstance(name, str) and isinstance(text, str) and is_version(text) for name, text in versions.items()):
+        raise damaged("`image-versions` is not a table of versions", origin)
+    return FrozenDict(versions)
 
 
 def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origin: Origin) -> Lock:
@@ -56,6 +75,7 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         remove=remove,
         overlay=field(table, "overlay", bool, origin),
         left_out=strings(table, "left-out", origin),
+        image_versions=_image_versions(table, packages, origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
         as_of=_as_of(table["as-of"], origin) if "as-of" in table else None,
     )

@@ -22,6 +22,7 @@ from envforge.formats.lock_header import damaged, field, header_table, lock_from
 from envforge.formats.lock_requirements import FIRST_WORDS
 from envforge.formats.reading import Reading
 from envforge.formats.toml_document import TomlDocument
+from envforge.matrix.load import load_matrix
 
 _SELECTION = re.compile(r'"([^"]*)" (not )?in (extras|dependency_groups)')
 _ALWAYS, _NEVER = 'python_version >= "0"', 'python_version < "0"'
@@ -41,12 +42,23 @@ def render_pylock(lock: Lock, *, folder: Path) -> str:
         "requires-python": f"=={target.python_minor}.*",
         "environments": [f"sys_platform == '{target.system}' and platform_machine == '{target.machine}'"],
         "tool": {"envforge": {**_filled(indexes), **header_table(lock)}},
-        "packages": [_package_table(package, folder) for package in lock.packages],
+        "packages": [_package_table(package, folder) | _guard(package, lock) for package in lock.packages],
     }
     introduction = f"{FIRST_WORDS}. Install it with `envforge build` or `uv pip install -r`.\n"
     if lock.overlay:
         introduction += "# It is an overlay on the target's image: the CUDA libraries under its torch are left out.\n"
+        introduction += (
+            "# The image's own builds have a marker that never holds, so that installers leave them alone.\n"
+        )
+    if lock.remove:
+        introduction += f"# A pylock file cannot remove packages. First run: uv pip uninstall {' '.join(lock.remove)}\n"
     return introduction + tomli_w.dumps(document)
+
+
+def _guard(package: LockedPackage, lock: Lock) -> dict[str, str]:
+    """To a pylock's installer, 2.11.0+cu128 is not 2.11.0: it would put the index's build in the image's place."""
+    is_images_build = lock.overlay and package.preinstalled and load_matrix().is_torch_family(package.name)
+    return {"marker": _NEVER} if is_images_build else {}
 
 
 def _filled(table: dict[str, Any]) -> dict[str, Any]:

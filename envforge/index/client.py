@@ -139,8 +139,8 @@ class Index:
         self._sources(None)
         return self._downloads.open(file)
 
-    def fetch_text(self, url: str) -> str | None:
-        """A text file, never cached; None when it does not exist."""
+    def fetch_text(self, url: str, *, impatient: bool = False) -> str | None:
+        """A text file, never cached; None when it does not exist. `impatient` gives up within seconds."""
 
         def consume(reply: Reply) -> bytes | None:
             return reply.read(_MAX_TEXT_BYTES) if reply.status == 200 else None
@@ -148,7 +148,8 @@ class Index:
         if path := local_path(url):
             data = path.read_bytes() if path.is_file() else None
         else:
-            data = self._network.get(url, consume, headers={"Accept-Encoding": "gzip"}, also=(404, 410))
+            headers = {"Accept-Encoding": "gzip"}
+            data = self._network.get(url, consume, headers=headers, also=(404, 410), impatient=impatient)
         return None if data is None else decode(data, without_credentials(url)).text
 
     def _ask_sources(self, name: str) -> Releases:

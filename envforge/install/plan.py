@@ -117,9 +117,27 @@ def _around_installed_torch(lock: Lock, live: Target) -> Lock:
 
 
 def _pin(package: LockedPackage) -> pins.Pin:
-    return pins.Pin(
-        package.name, package.version, package.url, package.version if package.preinstalled else package.replaces
-    )
+    return pins.Pin(package.name, package.version, package.url, package.in_image)
+
+
+def newer_image(lock: Lock, live: Target) -> str | None:
+    """A sentence, if this machine has moved on from the image under an overlay.
+
+    Outside a hosted runtime only torch tells, as any other package may have been upgraded by hand.
+    """
+    installed = live.preinstalled
+    if not lock.overlay or "torch" not in installed:
+        return None
+    differences = pins.image_differences(map(_pin, lock.packages), installed)
+    signs = [
+        differences[each.name]
+        for each in sorted(lock.packages, key=lambda each: each.name != "torch")
+        if each.in_image and each.name in differences and (live.overlay or each.name == "torch")
+        if Version(installed.get(each.name, "0")) > Version(each.in_image)
+    ]
+    if live.overlay and Version(live.python_minor) > Version(lock.target.python_minor):
+        signs.insert(0, f"Python is {live.python_minor}, not {lock.target.python_minor}")
+    return f"This machine's image is newer than the lock's ({signs[0]})" if signs else None
 
 
 def _image_findings(lock: Lock, installed: Mapping[str, str]) -> Iterator[Finding]:

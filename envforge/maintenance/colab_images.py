@@ -1,125 +1,41 @@
-"""`envforge targets update --into`: record in compat/ those of an image's packages that a training job can reach."""
+"""`envforge targets update --into`: record Colab's images in compat/."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
 import tomli_w
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
-from packaging.version import Version
 
 from envforge.commands.targets import StoredList, list_source
-from envforge.core.distributions import DistFile, IndexSettings, UnusableFile
+from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.files import write_atomically
-from envforge.core.reporting import Reporter
-from envforge.core.target import Target
 from envforge.core.text import read_text
-from envforge.index.client import Index
-from envforge.matrix.load import load_matrix
-from envforge.targets.colab import PackageList, colab_settings, image_folders, is_url, listed_target, read_listings
-from envforge.targets.tags import marker_environment, wheel_tags
+from envforge.targets.colab import PackageList, image_folders, is_url, read_listings
 
 _HEADER = "# Written by `envforge targets update --from DIR --into compat/targets`. Do not edit.\n"
-_Releases = Mapping[Version, Sequence[DistFile]]
 
 
-def record_images(source: str | None, into: Path, settings: IndexSettings, reporter: Reporter) -> Iterator[StoredList]:
-    """Write the training packages of every image in `source`, laid out as compat/targets is."""
+def record_images(source: str | None, into: Path, settings: IndexSettings) -> Iterator[StoredList]:
+    """Write the list of every image in `source`, laid out as compat/targets is."""
     source = list_source(source, settings)
     folders = [] if is_url(source) else image_folders(Path(source))
     if not folders:
         hint = "give --from a folder named after its image, such as 2026.07, or a folder of such folders"
         raise InputError("invalid-listing", "--into needs each image's name, and the source gives none", hint=hint)
-    with Index(settings, reporter) as index:
-        images = {folder.name: read_listings(str(folder), index.fetch_text) for folder in folders}
-        for image, listings in images.items():
-            for name, listing in listings.items():
-                target = listed_target(name, image, vars(listing), image.replace(".", "-"), note="")
-                path = into / name / f"{image}.toml"
-                recorded = record_image(path, listing, training_packages(target, index, reporter))
-                yield StoredList(name, image, recorded, path)
+    images = {folder.name: read_listings(str(folder), lambda _: None) for folder in folders}
+    for image, listings in images.items():
+        for name, listing in listings.items():
+            path = into / name / f"{image}.toml"
+            record_image(path, listing)
+            yield StoredList(name, image, listing, path)
 
 
-def record_image(path: Path, listing: PackageList, wanted: Iterable[str]) -> PackageList:
-    """Write an image's file for compat/, with only the `wanted` packages and the platform's pins."""
+def record_image(path: Path, listing: PackageList) -> None:
     if path.exists() and not read_text(path).startswith(_HEADER):
         raise InputError("would-overwrite", f"{path} was not written by envforge", hint="move it, or change --into")
-    kept = {*wanted, *colab_settings()["platform-pins"]["names"]} & listing.packages.keys()
-    trimmed = replace(listing, packages={name: listing.packages[name] for name in sorted(kept)})
+    in_order = replace(listing, packages=dict(sorted(listing.packages.items())))
     source = f"googlecolab/backend-info, image {path.stem}"
-    write_atomically(path, _HEADER + tomli_w.dumps({"source": source, **asdict(trimmed)}))
-    return trimmed
-
-
-def training_packages(image: Target, index: Index, reporter: Reporter) -> set[str]:
-    """The covered and `also-record` packages that the image has, all they depend on, and its CUDA libraries."""
-    return _DependencyWalk(image, index, reporter).reached() & image.preinstalled.keys()
-
-
-class _DependencyWalk:
-    def __init__(self, image: Target, index: Index, reporter: Reporter) -> None:
-        self._image, self._index, self._reporter = image, index, reporter
-        self._matrix = load_matrix()
-        self._markers = marker_environment(image)
-        self._requirements = functools.cache(self._read_requirements)
-
-    def reached(self) -> set[str]:
-        # The index describes its own build of torch, so the CUDA libraries of the image's build are found by name.
-        is_runtime = self._matrix.torch.is_runtime
-        runtime = set(filter(is_runtime, self._image.preinstalled))
-        seen: set[tuple[str, str]] = set()
-        level = [Requirement(text) for text in (*self._matrix.packages, *colab_settings()["also-record"])]
-        while new := {key for requirement in level for key in _keys(requirement)} - seen:
-            seen |= new
-            followed = sorted(key for key in new if key[0] in self._matrix.packages or not is_runtime(key[0]))
-            for name, _ in followed:
-                self._index.prefetch(name, functools.partial(self._choose, name))
-            level = [
-                requirement
-                for name, extra in followed
-                for requirement in self._requirements(name)
-                if requirement.marker is None or requirement.marker.evaluate({**self._markers, "extra": extra})
-            ]
-        return runtime | {name for name, _ in seen}
-
-    def _read_requirements(self, name: str) -> list[Requirement]:
-        coverage = self._matrix.packages.get(name)
-        if coverage and coverage.requires is not None:
-            return [Requirement(text) for text in coverage.requires]
-        self._reporter.status(f"Reading the dependencies of {name}")
-        reason = "the index has no release of it"
-        for version, file in self._choose(name, self._index.releases(name)):
-            try:
-                metadata = self._index.metadata(name, version, file, build=False, python=self._image.python_minor)
-            except UnusableFile as error:
-                reason = str(error)
-            else:
-                return [Requirement(text) for text in metadata.requires]
-        self._reporter.note(f"{self._image.name} {self._image.image}: {name}'s dependencies are left out: {reason}")
-        return []
-
-    def _choose(self, name: str, releases: _Releases) -> list[tuple[Version, DistFile]]:
-        """The image's release, else the newest: a lock would add that one, and keep what it finds of its needs."""
-        installed = self._image.preinstalled.get(name)
-        version = Version(Version(installed).public) if installed else None
-        if version is None or not releases.get(version):
-            offered = (each for each in releases if any(file.yanked is None for file in releases[each]))
-            version = next((each for each in offered if not each.is_prerelease), next(iter(releases), None))
-        return [] if version is None else [(version, min(releases[version], key=self._misfit))]
-
-    def _misfit(self, file: DistFile) -> int:
-        """A wheel for the image comes first, because another platform's may declare other dependencies."""
-        if not file.is_wheel:
-            return 2
-        return int(wheel_tags(self._image).keys().isdisjoint(map(str, parse_wheel_filename(file.filename)[3])))
-
-
-def _keys(requirement: Requirement) -> Iterator[tuple[str, str]]:
-    """The package's name, with no extra and with each that is asked for."""
-    for extra in ("", *map(canonicalize_name, requirement.extras)):
-        yield canonicalize_name(requirement.name), extra
+    write_atomically(path, _HEADER + tomli_w.dumps({"source": source, **asdict(in_order)}))

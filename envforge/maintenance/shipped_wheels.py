@@ -16,6 +16,7 @@ from envforge.index.client import Index
 from envforge.index.metadata import as_record
 from envforge.index.settings import pypi_url
 from envforge.index.shipped import FILE_FIELDS, FOLDER, platform_of, release_key
+from envforge.maintenance.training_packages import training_packages
 from envforge.matrix.load import load_matrix
 from envforge.resolver.files import FileSelector
 from envforge.resolver.policy import Policy
@@ -39,7 +40,9 @@ def describe_image(target: Target, index: Index) -> Iterator[tuple[str, dict[str
 def main() -> None:
     files: dict[str, dict[str, Any]] = {}
     with Index(IndexSettings(pypi_url(), refresh=True), Reporter()) as index:
-        for target in (colab_target(name, recorded_images(name)[0]) for name in COLAB_TARGETS):
+        for image in (colab_target(name, recorded_images(name)[0]) for name in COLAB_TARGETS):
+            wanted = {*training_packages(image, index, Reporter()), *image.platform_pins}
+            target = image.with_preinstalled({name: image.preinstalled[name] for name in wanted})
             for name in target.preinstalled:
                 index.prefetch(name, lambda _: ())
             files.setdefault(f"{platform_of(target)}.json", {}).update(describe_image(target, index))

@@ -88,15 +88,14 @@ class Catalog:
         return sorted(range(len(versions)), key=versions.__getitem__)
 
     def preferred(self, name: str) -> list[Version]:
-        """The previous lock's pin, then the image's version."""
+        """The previous lock's pin, then the image's version. The image is first if the pin came from an image."""
         image = self.image_version(name)
         previous = self.policy.previous.get(name)
         if image and previous and previous == Version(image.public):
             return [image]
         gives_way = self.policy.date_outranks_image and name not in self.policy.target.platform_pins
-        return [
-            version for version in (previous, None if gives_way or name in self.policy.upgrade else image) if version
-        ]
+        versions = [previous, None if gives_way or name in self.policy.upgrade else image]
+        return list(filter(None, versions[::-1] if name in self.policy.from_image else versions))
 
     def release_date(self, name: str, version: Version) -> datetime.date | None:
         return release_date(self.index.release(name, Version(version.public)))

@@ -34,7 +34,7 @@ from envforge.resolver.antiques import without_antiques
 from envforge.resolver.channels import resolve
 from envforge.resolver.dating import dated_around_the_image, dated_by_old_pins
 from envforge.resolver.findings import remarks
-from envforge.resolver.packages import locked_packages
+from envforge.resolver.packages import image_versions, locked_packages
 from envforge.resolver.policy import Policy
 from envforge.resolver.prebuilt import extension_index, is_prebuilt
 from envforge.resolver.resolver import Resolved
@@ -82,6 +82,7 @@ class Locker:
             inputs,
             target,
             previous={name: Version(version) for name, version in kept.items() if name not in freed},
+            from_image=frozenset(each.name for each in (previous.packages if previous else ()) if each.preinstalled),
             upgrade=freed,
             build_metadata=not options.no_build,
             exclude_newer=options.exclude_newer and parse_cutoff(options.exclude_newer),
@@ -171,6 +172,7 @@ class Locker:
             remove=tuple(sorted({*resolved.remove, *misfits, *uninstalled} - versions.keys())),
             overlay=target.overlay,
             left_out=left_out,
+            image_versions=image_versions(resolved, misfits),
             index_url=settings.index_url and without_credentials(settings.index_url),
             extra_index_urls=tuple(map(without_credentials, settings.extra_index_urls)),
             find_links=tuple(map(without_credentials, settings.find_links)),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from urllib.parse import quote
 
 from envforge.core.distributions import DirectSource
+from envforge.core.frozen import FrozenDict
 from envforge.core.lock import LockedPackage
 from envforge.core.requirements import Requirement
 from envforge.core.versions import covers
@@ -30,6 +31,13 @@ def locked_packages(
         _locked(pins[name], incoming[name], resolved, bounds) for name in sorted(names) if name not in left_out
     )
     return packages, left_out
+
+
+def image_versions(resolved: Resolved, removed: Iterable[str]) -> FrozenDict[str, str]:
+    """Enough of an unnamed image to resolve the same inputs on it again."""
+    target = resolved.catalog.policy.target
+    names = {*resolved.whole.pins, *resolved.remove, *removed, *target.platform_pins}
+    return FrozenDict(each for each in target.preinstalled.items() if target.has_unnamed_image and each[0] in names)
 
 
 def _to_install(resolved: Resolved) -> set[str]:

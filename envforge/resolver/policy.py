@@ -27,6 +27,7 @@ class Policy:
     matrix: Matrix
     obey_matrix: bool = True  # False predicts what pip would do
     previous: Mapping[str, Version] = field(default_factory=dict)  # pins to keep while they fit
+    from_image: frozenset[str] = frozenset()  # those of them that were only the image's, and so follow the image
     upgrade: frozenset[str] = frozenset()  # packages for which not even the image's version is preferred
     prereleases: bool = False
     no_binary: frozenset[str] = frozenset()  # names, or ":all:"

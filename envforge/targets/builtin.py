@@ -42,7 +42,7 @@ class _Colab(TargetSource):
         return colab.colab_images(name)
 
     def runtime_versions(self, name: str) -> list[str]:
-        return colab.recorded_images(name)
+        return colab.runtime_versions(name)
 
     def live_target(self, name: str) -> Target | None:
         return colab.live_colab_target(name)

@@ -13,16 +13,16 @@ from typing import Any
 from envforge.core.data import COMPAT_DIR, cache_dir, read_compat
 from envforge.core.errors import InputError, Origin, did_you_mean
 from envforge.core.files import write_atomically
-from envforge.core.target import Accelerator, Target, default_backend
+from envforge.core.mirrors import mirror
+from envforge.core.target import LATEST, LIVE, Accelerator, Target, default_backend
 from envforge.core.text import read_text, without_credentials
 from envforge.targets.facts import read_fact
 from envforge.targets.freeze import parse_freeze
 from envforge.targets.hardware import glibc_of, parse_gpus
 
 COLAB_TARGETS: dict[str, Accelerator] = {"colab-gpu": "gpu", "colab-tpu": "tpu"}
-# Neither name holds a date, because an image's name goes into locks.
-LATEST = "latest"
-LIVE = "live"
+LISTS_VARIABLE = "ENVFORGE_COLAB_LISTS"
+DOWNLOAD_LASTS = datetime.timedelta(days=7)
 
 _IMAGE_NAME = re.compile(r"\d{4}\.\d{2}")
 _LAYOUT_HINT = "--from takes a copy of googlecolab/backend-info, with its pip-freeze.*.txt and os-info-*.txt files"
@@ -49,6 +49,16 @@ def recorded_images(name: str) -> list[str]:
     return sorted((path.stem for path in (COMPAT_DIR / "targets" / name).glob("*.toml")), reverse=True)
 
 
+def runtime_versions(name: str) -> list[str]:
+    """The recorded images that Colab's menu offers, newest first."""
+    return [image for image in recorded_images(name) if image not in colab_settings()["snapshots"]]
+
+
+def is_past_runtime_version(name: str, image: str | None) -> bool:
+    """Nobody gets such an image without asking for it."""
+    return image in runtime_versions(name) and image != recorded_images(name)[0]
+
+
 def colab_images(name: str) -> list[str]:
     """Every image that can be chosen, the default first."""
     return ([LATEST] if _downloaded(name) else []) + recorded_images(name)
@@ -68,10 +78,22 @@ def colab_target(name: str, image: str | None = None) -> Target:
     if image not in images:
         hint = did_you_mean(image, images, f"choose one of {', '.join(images)} or {LATEST}")
         raise InputError("unknown-image", f"{name} has no image {image!r}", hint=hint)
-    date = colab_settings()["dates"].get(image, image.replace(".", "-"))
-    note = f"the training packages of Colab image {image}, as of {date}"
-    target = listed_target(name, image, read_compat(f"targets/{name}/{image}.toml"), date, note)
-    return replace(target, preinstalled_is_partial=True)
+    date = colab_settings()["snapshots"].get(image, image.replace(".", "-"))
+    note = f"Colab image {image}, as of {date}"
+    return listed_target(name, image, read_compat(f"targets/{name}/{image}.toml"), date, note)
+
+
+def with_choices_of(current: Target, earlier: Target) -> Target:
+    """`current`, with those of an earlier target's facts that the user chose, and its image did not."""
+    is_images_driver = any(entry["version"] == earlier.driver for entry in colab_settings()["drivers"])
+    is_images_python = earlier.python != earlier.python_minor  # a list gives the patch level
+    return replace(
+        current,
+        python=current.python if is_images_python else earlier.python,
+        driver=current.driver if is_images_driver else earlier.driver,
+        gpus=earlier.gpus,
+        torch_build=earlier.torch_build,
+    )
 
 
 def live_colab_target(name: str) -> Target | None:
@@ -104,8 +126,12 @@ def listed_target(name: str, image: str, listing: Mapping[str, Any], date: str, 
         preinstalled=listing["packages"],
         preinstalled_note=note,
         preinstalled_date=_first_day(date),
-        platform_pins=tuple(pin for pin in settings["platform-pins"]["names"] if pin in listing["packages"]),
+        platform_pins=platform_pins_in(listing["packages"]),
     )
+
+
+def platform_pins_in(packages: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(name for name in colab_settings()["platform-pins"]["names"] if name in packages)
 
 
 def _first_day(date: str) -> datetime.date | None:
@@ -125,6 +151,26 @@ def _downloaded(name: str) -> dict[str, Any] | None:
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     return listing if usable else None
+
+
+def lists_location() -> str | None:
+    """The URL or folder that holds the current lists; None if that is switched off."""
+    return mirror(LISTS_VARIABLE, colab_settings()["published-at"])
+
+
+def is_download_due(name: str) -> bool:
+    """There is none, it is over a week old, or the user has named another mirror since."""
+    downloaded = _downloaded(name)
+    day = downloaded and _first_day(downloaded["date"])
+    if not (downloaded and day):
+        return True
+    is_fresh = datetime.timedelta(0) <= datetime.date.today() - day <= DOWNLOAD_LASTS
+    return not is_fresh or _named_mirror() not in (None, downloaded.get("mirror"))
+
+
+def _named_mirror() -> str | None:
+    location = lists_location()
+    return None if location in (None, colab_settings()["published-at"]) else without_credentials(str(location))
 
 
 def read_listings(source: str, fetch_text: FetchText) -> dict[str, PackageList]:
@@ -166,7 +212,7 @@ def image_folders(folder: Path) -> list[Path]:
 def store_download(name: str, listing: PackageList) -> None:
     """Make `listing` the default image, until an envforge comes that has recorded a newer one."""
     stored = {"date": datetime.date.today().isoformat(), "supersedes": recorded_images(name)[0], **asdict(listing)}
-    write_atomically(download_path(name), json.dumps(stored))
+    write_atomically(download_path(name), json.dumps({**stored, "mirror": _named_mirror()}))
 
 
 def _os_and_python(text: str | None, file: str) -> tuple[str, str]:

@@ -101,7 +101,7 @@ def test_into_records_every_image_and_leaves_the_default(envforge, server, tmp_p
         publish(tmp_path / "all" / image, freeze="torch==2.12.0+cu130\nsympy==1.14\nseaborn==0.13\ntornado==6.5\n")
     assert envforge("targets", "update", "--from", "all", "--into", "out", "-i", server.url).status == 0
     records = [list(tomli.loads(path.read_text())["packages"]) for path in Path("out").glob("colab-*/*.toml")]
-    assert records == [["sympy", "torch", "tornado"]] * 4
+    assert records == [["seaborn", "sympy", "torch", "tornado"]] * 4
     assert shown(envforge, "colab-gpu")["image"] != "latest"
 
 

@@ -6,7 +6,8 @@ from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.index.client import Index
-from envforge.maintenance.colab_images import record_image, training_packages
+from envforge.maintenance.colab_images import record_image
+from envforge.maintenance.training_packages import training_packages
 from envforge.targets.colab import PackageList
 from support.index_server import LoopbackIndex
 
@@ -56,16 +57,16 @@ def test_unknown_dependencies_are_reported(server):
     assert any("peft's dependencies are left out" in note for note in notes)
 
 
-def test_a_record_holds_what_is_wanted_and_the_platforms_pins(tmp_path):
+def test_a_record_holds_the_whole_list_and_replaces_an_earlier_one(tmp_path):
     path = tmp_path / "2026.11.toml"
-    record_image(path, LISTING, ["seaborn"])
-    record_image(path, LISTING, ["torch", "absent"])
-    assert tomli.loads(path.read_text())["packages"] == {"pandas": "2.2.2", "torch": "2.12.0"}
+    record_image(path, PackageList("Ubuntu 22.04", "3.12.1", {"gone": "1"}))
+    record_image(path, LISTING)
+    assert tomli.loads(path.read_text())["packages"] == LISTING.packages
 
 
 def test_someone_elses_file_is_kept(tmp_path):
     path = tmp_path / "2026.11.toml"
     path.write_text("mine = true")
     with pytest.raises(InputError, match="not written by envforge"):
-        record_image(path, LISTING, [])
+        record_image(path, LISTING)
     assert path.read_text() == "mine = true"

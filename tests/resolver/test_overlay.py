@@ -3,9 +3,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from envforge.targets.colab import colab_target
 from support.fake_stack import THIS_PYTHON, FakeEnvironment
+from support.live import HERE, LiveEnvironment
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
 
 LOCK = Path("requirements.colab-gpu.txt")
@@ -36,6 +38,17 @@ def test_pip_accepts_the_overlay_on_an_image_with_another_build(on_colab, stack)
     command = [sys.executable, "-m", "pip", "--python", image.python, "install", "-r", LOCK]
     installed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "Successfully installed extra-1.0\n" in installed
+
+
+def test_uv_leaves_the_images_build_of_torch_alone_under_a_pylock(on_colab, stack):
+    stack.add("extra", "1.0", requires=["torchvision"])
+    on_colab("extra", "--format", "pylock", *HERE, image={"torch-xla": "2.9.0"})
+    live = LiveEnvironment(IMAGE)
+    before = live.records()
+    subprocess.run([find_uv_bin(), "pip", "install", "-p", live.python, "-r", "pylock.colab-gpu.toml"], check=True)
+    assert live.versions == IMAGE | {"extra": "1.0"}
+    assert before.items() < live.records().items()
+    assert "First run: uv pip uninstall torch-xla" in Path("pylock.colab-gpu.toml").read_text()
 
 
 def test_a_bystander_that_breaks_the_job_is_moved(on_colab):

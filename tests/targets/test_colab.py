@@ -28,14 +28,14 @@ def test_recorded_images_agree_with_googles_lists(shared, name):
     assert {folder.name for folder in folders} <= set(recorded_images(name))
     for folder in folders:
         published = read_freeze(folder / f"pip-freeze.{COLAB_TARGETS[name]}.txt")
-        assert colab_target(name, folder.name).preinstalled.items() < published.items()
+        assert colab_target(name, folder.name).preinstalled == published
 
 
-def test_recorded_images_hold_dependencies_and_pins_but_not_the_rest():
+def test_recorded_images_are_whole():
     gpu, tpu = colab_target("colab-gpu", "2026.08"), colab_target("colab-tpu", "2026.08")
     assert {"nvidia-cudnn-cu12", "nvidia-cublas-cu12", "triton", "mpmath", "aiohttp"} <= gpu.preinstalled.keys()
     assert {"libtpu", "torch-xla", "absl-py"} <= tpu.preinstalled.keys()
-    assert "seaborn" not in gpu.preinstalled
+    assert "seaborn" in gpu.preinstalled
     assert "pandas" in gpu.platform_pins
 
 

@@ -67,7 +67,7 @@ def unknown_imports(code: Code, present: Collection[str], target: Target) -> Ite
 
 
 def has_partial_list(target: Target) -> bool:
-    """The shipped lists of Colab's images hold only the training stack."""
+    """A lock's own record of its image holds only what the resolution met."""
     return target.overlay and target.preinstalled_is_partial
 
 
