@@ -12,14 +12,16 @@ import json
 import os
 import sys
 import threading
-from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 VARIABLE = "ENVFORGE_STEPS"
 SETTINGS, REPORTS, DONE = "settings.json", "reports.jsonl", "done"
 CLEANUP_SECONDS = 15  # for the script's `finally` blocks and exit handlers
 
-Function = Callable[..., Any]
+if TYPE_CHECKING:  # Python 3.8 cannot subscript it
+    from collections.abc import Callable
+
+    Function = Callable[..., Any]
 
 
 class EnoughSteps(SystemExit):

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from envforge.core.errors import Refusal
+from envforge.install.uv import find_python
 from support.index_server import LoopbackIndex
 from support.trials import ENVFORGE, LOCK, TORCH, VENV, arguments, installed, project, start
 
@@ -149,6 +151,18 @@ def test_steps_hold_in_a_shell_script_that_sets_its_own_path_and_goes_on(envforg
     outcome = envforge(*arguments("--steps=2", "--json", command=command))
     assert (outcome.status, outcome.json["steps"]) == (0, 2)
     assert [word for word in ("step 3", "evaluated") if word in outcome.stderr] == []
+
+
+def test_another_python_rebuilds_the_venv_and_the_hook_runs_on_the_oldest(envforge):
+    try:
+        find_python("3.8")
+    except Refusal:
+        pytest.skip("needs Python 3.8")
+    project(LOOP.format(gradient=1))
+    envforge(*arguments())
+    (VENV / "bin/mine.sh").touch()
+    assert envforge(*arguments("--python=3.8", "--steps=2", "--json")).json["steps"] == 2
+    assert ((VENV / "bin/mine.sh").exists(), os.listdir(VENV / "lib")) == (True, ["python3.8"])
 
 
 def test_an_optimizer_inside_another_counts_once(envforge):
