@@ -94,6 +94,7 @@ class Coverage(NamedTuple):
     torch_family: bool = False
     imports_if_found: tuple[str, ...] = ()
     imports_since: Mapping[str, str] = {}
+    imports_below: Mapping[str, str] = {}
     requires: tuple[str, ...] | None = None
     modules: tuple[str, ...] = ()
     imports: tuple[str, ...] = ("",)
@@ -108,6 +109,8 @@ class Coverage(NamedTuple):
         for name in self.imports_if_found:
             with contextlib.suppress(InvalidVersion):
                 if name in self.imports_since and not covers(f">={self.imports_since[name]}", Version(version)):
+                    continue
+                if name in self.imports_below and not covers(f"<{self.imports_below[name]}", Version(version)):
                     continue
             yield name
 

@@ -47,7 +47,8 @@ class Resolver:
 
     def resolve(self, max_steps: int | None = None) -> Resolved:
         named = {dependency.name for dependency in self.roots if not dependency.optional}
-        for dependency in self._bystanders(named, {}):
+        likely = {name: version for name in named if (version := self.catalog.image_version(name))}
+        for dependency in self._bystanders(named, likely):
             self.reader.prefetch(dependency)
         job = self._without_avoidable_warnings(self.solve_job(self.roots, max_steps))
         bystanders = self._bystanders(
@@ -65,7 +66,10 @@ class Resolver:
                 job = self.solve_job(
                     [*self.roots, *(exactly(p, DependencyKind.SAME, optional=True) for p in whole.pins.values())]
                 )
-        remove = tuple(sorted(dependency.name for dependency in bystanders if dependency.name not in whole.pins))
+        # Now that the bystanders' own versions are known, some of the others turn out not to be imported.
+        versions = {name: str(pin.version) for name, pin in whole.pins.items()}
+        imported = self.catalog.policy.matrix.bystanders(versions, self.catalog.policy.target.preinstalled)
+        remove = tuple(sorted(each.name for each in bystanders if each.name in imported))
         return Resolved(job, whole, remove, self.catalog, self.reader, self.roots)
 
     def _without_avoidable_warnings(self, job: Solution) -> Solution:
