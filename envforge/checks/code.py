@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping
 
+from envforge.analysis.code.behaviour import meetings, with_changes
 from envforge.analysis.code.bounds import constraints, missing_names
 from envforge.analysis.code.imports import has_partial_list, imported, meets, unknown_imports
 from envforge.analysis.code.pitfalls import with_pitfalls
@@ -29,6 +30,7 @@ class UserCode:
         self._code = read_code(inputs)
         self._imports = imported(self._code, inputs, target)
         self.bounds = constraints(self._code)
+        self.meetings = meetings(self.programs, self._code)
 
     def imports(self, target: Target) -> list[Requirement]:
         """Those to count as used. What Colab's list omits is probably there, at a version that nobody knows."""
@@ -48,6 +50,8 @@ class UserCode:
         unreleased = {package.name for package in lock.packages if package.url}
         present = {*lock.versions, *(target.preinstalled if lock.overlay else ())}
         own = [*missing_names(code, lock.versions, unreleased), *unknown_imports(code, present, target), *code.findings]
+        versions = {**(target.preinstalled if lock.overlay else {}), **lock.versions}
+        others = with_changes(others, [each._replace(certain=False) for each in self.meetings], versions)
         return with_pitfalls([*others, *own], code, target)
 
     def findings(
@@ -62,6 +66,7 @@ class UserCode:
             name for name in known for requirement in prediction.unreadable if name in requirement.text.lower()
         }
         is_whole = _is_whole(inputs, prediction, on)
+        others = with_changes(others, self.meetings, known)
         yield from with_pitfalls(self._weighed(others, is_whole=is_whole), code, on)
         yield from missing_names(code, known, unreleased)
         yield from self._not_installed(prediction, on, is_whole=is_whole)

@@ -45,7 +45,7 @@ class Examiner:
 
     def code_bounds(self, inputs: Inputs) -> list[Requirement]:
         code = self._code_of(inputs)
-        return code.bounds if code else []
+        return [*code.bounds, *(next(each.bounds()) for each in code.meetings if each.certain)] if code else []
 
     def _code_of(self, inputs: Inputs) -> UserCode | None:
         if not inputs.programs:

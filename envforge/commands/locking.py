@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from pathlib import Path
 
 from envforge.checks.pythons import python_findings
 from envforge.commands.dates import choose_date, date_findings, date_note, targets_to_try
+from envforge.commands.steering import steered
 from envforge.core.errors import Refusal
 from envforge.core.findings import NoSolution, worst_first
 from envforge.core.lock import Lock, Locked
@@ -66,6 +68,9 @@ def _lock(
 
         locker.reporter.status("Looking for a way out")
         raise NoSolution(with_remedies(failure, inputs, target, locker.quiet().lock)) from None
+    if code:
+        relock = functools.partial(locker.quiet().lock, target=target, previous=previous)
+        lock, findings = steered(Locked(lock, findings), code.meetings, inputs, previous, relock)
     # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
     pythons = (dataclasses.replace(each, severity="warning") for each in python_findings(inputs, target))
     findings = (*inputs.findings, *pythons, *date_findings(lock, request), *findings)

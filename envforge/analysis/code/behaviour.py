@@ -1,0 +1,138 @@
+"""Find the calls in the user's code that meet a change of behaviour, as compat/behaviour.toml lists them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from envforge.analysis.code.model import Code
+from envforge.analysis.code.pickles import Pickles
+from envforge.analysis.code.syntax_tree import CallNode, CodeTree
+from envforge.core.data import read_compat
+from envforge.core.errors import Origin
+from envforge.core.findings import Finding, Remedy, RemedyKind, Severity
+from envforge.core.requirements import Bound, Program, Requirement
+from envforge.core.versions import as_requirement, covers, is_version
+
+
+@dataclass(frozen=True)
+class Trigger:
+    call: str
+    keyword: str | None = None
+    without: str | None = None
+    argument: str | None = None
+    shows: str | None = None
+    certain: bool = False
+
+
+@dataclass(frozen=True)
+class Change:
+    id: str
+    spared_by: Mapping[str, str]  # any one of these ranges keeps the old behaviour
+    triggers: Sequence[Trigger]
+    message: str
+    instead: str
+    symptom: str
+    evidence: str
+    imports: str | None = None
+    only_with: str | None = None
+    unless_installed: str | None = None
+    unless_text: Sequence[str] = ()
+
+    def bites(self, versions: Mapping[str, str]) -> bool:
+        if self.unless_installed in versions or (self.only_with and self.only_with not in versions):
+            return False
+        return all(
+            is_version(versions.get(name, "")) and not covers(sparing, Version(versions[name]))
+            for name, sparing in self.spared_by.items()
+        )
+
+
+class Meeting(NamedTuple):
+    """The call that best shows that the code meets a change."""
+
+    change: Change
+    origin: Origin
+    certain: bool
+
+    def bounds(self) -> Iterator[Requirement]:
+        """Each is enough. The first costs least."""
+        origin = self.origin
+        where = f"cell {origin.cell}" if origin.cell else f"line {origin.line}"
+        file = PurePath(origin.file or "").name.replace(",", "")
+        for name, versions in self.change.spared_by.items():
+            yield Bound(versions, self.change.id, f"{file} {where}").on(name, origin)
+
+    def finding(self, versions: Mapping[str, str]) -> Finding:
+        change = self.change
+        message = change.message.format_map({name: Version(versions[name]).public for name in change.spared_by})
+        severity: Severity = "error" if self.certain else "warning"
+        pins = (Remedy(RemedyKind.REQUIREMENT, as_requirement(*each), each[0]) for each in change.spared_by.items())
+        finding = Finding(change.id, severity, tuple(change.spared_by), message, "", change.symptom, change.evidence)
+        remedies = [*pins, Remedy(RemedyKind.CODE, f"write {change.instead}")]
+        return replace(finding, origin=self.origin).with_remedies(remedies)
+
+
+@functools.cache
+def changes() -> list[Change]:
+    tables = read_compat("behaviour.toml")["change"]
+    return [Change(**{**table, "triggers": [Trigger(**each) for each in table["triggers"]]}) for table in tables]
+
+
+def meetings(programs: Sequence[Program], code: Code) -> list[Meeting]:
+    tree = CodeTree(programs)
+    pickles = Pickles(tree)
+    runs = {call.place.origin for call in code.calls if not (call.place.caveat or call.place.conditional)}
+    unused = {call.place.origin for call in code.calls if call.place.caveat}
+    found = []
+    for change in changes():
+        if any(text in code.text for text in change.unless_text) or change.imports not in {None, *tree.imported}:
+            continue
+        met = [
+            Meeting(change, call.origin, trigger.certain and call.origin in runs)
+            for trigger in change.triggers
+            for call in tree.calls
+            if call.origin not in unused and _fits(trigger, call, pickles)
+        ]
+        found += sorted(met, key=lambda each: not each.certain)[:1]
+    return found
+
+
+def with_changes(findings: Iterable[Finding], met: Sequence[Meeting], versions: Mapping[str, str]) -> Iterator[Finding]:
+    """`findings` and the code's own. The code shows whether it meets a change, so the matrix's warning of it goes."""
+    judged_by_code = {change.id for change in changes()}
+    yield from (each for each in findings if each.rule not in judged_by_code)
+    yield from (each.finding(versions) for each in met if each.change.bites(versions))
+
+
+def _fits(trigger: Trigger, call: CallNode, pickles: Pickles) -> bool:
+    if not re.fullmatch(trigger.call, call.name):
+        return False
+    node = call.node
+    keywords = {each.arg: each.value for each in node.keywords}
+    if trigger.without and (trigger.without in keywords or None in keywords):  # `**options` may hold it
+        return False
+    if trigger.keyword and not _is_set(keywords.get(trigger.keyword)):
+        return False
+    if trigger.argument:
+        first = node.args[0] if node.args else keywords.get("path")
+        if not (first and re.fullmatch(trigger.argument, _ending(first))):
+            return False
+    return trigger.shows is None or pickles.signs[trigger.shows](node)
+
+
+def _is_set(value: ast.expr | None) -> bool:
+    return value is not None and not (isinstance(value, ast.Constant) and not value.value)
+
+
+def _ending(node: ast.expr) -> str:
+    """The last string in an expression, which for `os.path.join(folder, "load.py")` is how the path ends."""
+    strings = [each for each in ast.walk(node) if isinstance(each, ast.Constant) and isinstance(each.value, str)]
+    return str(max(strings, key=lambda each: (each.lineno, each.col_offset)).value) if strings else ""

@@ -1,0 +1,124 @@
+"""Code that meets a change of behaviour: `check` flags it, and `lock` steers round it."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from envforge.analysis.code.behaviour import changes, meetings
+from envforge.analysis.code.read import read_code
+from envforge.core.requirements import Inputs, Program
+from support.stack import IMAGE, rules_in, versions_in, write_freeze
+
+WEIGHTS, LIGHTNING, SCRIPT = "torch-load-weights-only", "lightning-weights-only", "datasets-loading-script"
+WHOLE_MODEL = "import torch\nnet = torch.nn.Linear(1, 1)\ntorch.save(net, 'a.pt')\nnet = torch.load('a.pt')\n"
+MODULE = """import lightning as L
+class Fit(L.LightningModule):
+    def __init__(self, {}):
+        self.save_hyperparameters({})
+L.Trainer().test(Fit(1), {})
+"""
+RESUMING = MODULE.format("body", "", "ckpt_path='a.ckpt'")
+
+
+def met(source):
+    inputs = Inputs(programs=[Program("train.py", "nowhere", ((None, source),))])
+    return [(each.change.id, each.certain) for each in meetings(inputs.programs, read_code(inputs))]
+
+
+@pytest.mark.parametrize(
+    ("source", "change", "certain"),
+    [
+        (WHOLE_MODEL, WEIGHTS, True),
+        ("import torch as th\nargs = parser.parse_args()\nth.save({'a': args}, p)\nth.load(p)", WEIGHTS, True),
+        (
+            "import torch\nclass C: ...\nstate = {}\nstate['c'] = C()\ntorch.save(state, p)\ntorch.load(q)",
+            WEIGHTS,
+            False,
+        ),
+        ("from torch import load\nmodel = load(path).to('cpu')\nmodel.eval()", WEIGHTS, False),
+        (RESUMING, LIGHTNING, False),
+        (MODULE.format("body", "", "") + "Fit.load_from_checkpoint(path)", LIGHTNING, False),
+        ("from datasets import load_dataset\nload_dataset(f'{folder}/squad.py')", SCRIPT, True),
+        ("import datasets\ndatasets.load_dataset('superb', trust_remote_code=True)", SCRIPT, False),
+        ("from datasets import Audio\ndata.cast_column('audio', Audio(16000))", "datasets-audio-decoder", False),
+    ],
+)
+def test_code_that_shows_the_trigger(source, change, certain):
+    assert met(source) == [(change, certain)]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        WHOLE_MODEL.replace("save(net,", "save(net.state_dict(),").replace("net = torch.load", "state = torch.load"),
+        WHOLE_MODEL.replace("load('a.pt')", "load('a.pt', weights_only=False)"),
+        WHOLE_MODEL.replace("load('a.pt')", "load('b.pt')"),
+        WHOLE_MODEL + "torch.serialization.add_safe_globals([torch.nn.Linear])",
+        "import torch\nargs = parser.parse_args()\ntorch.save({'a': vars(args), 'lr': args.lr}, p)\ntorch.load(p)",
+        "import torch\nmodel.load_state_dict(torch.load(path))\nmodel.eval()",
+        "import torch\ndef unused():\n    model = torch.load(path)\n    model.eval()",
+        MODULE.format("rate: float, layers=2", "", "ckpt_path='a.ckpt'"),
+        MODULE.format("body", "ignore=['body']", "ckpt_path='a.ckpt'"),
+        MODULE.format("body", "", "ckpt_path=None"),
+        "from datasets import load_dataset\nload_dataset('text', data_files='a.py', trust_remote_code=False)",
+        "import torch\nx = " + "+".join(["1"] * 400) + "\ntorch.save(x, p)\ntorch.load(p)",
+    ],
+)
+def test_code_that_does_not(source):
+    assert met(source) == []
+
+
+def test_each_change_has_evidence():
+    assert all(re.match(r"(measured|ran): \w|reported: https://", each.evidence) for each in changes())
+
+
+@pytest.fixture
+def index(stack):
+    stack.add("torch", "2.5.1", requires=["filelock"])
+    for version in ("2.3.3", "2.5.6", "2.6.0"):
+        stack.add("lightning", version, requires=["torch"])
+    return stack
+
+
+def test_check_flags_the_line_and_fix_adds_the_bound(index, envforge):
+    Path("train.py").write_text(WHOLE_MODEL)
+    Path("requirements.txt").write_text("torch\n")
+    arguments = ("check", "-t", "cpu", "--json", "requirements.txt", "train.py")
+    [finding] = [each for each in envforge(*arguments).json["findings"] if each["rule"] == WEIGHTS]
+    assert (finding["severity"], finding["line"]) == ("error", 4)
+    assert finding["fix"] == "torch<2.6, or write weights_only=False"
+    envforge(*arguments, "--fix")
+    assert WEIGHTS not in rules_in(envforge(*arguments))
+
+
+def test_lock_takes_the_cheapest_way_round_and_keeps_to_it(index, envforge):
+    Path("train.py").write_text(RESUMING)
+    arguments = ("lock", "-t", "cpu", "--json", "-o", "lock.txt", "lightning", "train.py")
+    outcome = envforge(*arguments)
+    assert (versions_in(outcome)["lightning"], versions_in(outcome)["torch"]) == ("2.5.6", "2.16.0")
+    assert LIGHTNING not in rules_in(outcome)
+    assert f"train.py line 5: {LIGHTNING}" in Path("lock.txt").read_text()
+    assert envforge(*arguments, "--locked").status == 0
+
+
+def test_lock_never_moves_a_pin_for_it(index, envforge):
+    Path("train.py").write_text(RESUMING)
+    arguments = ("lock", "-t", "cpu", "--json", "-o", "-", "train.py", "lightning==2.6.0")
+    assert versions_in(envforge(*arguments))["torch"] == "2.5.1"
+    pinned = envforge(*arguments, "torch==2.9.0")
+    assert (pinned.status, LIGHTNING in rules_in(pinned)) == (0, True)
+
+
+def test_lock_keeps_an_images_torch_and_warns(index, envforge):
+    Path("train.py").write_text(WHOLE_MODEL)
+    outcome = envforge(
+        "lock", "-t", "colab-gpu", "--preinstalled", write_freeze(IMAGE), "--json", "-o", "-", "train.py"
+    )
+    assert (versions_in(outcome)["torch"].partition("+")[0], WEIGHTS in rules_in(outcome)) == ("2.11.0", True)
+
+
+def test_without_the_trigger_nothing_is_held_back_or_said(index, envforge):
+    Path("train.py").write_text(MODULE.format("body", "", ""))
+    outcome = envforge("lock", "-t", "cpu", "--json", "-o", "-", "lightning", "train.py")
+    assert (versions_in(outcome)["lightning"], LIGHTNING in rules_in(outcome)) == ("2.6.0", False)
