@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,24 +15,28 @@ from envforge.core.lock import Lock
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import LIVE, Target
 from envforge.formats.inputs import read_inputs
+from envforge.formats.lock_inputs import add_recorded_options
+from envforge.index.selection import index_inputs
 from envforge.resolver.locker import pin_of
 
 
 def inputs_of(lock: Lock, path: Path) -> Inputs:
     lines = {} if path.suffix == ".py" else {each.name: each.origin for each in read_inputs([str(path)]).requirements}
     origin = Origin(str(path))
-    return Inputs(
+    inputs = dataclasses.replace(
+        index_inputs(lock),
         sources=[str(path)],
         requirements=[
             dataclasses.replace(pin_of(package), origin=lines.get(package.name, origin), hashes=_hashes(package.hashes))
             for package in lock.packages
         ],
         uninstalls=[Requirement(name, name, origin) for name in lock.remove],
-        index_url=lock.index_url,
-        extra_index_urls=list(lock.extra_index_urls),
-        find_links=list(lock.find_links),
-        no_index=lock.no_index,
     )
+    add_recorded_options(inputs, lock, path.parent)
+    # An override frees what other packages require. The lock's own pin still stands.
+    pins = {each.name: each for each in inputs.requirements}
+    inputs.overrides = [pins.get(each.name, each) for each in inputs.overrides]
+    return inputs
 
 
 def _hashes(digests: tuple[str, ...]) -> tuple[str, ...]:
@@ -67,4 +72,4 @@ def misfits(lock: Lock, path: Path, target: Target) -> Iterator[Finding]:
 
 def relock_command(path: Path, target: Target) -> str:
     image = f" --image {target.image}" if target.image not in (None, LIVE) and target.overlay else ""
-    return f"lock again, with the same target options: envforge lock {path} -t {target.name}{image}"
+    return f"lock again, with the same target options: envforge lock {shlex.quote(str(path))} -t {target.name}{image}"

@@ -20,7 +20,9 @@ from envforge.index.client import Index
 from envforge.matrix.load import load_matrix
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.findings import passed_over, surprises
+from envforge.resolver.locker import parse_cutoff
 from envforge.resolver.model import Candidate, Conflict, Edge, Solution
+from envforge.resolver.overrides import overridden_roots
 from envforge.resolver.policy import Policy
 from envforge.resolver.resolver import Resolver
 from envforge.resolver.roots import applicable, pinned_build, policy_for, root_dependencies
@@ -65,7 +67,8 @@ class Predictor:
         labelled = any(
             pinned_build(requirement, policy.matrix) for requirement in (*inputs.requirements, *inputs.constraints)
         )
-        return dataclasses.replace(policy, other_build=self._other_build or labelled)
+        cutoff = inputs.exclude_newer and parse_cutoff(inputs.exclude_newer)
+        return dataclasses.replace(policy, other_build=self._other_build or labelled, exclude_newer=cutoff)
 
     def resolver(self, requirements: list[Requirement], constraints: list[Requirement], policy: Policy) -> Resolver:
         """For requirements whose URLs have been read."""
@@ -88,6 +91,7 @@ class Predictor:
         requirements = applicable(inputs.requirements, self.target)
         constraints = self._readable(applicable(inputs.constraints, self.target), policy, Prediction())
         prediction.asked = {requirement.name: requirement for requirement in constraints if requirement.name}
+        requirements = overridden_roots(requirements, policy.overrides)
         for _, step in itertools.groupby(sorted(requirements, key=lambda each: each.step), lambda each: each.step):
             self._install(list(step), constraints, policy, prediction)
         self._import(imports, constraints, policy, prediction)

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from envforge.core.errors import DiskError, EnvforgeError, InputError, Interrupted
-from envforge.core.text import without_credentials
+from envforge.core.url_variables import without_secrets
 
 
 def report_failure(error: Exception, json_keys: dict[str, Any] | None) -> int:
@@ -19,13 +19,13 @@ def report_failure(error: Exception, json_keys: dict[str, Any] | None) -> int:
         error.show()
         return error.exit_code
     known = _as_known(error)
-    click.echo(without_credentials(f"error: {known}" + (f"\nhint: {known.hint}" if known.hint else "")), err=True)
+    click.echo(without_secrets(f"error: {known}" + (f"\nhint: {known.hint}" if known.hint else "")), err=True)
     if json_keys is not None:
         described = {"id": known.id, "message": known.message, "hint": known.hint, **known.origin._asdict()}
         document = {"ok": False, **json_keys, "error": described}
         if findings := getattr(known, "findings", ()):
             document["findings"] = [finding.to_json() for finding in findings]
-        click.echo(without_credentials(json.dumps(document, indent=2)))
+        click.echo(without_secrets(json.dumps(document, indent=2)))
     return known.exit_status
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from envforge.core.reporting import Reporter
-from envforge.core.text import without_credentials
+from envforge.core.url_variables import without_secrets
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -57,7 +57,7 @@ class Output(Reporter):
     def _label(self) -> Text:
         from rich.text import Text
 
-        return Text(without_credentials(self._status), overflow="ellipsis", no_wrap=True)
+        return Text(without_secrets(self._status), overflow="ellipsis", no_wrap=True)
 
     def clear_status(self) -> None:
         with self._spinner_lock:
@@ -93,4 +93,4 @@ class Output(Reporter):
 
     def _print(self, text: str, *, err: bool) -> None:
         self.clear_status()
-        click.echo(without_credentials(text), err=err)
+        click.echo(without_secrets(text), err=err)

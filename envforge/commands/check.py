@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from envforge.analysis.project_date import infer_date
 from envforge.checks import locks
 from envforge.checks.age import newer_than_project
+from envforge.checks.completeness import hashed_file_gaps
 from envforge.checks.examiner import Examination, Examiner
 from envforge.checks.grouping import condensed
 from envforge.checks.pythons import python_findings
 from envforge.commands.dates import lock_command, targets_to_try
 from envforge.commands.images import current_target, warn_of_old_list
 from envforge.commands.inputs import CommandInputs, read_command_inputs
+from envforge.commands.lock_trust import changed_inputs, missing_pins
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
 from envforge.core.findings import Finding, worst_first
@@ -63,7 +65,7 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
     if target.preinstalled_note and target.overlay and not target.platform.is_this_machine:
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
         warn_of_old_list(target, request.target, reporter)
-    inputs = with_projects_opened(given.inputs.on(target))
+    inputs = with_projects_opened(given.inputs_on(target))
     if given.lock and given.lock_path:
         if misfits := list(locks.misfits(given.lock, given.lock_path, target)):
             return _result(misfits, {}, target, options)
@@ -149,7 +151,13 @@ def _check_inputs(
         if outages and any(error.rule in ABSENCES for error in examination.errors):
             raise outages[0]
         if given.lock_path:
-            return _result(_about_lock(examination, given, target), examination.versions, target, options)
+            assert given.lock
+            findings = [
+                *missing_pins(given.lock, given.lock_path, request, reporter),
+                *_about_lock(examination, given, target),
+                *changed_inputs(given.lock, given.lock_path, request),
+            ]
+            return _result(findings, examination.versions, target, options)
         as_of = None if examination.prediction.offline_miss else infer_date(inputs, index)
         edits: tuple[Edit, ...] = ()
         diff = ""
@@ -202,6 +210,7 @@ def _findings(inputs: Inputs, examination: Examination, target: Target) -> list[
     prediction = examination.prediction
     findings = [*condensed(examination.findings, prediction, target), *inputs.findings]
     findings += python_findings(inputs, target)
+    findings += hashed_file_gaps(inputs, prediction, target)
     if prediction.offline_miss:
         if prediction.unknown and not examination.errors:
             raise prediction.offline_miss  # a pass would say nothing

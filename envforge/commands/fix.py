@@ -46,7 +46,7 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
         if "-" in request.inputs.named:
             written = with_edits(inputs, edits)
         else:
-            written = with_projects_opened(read_command_inputs(request, Reporter()).inputs.on(examiner.target))
+            written = with_projects_opened(read_command_inputs(request, Reporter()).inputs_on(examiner.target))
         after = examiner.examine(written)
         kept = len(after.errors) < len(before.errors)
     finally:

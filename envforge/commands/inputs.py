@@ -2,58 +2,160 @@
 
 from __future__ import annotations
 
-import re
+import dataclasses
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from packaging.specifiers import InvalidSpecifier
-
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
-from envforge.core.lock import Lock
-from envforge.core.options import Request
+from envforge.core.lock import InputRecord, Lock
+from envforge.core.options import InputOptions, Request
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Bound, Inputs, Requirement
-from envforge.core.versions import alternatives
+from envforge.core.requirements import Inputs, Requirement
+from envforge.core.target import Target
+from envforge.core.url_variables import VARIABLE
+from envforge.formats import lock_inputs
 from envforge.formats.inputs import default_input, read_inputs
 from envforge.formats.lock_file import is_lock, read_lock
-from envforge.formats.requirement import parse_requirement
+from envforge.formats.settings import read_settings
 from envforge.matrix.load import load_matrix
+from envforge.targets.tags import marker_environment
 
 
 @dataclass(frozen=True)
 class CommandInputs:
-    """The inputs. When one of them is an envforge lock, it stands for the requirements that it was made from."""
+    """The inputs. When one of them is an envforge lock, it stands for the files or requirements it was made from."""
 
     inputs: Inputs
     lock: Lock | None = None
     lock_path: Path | None = None
+    files: InputOptions | None = None  # the files that were read, if all of them can be read again
+    arguments: tuple[Requirement, ...] = ()  # the requirements that are in none of those
+    replaced: tuple[str, ...] = ()  # packages whose lines in the files give way to `arguments`
+
+    def inputs_on(self, target: Target) -> Inputs:
+        """Less what holds only on other machines."""
+        markers = {**marker_environment(target), "extra": ""}
+        indexes = [each for each in self.inputs.package_indexes if not each.marker or each.marker.evaluate(markers)]
+        return dataclasses.replace(self.inputs.on(target), package_indexes=indexes)
+
+    def record(self, folder: Path) -> InputRecord | None:
+        """For a lock in `folder`."""
+        if self.files is None:
+            return None
+
+        def relative(files: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(Path(os.path.relpath(file, folder)).as_posix() for file in files))
+
+        return InputRecord(
+            relative(self.files.named),
+            relative(self.files.constraint_files),
+            tuple(sorted(set(self.files.extras))),
+            tuple(sorted(set(self.files.groups))),
+            lock_inputs.spelled(self.arguments, folder),
+            self.replaced,
+        )
+
+
+def default_inputs() -> tuple[str, ...]:
+    """What the project's settings name, else the usual file of the current folder, else nothing."""
+    settings = read_settings()
+    return tuple(settings.inputs if settings and settings.inputs else filter(None, [default_input()]))
 
 
 def read_command_inputs(request: Request, reporter: Reporter) -> CommandInputs:
     options = request.inputs
-    arguments = list(options.arguments)
     if not options.named:
-        default = default_input()
-        arguments = [default] if default else list(load_matrix().stacks["default"])
-        reporter.note(f"Using {default}" if default else f"Using the default stack: {', '.join(arguments)}")
-    locks = [name for name in (*arguments, *options.requirement_files) if is_lock(Path(name))]
+        found = default_inputs()
+        options = dataclasses.replace(options, arguments=found or tuple(load_matrix().stacks["default"]))
+        reporter.note(f"Using {'' if found else 'the default stack: '}{', '.join(options.arguments)}")
+    locks = [name for name in options.named if is_lock(Path(name))]
     if len(locks) > 1:
         raise InputError("usage", f"{locks[0]} and {locks[1]} are both locks", hint="name one lock at a time")
+    if not locks:
+        return _read(options, request.index, reporter)
+    path = Path(locks[0])
+    lock = read_lock(path)
+    require_variables(lock, path)
+    beside = dataclasses.replace(
+        options,
+        arguments=tuple(name for name in options.arguments if name not in locks),
+        requirement_files=tuple(name for name in options.requirement_files if name not in locks),
+    )
+    if files := recorded_files(lock, path):
+        given = _with_files_read_again(_read(_joined(files, beside), request.index, reporter), lock, path)
+    else:
+        if lock.record:
+            reporter.note(f"The input files of {path} are not here, so it stands for what they said then")
+        given = _with_recorded_requirements(_read(beside, request.index, reporter), lock, path)
+    reread = {Path(program.file).name.replace(",", "") for program in given.inputs.programs}
+    for text in reversed(lock.constraints):
+        code = lock_inputs.recorded_bound(text)
+        if code.bound.where.rsplit(" ", 2)[0] not in reread if code and code.bound else not files:
+            given.inputs.constraints.insert(0, lock_inputs.parse_recorded(text, path.parent))
+    lock_inputs.add_recorded_indexes(given.inputs, lock)
+    return dataclasses.replace(given, lock=lock, lock_path=path)
+
+
+def recorded_files(lock: Lock, path: Path) -> InputOptions | None:
+    """None if the lock names no files, or has travelled without them."""
+    if lock.record is None:
+        return None
+    files, constraint_files = (
+        tuple(_argument_for(os.path.normpath(path.parent / name)) for name in names)
+        for names in (lock.record.files, lock.record.constraint_files)
+    )
+    if not all(os.path.exists(file) and not is_lock(Path(file)) for file in (*files, *constraint_files)):
+        return None
+    return InputOptions(files, (), constraint_files, lock.record.extras, lock.record.groups)
+
+
+def require_variables(lock: Lock, path: Path) -> None:
+    urls = (lock.index_url, *lock.extra_index_urls, *lock.find_links, *(package.url for package in lock.packages))
+    if unset := VARIABLE.search(" ".join(filter(None, urls))):
+        message = f"{unset[0]} is not set, and a URL of this lock needs it"
+        raise InputError("invalid-url", message, hint="export it", origin=Origin(str(path)))
+
+
+def _argument_for(path: str) -> str:
+    """A bare name may be taken for a package or an option."""
+    return os.path.join(".", path) if (os.path.isdir(path) and path != ".") or path.startswith("-") else path
+
+
+def _joined(files: InputOptions, beside: InputOptions) -> InputOptions:
+    known = set(map(os.path.abspath, (*files.arguments, *files.constraint_files)))
+
+    def new(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(name for name in names if os.path.abspath(name) not in known)
+
+    return InputOptions(
+        files.arguments + new(beside.arguments),
+        new(beside.requirement_files),
+        files.constraint_files + new(beside.constraint_files),
+        files.extras + beside.extras,
+        files.groups + beside.groups,
+    )
+
+
+def _read(options: InputOptions, settings: IndexSettings, reporter: Reporter) -> CommandInputs:
     inputs = read_inputs(
-        [name for name in arguments if name not in locks],
-        requirement_files=[name for name in options.requirement_files if name not in locks],
+        options.arguments,
+        requirement_files=options.requirement_files,
         constraint_files=options.constraint_files,
         extras=options.extras,
         groups=options.groups,
-        fetch=lambda url: _fetch(url, request.index, reporter),
+        fetch=lambda url: _fetch(url, settings, reporter),
+        with_uv_settings=bool(options.named),
     )
-    if not locks:
-        return CommandInputs(inputs)
-    path = Path(locks[0])
-    lock = read_lock(path)
-    _add_recorded(inputs, lock, path)
-    return CommandInputs(inputs, lock, path)
+    arguments = tuple(each for each in inputs.requirements if each.origin.file is None)
+    # Standard input, a pipe or a URL may not say the same again, and an option as an argument is in no file.
+    sources = (*inputs.sources, *options.constraint_files)
+    if not sources or not all(map(os.path.isfile, sources)) or any(each.startswith("-") for each in options.arguments):
+        return CommandInputs(inputs, arguments=arguments)
+    as_requirements = {each.text for each in arguments}
+    files = tuple(name for name in options.arguments if os.path.exists(name) and name not in as_requirements)
+    return CommandInputs(inputs, files=dataclasses.replace(options, arguments=files), arguments=arguments)
 
 
 def _fetch(url: str, settings: IndexSettings, reporter: Reporter) -> str | None:
@@ -63,36 +165,33 @@ def _fetch(url: str, settings: IndexSettings, reporter: Reporter) -> str | None:
         return index.fetch_text(url)
 
 
-def _add_recorded(inputs: Inputs, lock: Lock, path: Path) -> None:
+def _with_files_read_again(given: CommandInputs, lock: Lock, path: Path) -> CommandInputs:
+    """A requirement that is named beside a lock replaces the lock's own for that package, in a file or not."""
+    assert lock.record
+    restated = {each.name for each in given.arguments if each.name}
+    recorded = (lock_inputs.parse_recorded(text, path.parent) for text in lock.record.arguments)
+    arguments = (*(each for each in recorded if each.name not in restated), *given.arguments)
+    in_files = [each for each in given.inputs.requirements if each.origin.file]
+    replaced = {*restated, *lock.record.replaced} & {each.name for each in in_files if each.name}
+    replaced &= {each.name for each in arguments}
+    given.inputs.requirements = [*(each for each in in_files if each.name not in replaced), *arguments]
+    return dataclasses.replace(given, arguments=arguments, replaced=tuple(sorted(replaced)))
+
+
+def _with_recorded_requirements(given: CommandInputs, lock: Lock, path: Path) -> CommandInputs:
     """What is named beside a lock replaces the lock's own requirement for that package."""
-
-    def parse(text: str) -> Requirement:
-        editable = text.startswith("-e ")
-        return parse_requirement(text.removeprefix("-e "), Origin(), editable=editable, folders=(path.parent,))
-
-    restated = {requirement.name for requirement in inputs.requirements if requirement.name}
-    inputs.requirements[:0] = [
-        requirement for requirement in map(parse, lock.inputs) if requirement.name not in restated
-    ]
-    reread = {Path(program.file).name.replace(",", "") for program in inputs.programs}
-    recorded = (_recorded_bound(text) or parse(text) for text in lock.constraints)
-    inputs.constraints[:0] = [
-        requirement
-        for requirement in recorded
-        if not (requirement.bound and requirement.bound.where.rsplit(" ", 2)[0] in reread)
-    ]
-    inputs.index_url = inputs.index_url or lock.index_url
-    inputs.extra_index_urls[:0] = lock.extra_index_urls
-    inputs.find_links[:0] = lock.find_links
-    inputs.no_index |= lock.no_index
-
-
-def _recorded_bound(text: str) -> Requirement | None:
-    parts = re.fullmatch(r"([a-z0-9-]+)([<>=!].*?)  # (.* (?:cell|line) \d+): (\S+)(?: -> (.*))?", text)
-    if parts is None:
-        return None
-    try:
-        alternatives(parts[2])
-    except InvalidSpecifier:
-        return None
-    return Bound(parts[2], parts[4], parts[3], parts[5]).on(parts[1], Origin())
+    inputs, folder = given.inputs, path.parent
+    restated = {each.name for each in inputs.requirements if each.name}
+    recorded = [each for each in lock_inputs.recorded_requirements(lock, folder) if each.name not in restated]
+    is_alone = not (inputs.requirements or inputs.sources)
+    inputs.requirements[:0] = recorded
+    lock_inputs.add_recorded_options(inputs, lock, folder)
+    if lock.record and is_alone and given.files is None:  # it will find its files again where it came from
+        record = lock.record
+        files, limits = (tuple(str(folder / name) for name in each) for each in (record.files, record.constraint_files))
+        arguments = tuple(lock_inputs.parse_recorded(text, folder) for text in record.arguments)
+        options = InputOptions(files, (), limits, record.extras, record.groups)
+        return dataclasses.replace(given, files=options, arguments=arguments, replaced=record.replaced)
+    # Constraints and options that are in no file would be lost when only the files were read again.
+    has_more = lock.constraints or lock.overrides or lock.prereleases or lock.only_binary or lock.no_binary
+    return dataclasses.replace(given, files=None if has_more else given.files, arguments=(*recorded, *given.arguments))

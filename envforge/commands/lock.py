@@ -3,24 +3,37 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+from envforge.commands.changes import changes_between
+from envforge.commands.dropped_settings import dropped_settings
 from envforge.commands.images import current_target, warn_of_old_list, with_image_of
 from envforge.commands.inputs import CommandInputs, read_command_inputs
-from envforge.commands.locking import complete_lock, lock_inputs
+from envforge.commands.lock_status import staleness
+from envforge.commands.lock_trust import BrokenLock, trusted
+from envforge.commands.locking import complete_lock
+from envforge.commands.relock import relock
 from envforge.core.dates import ProjectDate
-from envforge.core.errors import InputError, Origin
+from envforge.core.errors import InputError
 from envforge.core.files import write_atomically
 from envforge.core.findings import Finding
-from envforge.core.lock import Lock, Locked, LockedPackage
-from envforge.core.options import STDOUT, Format, InputOptions, Request, SaveOptions
+from envforge.core.lock import MISSING_PIN, InputRecord, Lock, Locked, LockedPackage
+from envforge.core.options import STDOUT, Format, Request, SaveOptions
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
-from envforge.core.text import read_text
-from envforge.formats.lock_file import default_path, is_lock, lock_format_of, read_lock, render_lock
+from envforge.formats.lock_file import (
+    default_path,
+    is_lock,
+    lock_format_of,
+    read_lock,
+    render_lock,
+    with_users_additions,
+)
+from envforge.formats.settings import read_settings
 from envforge.targets.facts import target_facts
 from envforge.targets.load import load_target
 
@@ -72,44 +85,65 @@ class LockResult:
         }
 
 
-def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> LockResult:
-    given = read_command_inputs(request, reporter)
-    named = None if save.output in (None, STDOUT) else Path(str(save.output))
-    recorded = given.lock or (_earlier(named, request) if named and request.target.target is None else None)
-    if save.locked:
-        target = load_target(request.target, recorded=recorded.target if recorded else None)
-    else:
-        target = current_target(request.target, request.index, reporter, recorded=recorded.target if recorded else None)
-    kind = save.format or lock_format_of(named or given.lock_path)
-    path = None if save.output == STDOUT else named or _usual_path(given, target, kind)
-    if path and not save.locked:
-        _require_replaceable(path, force=save.force)
-    earlier = _earlier(path or default_path(target.name, kind), request)
-    target = with_image_of(given.lock or earlier, target, request.target, always=save.locked)
-    if target.preinstalled and target.preinstalled_note and not target.platform.is_this_machine:
-        reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
-    if not save.locked:
-        warn_of_old_list(target, request.target, reporter)
+class LockJob:
+    """One lock on its way to a file. Several are resolved, and brought to agree, before any is written."""
 
-    folder = path.parent if path else Path()
-    options = request.lock
-    if given.lock:
-        options = dataclasses.replace(
-            options,
-            standalone=options.standalone or (given.lock.target.overlay and not given.lock.overlay),
-            exclude_newer=options.exclude_newer or given.lock.exclude_newer,
+    def __init__(self, given: CommandInputs, request: Request, save: SaveOptions, reporter: Reporter) -> None:
+        named = None if save.output in (None, STDOUT) else Path(str(save.output))
+        recorded = given.lock or (_earlier(named, request) if named and request.target.target is None else None)
+        known = recorded.target if recorded else None
+        if save.locked:
+            target = load_target(request.target, recorded=known)
+        else:
+            target = current_target(request.target, request.index, reporter, recorded=known)
+        kind = self.kind = save.format or lock_format_of(named or given.lock_path)
+        path = self.path = None if save.output == STDOUT else named or _usual_path(given, target, kind)
+        if path and not save.locked:
+            _require_replaceable(path, force=save.force)
+        self.earlier = _earlier(path or default_path(target.name, kind), request)
+        target = self.target = with_image_of(given.lock or self.earlier, target, request.target, always=save.locked)
+        if target.preinstalled and target.preinstalled_note and not target.platform.is_this_machine:
+            reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
+        if not save.locked:
+            warn_of_old_list(target, request.target, reporter)
+        was_completed = bool(given.lock and given.lock.target.overlay and not given.lock.overlay)
+        self.request = dataclasses.replace(
+            request,
+            index=dataclasses.replace(request.index, needs_urls=kind == "pylock"),
+            lock=dataclasses.replace(request.lock, standalone=request.lock.standalone or was_completed),
         )
-    index = dataclasses.replace(request.index, needs_urls=kind == "pylock")
-    request = dataclasses.replace(request, index=index, lock=options)
-    lock, findings = lock_inputs(given.inputs, target, request, reporter, previous=given.lock or earlier, folder=folder)
-    text = render_lock(lock, kind, folder)
-    changes = _changes(earlier, lock) if earlier else ()
-    if save.locked:
-        stale = _staleness(path or default_path(target.name, kind), earlier, lock, kind, changes)
-        return LockResult(not stale, lock, (*stale, *findings), text, path, changes)
-    if path:
-        write_atomically(path, text)
-    return LockResult(True, lock, findings, text, path, changes)
+        self.given, self.save, self.folder = given, save, path.parent if path else Path()
+
+    def resolve(self, reporter: Reporter, preferred: Mapping[str, str] | None = None) -> Locked:
+        previous = self.given.lock or self.earlier
+        return relock(
+            self.given, self.target, self.request, reporter, previous=previous, folder=self.folder, preferred=preferred
+        )
+
+    def result(self, locked: Locked) -> LockResult:
+        """Nothing is written yet."""
+        (lock, findings), earlier, path, kind = locked, self.earlier, self.path, self.kind
+        text = render_lock(lock, kind, self.folder)
+        changes = tuple(map(str, changes_between(earlier, lock))) if earlier else ()
+        if earlier and path and not self.given.lock:
+            findings = (*dropped_settings(earlier, lock, path, self.request), *findings)
+        if self.save.locked:
+            stale = staleness(path or default_path(self.target.name, kind), earlier, lock, kind, changes)
+            return LockResult(not stale, lock, (*stale, *findings), text, path, changes)
+        if path and is_lock(path) and not self.save.force:
+            text = with_users_additions(text, path, kind)
+        return LockResult(True, lock, findings, text, path, changes)
+
+    def write(self, result: LockResult) -> None:
+        if self.path and not self.save.locked:
+            write_atomically(self.path, result.text)
+
+
+def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> LockResult:
+    job = LockJob(read_command_inputs(request, reporter), request, save, reporter)
+    result = job.result(job.resolve(reporter))
+    job.write(result)
+    return result
 
 
 def _usual_path(given: CommandInputs, target: Target, kind: Format) -> Path:
@@ -143,35 +177,6 @@ def _require_replaceable(path: Path, *, force: bool) -> None:
         )
 
 
-def _changes(earlier: Lock, lock: Lock) -> tuple[str, ...]:
-    before, after = earlier.versions, lock.versions
-    return tuple(
-        f"{name} {before.get(name, '(new)')} -> {after.get(name, '(dropped)')}"
-        for name in sorted({*before, *after})
-        if before.get(name) != after.get(name)
-    )
-
-
-def _staleness(path: Path, earlier: Lock | None, lock: Lock, kind: Format, changes: tuple[str, ...]) -> list[Finding]:
-    if earlier is None:
-        problem = "is not an envforge lock" if path.exists() else "does not exist"
-    elif _holds(path, earlier, lock, kind):
-        return []
-    else:
-        shown = ", ".join([*changes[:5], *(["..."] if changes[5:] else [])])
-        problem = f"is out of date: {shown or 'its pins hold, but its inputs, target or files differ'}"
-    names = tuple(change.split()[0] for change in changes)
-    fix = "run the same command without --locked"
-    return [Finding("lock-out-of-date", "error", names, f"{path} {problem}", fix, origin=Origin(str(path)))]
-
-
-def _holds(path: Path, earlier: Lock, lock: Lock, kind: Format) -> bool:
-    """A newer matrix that changes no pin does not outdate a lock, and nor does an older envforge's layout of pylock."""
-    same = dataclasses.replace(lock, matrix_date=earlier.matrix_date, image_versions=earlier.image_versions)
-    text = render_lock(same, kind, path.parent)
-    return read_text(path) == text or (kind == "pylock" and render_lock(earlier, kind, path.parent) == text)
-
-
 def obtain_lock(
     request: Request,
     reporter: Reporter,
@@ -189,9 +194,7 @@ def obtain_lock(
         request = dataclasses.replace(request, inputs=dataclasses.replace(request.inputs, arguments=(str(found),)))
     request = dataclasses.replace(request, lock=dataclasses.replace(request.lock, standalone=standalone))
     named = request.inputs.named
-    alone = request.inputs in (InputOptions(arguments=named[:1]), InputOptions(requirement_files=named[:1]))
-    if named and alone and is_lock(Path(named[0])):
-        lock = read_lock(Path(named[0]))
+    if lock := lone_lock(request):
         target = load_target(request.target, recorded=lock.target)
         is_same = target_facts(target) == target_facts(lock.target)
         if reason := outdated(lock):
@@ -199,8 +202,9 @@ def obtain_lock(
                 f"{reason}, so this locks again from the inputs that {named[0]} records. The file stays as it is"
             )
         elif is_same and not request.lock.asks_for_other_pins:
-            lock = dataclasses.replace(lock, target=target)
-            return complete_lock(lock, request, reporter) if standalone else Locked(lock, ())
+            lock, stale = trusted(dataclasses.replace(lock, target=target), Path(named[0]), request, reporter)
+            lock, findings = complete_lock(lock, request, reporter) if standalone else Locked(lock, ())
+            return Locked(lock, (*stale, *findings))
         elif not is_same:
             reporter.note(f"{named[0]} is for another target, so this locks again, keeping the pins that fit")
     given = read_command_inputs(request, reporter)
@@ -212,12 +216,29 @@ def obtain_lock(
     target = adapt(target) if adapt else target
     usual = default_path(target.name)
     previous = given.lock or (read_lock(usual) if is_lock(usual) else None)
-    lock, findings = lock_inputs(given.inputs, target, request, reporter, previous=previous)
+    lock, findings = relock(given, target, request, reporter, previous=previous)
+    if gaps := [dataclasses.replace(each, severity="error") for each in findings if each.rule == MISSING_PIN]:
+        raise BrokenLock(gaps)
     absent = set(lock.remove if standalone else ())  # a new venv or image has nothing to remove
     return Locked(lock, tuple(finding for finding in findings if absent.isdisjoint(finding.packages)))
 
 
+def lone_lock(request: Request) -> Lock | None:
+    """The lock that is the only input. The project's settings may repeat what it was made with."""
+    options = request.inputs
+    if len(options.named) != 1 or not is_lock(path := Path(options.named[0])):
+        return None
+    lock = read_lock(path)
+    record = lock.record or InputRecord()
+    limits = {os.path.relpath(file, path.parent) for file in options.constraint_files}
+    has_parts = {*options.extras} <= {*record.extras} and {*options.groups} <= {*record.groups}
+    return lock if has_parts and limits <= {*record.constraint_files} else None
+
+
 def lock_here(request: Request) -> Path | None:
+    settings = read_settings()
+    if (chosen := settings and settings.lock_path(request.target.target)) and is_lock(chosen):
+        return chosen
     name = load_target(request.target).name if request.target.target else "*"
     for kind in get_args(Format):
         locks = sorted(path for path in Path().glob(str(default_path(name, kind))) if is_lock(path))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from packaging.version import Version
@@ -49,6 +49,14 @@ class DirectSource:
     subdirectory: str | None = None
 
 
+class IndexOrder(NamedTuple):
+    """uv's limits on which index may supply a package. With none, all indexes are merged, as in pip."""
+
+    first_index: bool = False  # only the first that has the package; the extra indexes precede the default one
+    packages: tuple[tuple[str, str], ...] = ()  # names, each with its only index
+    explicit: tuple[str, ...] = ()  # indexes that supply no other package
+
+
 @dataclass(frozen=True)
 class IndexSettings:
     """Where packages come from. URLs may hold credentials."""
@@ -61,6 +69,7 @@ class IndexSettings:
     refresh: bool = False  # trust no cached project page
     needs_urls: bool = False  # the result names each file's URL, which compat/wheels/ lacks
     shipped_platform: str | None = None  # a list in compat/wheels/ that may stand in for PyPI's pages
+    order: IndexOrder = field(default_factory=IndexOrder)  # its URLs hold no credentials
 
 
 class UnusableFile(Exception):

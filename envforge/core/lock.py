@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from envforge.core.dates import ProjectDate
-from envforge.core.distributions import DistFile
+from envforge.core.distributions import DistFile, IndexOrder
 from envforge.core.findings import Finding
 from envforge.core.frozen import FrozenDict
 from envforge.core.target import Target
 
 FORMAT_VERSION = 1
+MISSING_PIN = "missing-pin"  # the rule for a file with hashes that lacks a package
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,17 @@ class LockedPackage:
         return tuple(sorted({file.sha256 for file in self.files if file.sha256}))
 
 
+class InputRecord(NamedTuple):
+    """How to read a lock's inputs again. Paths are relative to the lock."""
+
+    files: tuple[str, ...] = ()
+    constraint_files: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    arguments: tuple[str, ...] = ()  # the requirements that are in no file
+    replaced: tuple[str, ...] = ()  # packages whose lines in the files give way to those
+
+
 @dataclass(frozen=True)
 class Lock:
     target: Target
@@ -53,6 +65,12 @@ class Lock:
     extra_index_urls: tuple[str, ...] = ()
     find_links: tuple[str, ...] = ()
     no_index: bool = False
+    index_order: IndexOrder = field(default_factory=IndexOrder)
+    record: InputRecord | None = None  # None if no file was read
+    overrides: tuple[str, ...] = ()
+    prereleases: bool = False
+    only_binary: tuple[str, ...] = ()
+    no_binary: tuple[str, ...] = ()
     exclude_newer: str | None = None
     as_of: ProjectDate | None = None
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.

@@ -76,6 +76,15 @@ class PythonRequirement(NamedTuple):
     is_enforced: bool  # an installer refuses any other, where conda would fetch this one
 
 
+class PackageIndex(NamedTuple):
+    """The only index that may supply a package."""
+
+    package: str
+    url: str
+    is_explicit: bool  # it supplies no package but those that name it
+    marker: Marker | None = None
+
+
 @dataclass
 class Inputs:
     """Everything read from the command's inputs, in the order it was written."""
@@ -89,6 +98,12 @@ class Inputs:
     command_index_urls: list[str] = field(default_factory=list)  # the `--index-url` of every install command
     find_links: list[str] = field(default_factory=list)  # URLs; a local folder is an absolute `file://` URL
     no_index: bool = False
+    first_index: bool = False  # see IndexOrder
+    package_indexes: list[PackageIndex] = field(default_factory=list)
+    overrides: list[Requirement] = field(default_factory=list)  # each replaces every requirement on its package
+    exclude_newer: str | None = None
+    pins: list[Requirement] = field(default_factory=list)  # those of another tool's lock
+    preferred: dict[str, str] = field(default_factory=dict)  # versions to take wherever they fit
     prereleases: bool = False
     no_binary: set[str] = field(default_factory=set)  # names, or ":all:"
     only_binary: set[str] = field(default_factory=set)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,9 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\x1f\x8b", b"%PDF-", b"\x89PNG")
 _ODD_SPACE = re.compile(r"[\t\xa0\u1680\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile(r"[\xad\u200b-\u200f\u2060\ufeff]")
-_SECRET_PARAMETER = re.compile(r"(?i)([?&][\w-]*(?:token|key|sig|signature|secret|password|credential|auth)=)[^&#\s]+")
+_SECRET_PARAMETER = re.compile(
+    r"(?i)([?&][\w-]*(?:token|key|sig|signature|secret|password|credential|auth)=)(?!\$\{\w+\}([&#\s]|$))[^&#\s]+"
+)
 
 
 @dataclass(frozen=True)
@@ -153,3 +156,7 @@ def without_credentials(text: str) -> str:
     """Drop the user and password of every URL in `text`. An ssh URL keeps its user, which is no secret."""
     text = re.sub(r"(?i)(ssh://[^\s/:@]+):[^\s/]*@", r"\1@", text)
     return re.sub(r"(?i)((?:https?|ftp|socks5h?)://)[^\s/]*@", r"\1", text)
+
+
+def shortened(items: Sequence[str], most: int = 5) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")

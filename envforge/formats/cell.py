@@ -34,7 +34,7 @@ def render_cell(lock: Lock, *, folder: Path) -> str:
     """Every value is written as an ASCII Python literal, so nothing in a lock can become code."""
 
     table = {
-        **header_table(lock),
+        **header_table(lock, folder),
         "index-options": list(_index_options(lock, folder)),
         "packages": {package.name: _entry(package, folder) for package in lock.packages},
     }

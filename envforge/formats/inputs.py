@@ -64,11 +64,12 @@ def read_inputs(
     extras: Sequence[str] = (),
     groups: Sequence[str] = (),
     fetch: Callable[[str], str | None] | None = None,
+    with_uv_settings: bool = False,
 ) -> Inputs:
     """Read files, `-` for stdin, requirements, URLs and project paths. Bad input raises an InputError.
 
     `extras` and `groups` choose from a pyproject.toml or pylock.toml among them. `fetch` returns the text at the URL
-    of a `-r` or `-c`, or None if there is none.
+    of a `-r` or `-c`, or None if there is none. `with_uv_settings` applies those of the current folder.
     """
     reading = Reading(include, fetch=fetch, extras=_names(extras), groups=_names(groups))
     for argument in arguments:
@@ -86,7 +87,17 @@ def read_inputs(
     _require_offered("extra", reading.extras, reading.offered_extras)
     _require_offered("group", reading.groups, reading.offered_groups)
     merge_command_indexes(reading)
+    if with_uv_settings and _might_have_uv_settings(reading):
+        from envforge.formats.uv_settings import apply_settings_here
+
+        apply_settings_here(reading)
     return reading.inputs
+
+
+def _might_have_uv_settings(reading: Reading) -> bool:
+    """A project brings its own, and the pip commands of a notebook would not see them."""
+    is_project = any(Path(name).name in ("pyproject.toml", "uv.lock") for name in reading.inputs.sources)
+    return not (is_project or reading.commands) and any(map(os.path.isfile, ("pyproject.toml", "uv.toml")))
 
 
 def default_input() -> str | None:

@@ -13,6 +13,7 @@ from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Requirement
 from envforge.core.text import missing_file_hint, redacted, without_credentials
+from envforge.core.url_variables import expand_variables, with_variables
 
 ARCHIVE_SUFFIXES = (".whl", ".zip", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar")
 _URL = re.compile(r"(?i)[a-z][a-z0-9+]*://|file:|git\+")
@@ -158,7 +159,7 @@ def portable(url: str, folder: Path) -> str:
     """A path relative to `folder` for a local file, else the URL with anything special escaped."""
     path = local_path(url)
     if path is None:
-        return quote(without_credentials(url), safe="%/:=&?~#+!,@()*[]")
+        return with_variables(quote(without_credentials(url), safe="%/:=&?~#+!,@()*[]"))
     relative = Path(os.path.relpath(path, folder.absolute())).as_posix()
     if special := _SPECIAL_IN_A_PATH.search(relative):
         raise InputError(
@@ -171,4 +172,9 @@ def portable(url: str, folder: Path) -> str:
 
 def absolute(location: str, folder: Path) -> str:
     """The inverse of `portable`."""
-    return location if "://" in location else Path(os.path.abspath(folder / location)).as_uri()
+    location = expand_variables(location)
+    return (
+        location
+        if "://" in location or location.startswith("${")
+        else Path(os.path.abspath(folder / location)).as_uri()
+    )

@@ -12,6 +12,11 @@ from envforge.core.text import read_text
 from envforge.formats.lock_requirements import FIRST_WORDS, parse_requirements_lock, render_requirements
 
 _FILE_NAMES = {"requirements": "requirements.{}.txt", "pylock": "pylock.{}.toml", "cell": "cell.{}.py"}
+_MARKS = {
+    "requirements": r"^# \[envforge(\.target)?\] *$",
+    "pylock": r'^created-by = "envforge"',
+    "cell": r"^ENVFORGE_LOCK = \{$",
+}
 _SUFFIXES: dict[str, Format] = {".toml": "pylock", ".py": "cell"}
 
 
@@ -20,20 +25,30 @@ def is_lock(path: Path) -> bool:
     if not path.is_file() or path.suffix == ".ipynb":
         return False
     try:
-        return read_text(path).lstrip().startswith(FIRST_WORDS)
+        return _has_mark(read_text(path), path)
     except InputError:
         return False
 
 
+def _has_mark(text: str, path: Path) -> bool:
+    """People put a licence or code above a lock, and a merge may lose its first line."""
+    mark = _MARKS[lock_format_of(path)]
+    return text.lstrip().startswith(FIRST_WORDS) or re.search(mark, text, re.MULTILINE) is not None
+
+
 def read_lock(path: Path) -> Lock:
     text = read_text(path)
-    if not text.lstrip().startswith(FIRST_WORDS):
+    if not _has_mark(text, path):
         raise InputError(
             "not-a-lock",
             "envforge did not write this file",
             hint="make a lock with `envforge lock`",
             origin=Origin(str(path)),
         )
+    if conflict := re.search(r"^(<{7}|={7}|>{7})( |$)", text, re.MULTILINE):
+        origin = Origin(str(path), text.count("\n", 0, conflict.start()) + 1)
+        message = "this lock is damaged: it holds a merge conflict"
+        raise InputError("damaged-lock", message, hint="keep either side's file, and lock again", origin=origin)
     if re.search(r"^(ENVFORGE_LOCK = |envforge_install)", text, re.MULTILINE):
         from envforge.formats.cell import parse_cell
 
@@ -56,9 +71,20 @@ def render_lock(lock: Lock, kind: Format, folder: Path) -> str:
         return render_pylock(lock, folder=folder)
     if kind == "cell":
         from envforge.formats.cell import render_cell
+        from envforge.formats.lock_edits import stamped
 
-        return render_cell(lock, folder=folder)
+        return stamped(render_cell(lock, folder=folder))
     return render_requirements(lock, folder=folder)
+
+
+def with_users_additions(text: str, path: Path, kind: Format) -> str:
+    """`text`, to replace the lock at `path`, with the comments above that and any code round its cell."""
+    from envforge.formats.lock_edits import with_comments_above, with_users_code
+
+    earlier = read_text(path)
+    if kind == "cell" and "envforge_install" in earlier:
+        return with_users_code(text, earlier, path)
+    return with_comments_above(text, earlier)
 
 
 def lock_format_of(path: Path | None) -> Format:

@@ -2,26 +2,43 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from packaging.utils import is_normalized_name
 
 from envforge.core.dates import ProjectDate, day_of
+from envforge.core.distributions import IndexOrder
 from envforge.core.errors import InputError, Origin
 from envforge.core.frozen import FrozenDict
-from envforge.core.lock import FORMAT_VERSION, Lock, LockedPackage
+from envforge.core.lock import FORMAT_VERSION, InputRecord, Lock, LockedPackage
+from envforge.core.text import without_credentials
 from envforge.core.versions import is_version
+from envforge.formats.locations import absolute, portable
 from envforge.targets.facts import target_facts, target_from_facts
 
 RELOCK_HINT = "restore the file, or delete it and run `envforge lock` again"
 
 
-def header_table(lock: Lock) -> dict[str, Any]:
+_RECORD_KEYS = ("files", "constraint-files", "extras", "groups", "arguments", "replaced")
+
+
+def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
+    order = lock.index_order
     optional = {
+        **dict(zip(_RECORD_KEYS, map(list, lock.record or InputRecord()), strict=True)),
         "as-of": lock.as_of and str(lock.as_of.date),
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
         "left-out": list(lock.left_out),
+        "overrides": list(lock.overrides),
+        "pre": lock.prereleases,
+        "only-binary": list(lock.only_binary),
+        "no-binary": list(lock.no_binary),
+        "first-index": order.first_index,
+        "package-indexes": [f"{name} {portable(url, folder)}" for name, url in order.packages],
+        "explicit-indexes": [portable(url, folder) for url in order.explicit],
         "image-versions": _untold_image_versions(lock),
     }
     return {
@@ -60,10 +77,16 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
             hint="upgrade envforge-ml",
             origin=origin,
         )
+    for key in ("inputs", "remove"):
+        field(table, key, list, origin)
+    record = InputRecord(*(strings(table, key, origin) for key in _RECORD_KEYS))
     remove = strings(table, "remove", origin)
     for name in (*remove, *(package.name for package in packages)):
         if not is_normalized_name(name):
             raise damaged(f"{name!r} is not a package name", origin)
+    for name, count in Counter(package.name for package in packages).items():
+        if count > 1:
+            raise damaged(f"it pins {name} twice, as after a merge that kept both sides", origin)
     if not packages:
         raise damaged("it pins no package", origin)
     return Lock(
@@ -74,10 +97,26 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         constraints=strings(table, "constraints", origin),
         remove=remove,
         overlay=field(table, "overlay", bool, origin),
+        record=record if any(record) else None,
+        overrides=strings(table, "overrides", origin),
+        prereleases=table.get("pre") is True,
+        only_binary=strings(table, "only-binary", origin),
+        no_binary=strings(table, "no-binary", origin),
+        index_order=_index_order(table, origin),
         left_out=strings(table, "left-out", origin),
         image_versions=_image_versions(table, packages, origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
         as_of=_as_of(table["as-of"], origin) if "as-of" in table else None,
+    )
+
+
+def _index_order(table: dict[str, Any], origin: Origin) -> IndexOrder:
+    folder = Path(origin.file or "").parent
+    pairs = (entry.partition(" ")[::2] for entry in strings(table, "package-indexes", origin))
+    return IndexOrder(
+        table.get("first-index") is True,
+        tuple((name, without_credentials(absolute(url, folder))) for name, url in pairs),
+        tuple(without_credentials(absolute(url, folder)) for url in strings(table, "explicit-indexes", origin)),
     )
 
 

@@ -26,6 +26,8 @@ HEADER_START = "# [envforge]"
 INDENT = "    "
 _HASH = re.compile(r"--hash=sha256:([0-9a-f]{64})")
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==(\S+)")
+_HEADER_LINE = re.compile(r"# *(\[envforge[\w.-]*\]|[\w-]+ *= *([\[{\"'\d]|true|false))")
+_NOTE = re.compile(r"is \S+==\S+|via .+|preinstalled|replaces \d\S*|built from source")
 _INDEX_OPTIONS = ("--no-index", "--index-url", "--extra-index-url", "--find-links")
 
 
@@ -36,7 +38,7 @@ def render_requirements(lock: Lock, *, folder: Path, always_hash: bool = False) 
     into comments, unless `always_hash`.
     """
     enforce = always_hash or all(package.hashes for package in lock.packages)
-    lines = [*_introduction(lock, enforce), "#", HEADER_START, *_header(header_table(lock)), ""]
+    lines = [*_introduction(lock, enforce), "#", HEADER_START, *_header(header_table(lock, folder)), ""]
     if options := list(_index_options(lock, folder)):
         lines += [*options, ""]
     for package in lock.packages:
@@ -60,6 +62,8 @@ def _introduction(lock: Lock, enforce: bool) -> Iterator[str]:
         yield "# For an empty machine, lock with --standalone."
     if lock.remove:
         yield f"# A requirements file cannot remove packages. First run: pip uninstall -y {' '.join(lock.remove)}"
+    if lock.overrides:
+        yield "# It overrides what some packages require, so pip and uv need --no-deps."
     if not enforce:
         yield "# Hashes are comments, as pip cannot mix them with git or folder requirements. envforge checks them."
 
@@ -112,13 +116,15 @@ def parse_requirements_lock(text: str, path: Path) -> Lock:
     if HEADER_START not in lines:
         raise damaged("its header is missing", Origin(file, 1))
     start = lines.index(HEADER_START)
-    header = [line[1:] for line in itertools.takewhile(lambda line: line.startswith("#"), lines[start:])]
+    # People add remarks and blank lines. These become empty, so that an error still has its line's number.
+    comments = itertools.takewhile(lambda line: line[:1] in ("#", ""), lines[start:])
+    header = [line[1:] if _HEADER_LINE.match(line) else "" for line in comments]
     origin = Origin(file, start + 1)
     table = field(parse_toml("\n".join(header), file, first_line=start + 1), "envforge", dict, origin)
 
     options: dict[str, list[str]] = {option: [] for option in _INDEX_OPTIONS}
     packages = []
-    for number, line, notes in _entries(lines, start + len(header), file):
+    for number, line, notes in _entries(lines, file):
         where = Origin(file, number)
         if line.split()[0] in options:
             option, *values = _words(line, where)
@@ -134,23 +140,29 @@ def parse_requirements_lock(text: str, path: Path) -> Lock:
     )
 
 
-def _entries(lines: list[str], first: int, file: str) -> list[tuple[int, str, list[str]]]:
+def _entries(lines: list[str], file: str) -> list[tuple[int, str, list[str]]]:
     """Each pin or option with its line number, and the hashes and comments that follow it."""
     entries: list[tuple[int, str, list[str]]] = []
-    for number, line in enumerate(lines[first:], first + 1):
+    is_continued = False
+    for number, line in enumerate(lines, 1):
+        origin = Origin(file, number)
+        line = line if line.startswith("#") else re.split(r"\s+#", line)[0]
         content = line.removesuffix("\\").strip()
         if content.startswith("--hash") and not _HASH.fullmatch(content):
-            raise damaged("a hash is cut short", Origin(file, number))
+            raise damaged("a hash is cut short", origin)
+        if content.startswith("--hash") and not is_continued:
+            raise damaged("this hash belongs to no pin: a line above it was lost, or one was put between", origin)
         if content.startswith(("#", "--hash")):
             if entries:
                 entries[-1][2].append(content.lstrip("# "))
         elif content:
             entries.append((number, content, []))
+        is_continued = lines[number - 1].endswith("\\") and not line.startswith("#")
     return entries
 
 
 def _parse_package(line: str, notes: list[str], folder: Path, origin: Origin) -> LockedPackage:
-    by_first_word = dict(note.partition(" ")[::2] for note in notes)
+    by_first_word = dict(note.partition(" ")[::2] for note in reversed(notes) if _NOTE.fullmatch(note))
     location: dict[str, Any] = {}
     pin = _PIN.fullmatch(line)
     if pin is None:

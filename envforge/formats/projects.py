@@ -39,6 +39,9 @@ def with_projects_opened(inputs: Inputs) -> Inputs:
         opened.findings += inside.findings
         opened.pythons += inside.pythons
         opened.index_url = opened.index_url or inside.index_url
+        opened.extra_index_urls = [*opened.extra_index_urls, *inside.extra_index_urls]
+        opened.package_indexes = [*opened.package_indexes, *inside.package_indexes]
+        opened.first_index |= inside.first_index
     return opened
 
 

@@ -41,7 +41,7 @@ def render_pylock(lock: Lock, *, folder: Path) -> str:
         "created-by": "envforge",
         "requires-python": f"=={target.python_minor}.*",
         "environments": [f"sys_platform == '{target.system}' and platform_machine == '{target.machine}'"],
-        "tool": {"envforge": {**_filled(indexes), **header_table(lock)}},
+        "tool": {"envforge": {**_filled(indexes), **header_table(lock, folder)}},
         "packages": [_package_table(package, folder) | _guard(package, lock) for package in lock.packages],
     }
     introduction = f"{FIRST_WORDS}. Install it with `envforge build` or `uv pip install -r`.\n"

@@ -1,4 +1,4 @@
-"""Read and edit a pyproject.toml: its dependencies, extras, dependency groups and [tool.uv.sources]."""
+"""Read and edit a pyproject.toml: its dependencies, extras, dependency groups and [tool.uv]."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import dataclasses
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from packaging.dependency_groups import DependencyGroupInclude, DependencyGroupResolver
 from packaging.errors import ExceptionGroup
@@ -29,10 +28,10 @@ from envforge.formats.splices import (
     next_place,
 )
 from envforge.formats.toml_document import TOKEN, TomlDocument, string_value
+from envforge.formats.uv_settings import UvSettings
 
 _EXTRAS = ("project", "optional-dependencies")
 _DYNAMIC = ("tool", "setuptools", "dynamic")
-_LOCATION_KEYS = {"git", "rev", "tag", "branch", "subdirectory", "url", "path"}
 
 
 def declares_project(document: TomlDocument) -> bool:
@@ -61,8 +60,10 @@ class _Project:
         self.groups = self._keys(("dependency-groups",))
         self.seen_extras: set[tuple[str, str]] = set()
         self.seen_groups: set[str] = set()
+        self.uv = UvSettings(document, folder, reading)
 
     def read(self) -> None:
+        self.uv.apply()
         poetry_groups = poetry.groups(self.document)
         self.reading.offered_extras.update(self.extras)
         self.reading.offered_groups.update(self.groups, poetry_groups)
@@ -127,7 +128,7 @@ class _Project:
                     )
                 self._add_extra(extra, requirement.marker)
             return
-        if sourced := _with_uv_source(requirement, self.document, self.folder, self.reading):
+        for sourced in self.uv.with_source(requirement):
             self.reading.add(sourced)
 
     def _add_extra(self, extra: str, condition: Marker | None) -> None:
@@ -181,57 +182,6 @@ def _only_if(requirement: Requirement, condition: Marker) -> Requirement:
     if str(requirement.marker) in str(condition) and " or " not in str(condition):
         return dataclasses.replace(requirement, marker=condition)
     return dataclasses.replace(requirement, marker=Marker(f"({condition}) and ({requirement.marker})"))
-
-
-def _with_uv_source(
-    requirement: Requirement, document: TomlDocument, folder: Path, reading: Reading
-) -> Requirement | None:
-    """None for a path that is not on this machine."""
-    table = document.get(dict, "tool", "uv", "sources")
-    sources: dict[str | None, Any] = {canonicalize_name(name): each for name, each in table.items()}
-    if requirement.name not in sources or requirement.url:
-        return requirement
-    assert requirement.name
-    entry = sources[requirement.name]
-    entry = entry[0] if isinstance(entry, list) and len(entry) == 1 else entry
-    if isinstance(entry, dict) and entry.keys() == {"index"} and (url := _torch_index(entry["index"], document)):
-        if requirement.name == "torch":  # its companions follow it
-            reading.inputs.index_url = reading.inputs.index_url or url
-        return requirement
-    location = {key: value for key, value in entry.items() if key != "editable"} if isinstance(entry, dict) else {}
-    is_plain = location.keys() <= _LOCATION_KEYS and all(isinstance(value, str) for value in location.values())
-    if is_plain and location.keys() & {"git", "url", "path"}:
-        text = poetry.as_requirement(requirement.name, {**location, "extras": sorted(requirement.extras)})
-        text += f" ; {requirement.marker}" if requirement.marker else ""
-        return reading.parse(text, requirement.origin, (folder,), editable=entry.get("editable") is True)
-    _warn_of_unread_source(requirement, reading)
-    return requirement
-
-
-def _torch_index(name: object, document: TomlDocument) -> str | None:
-    from envforge.index.selection import folder_on_torch_index
-
-    indexes: list[Any] = document.get(list, "tool", "uv", "index")
-    url = next((each.get("url") for each in indexes if isinstance(each, dict) and each.get("name") == name), None)
-    return url if isinstance(url, str) and folder_on_torch_index(url) is not None else None
-
-
-def _warn_of_unread_source(requirement: Requirement, reading: Reading) -> None:
-    assert requirement.name
-    findings = reading.inputs.findings
-    for position, earlier in enumerate(findings):
-        if earlier.rule == "source-ignored" and earlier.origin.file == requirement.origin.file:
-            if requirement.name not in earlier.packages:
-                packages, message = (*earlier.packages, requirement.name), f"{earlier.message}, {requirement.name}"
-                findings[position] = dataclasses.replace(earlier, packages=packages, message=message)
-            return
-    message = (
-        "a source in [tool.uv.sources] that has a condition, a workspace or an index of its own is not read, "
-        f"so these come from the index, as they would with pip: {requirement.name}"
-    )
-    reading.warn(
-        "source-ignored", message, requirement.origin, "write `NAME @ URL`, or pass --torch-build", requirement.name
-    )
 
 
 def edit_toml(text: str, edit: Edit, *, margin: str = "") -> list[Splice]:

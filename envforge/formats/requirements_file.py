@@ -14,6 +14,7 @@ from urllib.parse import unquote, urljoin
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Edit, Requirement
 from envforge.core.text import check_size, missing_file_hint, normalise_newlines, plain_spaces, read_text, redacted
+from envforge.core.url_variables import VARIABLE, expand_variables
 from envforge.formats.locations import find_path, is_url, split_url
 from envforge.formats.pip_command import NothingLeft, edit_command, read_shell
 from envforge.formats.pip_options import FILE_OPTIONS, INDEX_OPTIONS, Option, apply_index_option, parse_options
@@ -41,7 +42,6 @@ _HASH = re.compile(r"sha256:[0-9a-f]{64}|sha384:[0-9a-f]{96}|sha512:[0-9a-f]{128
 PROMPT = r"(?:\(\S+\) )?(?:(?:PS )?[A-Za-z]:\\[^>]*> *|(?:\S*[$>]|\S+@\S+ \S+ ?[%$]) +)|[!%] *"
 PASTED_COMMAND = re.compile(rf"(?i)(?:{PROMPT}|RUN +)?((?:.* |\S*/)?pip[\d.]*(?:\.exe)? (?:.* )?(?:un)?install\b.*)")
 COMMENT = re.compile(r"(?:^|\s)#")
-_VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _TABLE_HEADING = re.compile(r"(?i)package +version( .*)?|-{3,}( +-{3,})+")
 TABLE_ROW = re.compile(r"([A-Za-z0-9][\w.-]*) +(\d\S*)(?: +(.*))?")
 _TERMINAL_NOISE = re.compile(
@@ -271,14 +271,9 @@ def without_pip_list_layout(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[
             yield number, line
 
 
-def expand_variables(line: str) -> str:
-    """As in pip, a variable that is unset or empty stays as written."""
-    return _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], line)
-
-
 def hide_variables(text: str, line: str) -> str:
     """Put `${NAME}` back wherever `text` shows the value of one of `line`'s variables."""
-    for name in _VARIABLE.findall(line):
+    for name in VARIABLE.findall(line):
         if value := os.environ.get(name):
             # A short value, such as `2`, is hidden only as a whole word, or the message would be unreadable.
             pattern = re.escape(value) if len(value) > 3 else rf"(?<!\w){re.escape(value)}(?!\w)"

@@ -10,6 +10,7 @@ import zlib
 from typing import Any
 
 from envforge.core.data import cache_dir
+from envforge.core.url_variables import stand_ins
 
 _FORMAT = "index-v1"
 _CHECKSUM_BYTES = 4
@@ -27,6 +28,7 @@ class Cache:
                 checksum, data = file.read(_CHECKSUM_BYTES), file.read()
         except OSError:
             return None
+        data = _unmasked(key, data)
         return data if checksum == _checksum(key, data) else None
 
     def read_part(self, kind: str, key: str, start: int, length: int, crc32: int) -> bytes | None:
@@ -34,7 +36,7 @@ class Cache:
         try:
             with open(self._path(kind, key), "rb") as file:
                 file.seek(_CHECKSUM_BYTES + start)
-                data = file.read(length)
+                data = _unmasked(key, file.read(length))
         except OSError:
             return None
         return data if len(data) == length and zlib.crc32(data) == crc32 else None
@@ -46,7 +48,7 @@ class Cache:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(draft, "xb") as file:
                 file.write(_checksum(key, data))
-                file.write(data)
+                file.write(_masked(key, data))
             os.replace(draft, path)
         except OSError:
             with contextlib.suppress(OSError):
@@ -65,3 +67,16 @@ class Cache:
 
 def _checksum(key: str, data: bytes) -> bytes:
     return zlib.crc32(data, zlib.crc32(os.fsencode(key))).to_bytes(_CHECKSUM_BYTES, "big")
+
+
+def _masked(key: str, data: bytes) -> bytes:
+    """Without the token of a URL. No length changes, so the parts of an entry keep their places."""
+    for token, stand_in in stand_ins(os.fsencode(key), data):
+        data = data.replace(token, stand_in)
+    return data
+
+
+def _unmasked(key: str, data: bytes) -> bytes:
+    for token, stand_in in stand_ins(os.fsencode(key), data):
+        data = data.replace(stand_in, token)
+    return data

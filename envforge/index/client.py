@@ -59,7 +59,8 @@ class Index:
 
         `index_url` is asked instead of the configured sources, as PyTorch's index: briefly, with 403 as "not found".
         """
-        name, sources = canonicalize_name(name), self._sources(index_url)
+        name = canonicalize_name(name)
+        sources = self._sources_of(name, index_url)
         releases = self._combine([self._pages.cached(s, name) or self._pages.fetch(s, name) for s in sources])
         if not releases and not index_url and not self._settings.offline:
             # The user may have just published the project, or mended a login: a cached "not found" is no verdict.
@@ -68,7 +69,8 @@ class Index:
 
     def release(self, name: str, version: Version, *, index_url: str | None = None) -> Sequence[DistFile]:
         """One release's files, from a cached page of any age if it lists them; empty when there is no such release."""
-        known = self._cached_releases(canonicalize_name(name), self._sources(index_url), version)
+        name = canonicalize_name(name)
+        known = self._cached_releases(name, self._sources_of(name, index_url), version)
         return (known or self.releases(name, index_url=index_url)).get(version, ())
 
     def metadata(self, name: str, version: Version, file: DistFile, *, build: bool, python: str) -> Metadata:
@@ -108,7 +110,8 @@ class Index:
         if self._settings.offline:
             return
         with contextlib.suppress(Exception):  # the call that needs the answer meets the same error, and raises it
-            known = self._cached_releases(name, self._sources(None), version)
+            must_ask = self._settings.order.first_index  # which source counts may be a question for the network
+            known = None if must_ask else self._cached_releases(name, self._sources_of(name), version)
             if known is None:
                 self._jobs.later(("releases", name), partial(self.releases, name), follow)
             else:
@@ -153,7 +156,22 @@ class Index:
         return None if data is None else decode(data, without_credentials(url)).text
 
     def _ask_sources(self, name: str) -> Releases:
-        return self._combine([self._pages.fetch(source, name) for source in self._sources(None)])
+        return self._combine([self._pages.fetch(source, name) for source in self._sources_of(name)])
+
+    def _sources_of(self, name: str, index_url: str | None = None) -> Sequence[PageSource]:
+        """Those that may supply this package. No other is asked, so a private name stays private."""
+        sources, order = self._sources(index_url), self._settings.order
+        if index_url or not any(order):
+            return sources
+        if own := {url.rstrip("/") for package, url in order.packages if package == name}:
+            return [source for source in sources if source.url.rstrip("/") in own]
+        closed = {url.rstrip("/") for url in order.explicit} - {self.default_url}
+        general = [source for source in sources if source.url.rstrip("/") not in closed]
+        indexes, flat = [each for each in general if not each.flat], [each for each in general if each.flat]
+        for source in indexes[1:] if order.first_index else ():
+            if (self._pages.cached(source, name) or self._pages.fetch(source, name)).versions:
+                return [source, *flat]
+        return [*indexes[:1], *flat] if order.first_index else general
 
     def _sources(self, index_url: str | None) -> Sequence[PageSource]:
         if index_url:

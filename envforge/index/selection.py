@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from envforge.core.distributions import IndexSettings
+from envforge.core.distributions import IndexOrder, IndexSettings
 from envforge.core.lock import Lock
-from envforge.core.requirements import Inputs
+from envforge.core.requirements import Inputs, PackageIndex
 from envforge.core.target import Target
 from envforge.core.text import without_credentials
 from envforge.index.credentials import Credentials
@@ -40,10 +40,21 @@ def choose_indexes(command_line: IndexSettings, inputs: Inputs) -> Indexes:
                 builds.extend(re.findall(r"^(?:cpu|cu\d+)", folder))
         return tuple(dict.fromkeys(kept))
 
+    own = [each._replace(url=url) for each in inputs.package_indexes for url in general([each.url])]
+    order = IndexOrder(
+        inputs.first_index,
+        tuple(sorted({(each.package, without_credentials(each.url)) for each in own})),
+        tuple(sorted({without_credentials(each.url) for each in own if each.is_explicit})),
+    )
+    # An installer knows no package's own index, and is held to the right files by their hashes.
+    named = (inputs.index_url, *inputs.extra_index_urls, *inputs.find_links, *command_line.extra_index_urls)
+    known = {without_credentials(url) for url in named if url}
+    further = [each.url for each in own if without_credentials(each.url) not in known]
     settings = dataclasses.replace(
         command_line,
+        order=order if any(order) else command_line.order,
         index_url=next(iter(general([command_line.index_url, inputs.index_url])), None),
-        extra_index_urls=general([*command_line.extra_index_urls, *inputs.extra_index_urls]),
+        extra_index_urls=general([*command_line.extra_index_urls, *inputs.extra_index_urls, *further]),
         find_links=general([*command_line.find_links, *inputs.find_links]),
         no_index=command_line.no_index or inputs.no_index,
     )
@@ -80,6 +91,19 @@ def with_login(url: str, lock: Lock) -> str:
     return url.removesuffix(address) + credentials.put_back(address)
 
 
+def index_inputs(lock: Lock) -> Inputs:
+    """The lock's indexes, as inputs that hold nothing else."""
+    order = lock.index_order
+    return Inputs(
+        index_url=lock.index_url,
+        extra_index_urls=list(lock.extra_index_urls),
+        find_links=list(lock.find_links),
+        no_index=lock.no_index,
+        first_index=order.first_index,
+        package_indexes=[PackageIndex(name, url, url in order.explicit) for name, url in order.packages],
+    )
+
+
 def indexes_of(lock: Lock, command_line: IndexSettings) -> IndexSettings:
     """Where to install `lock` from. It holds no credentials, so the same index as the user gives it wins."""
     index_url = command_line.index_url or lock.index_url
@@ -89,7 +113,8 @@ def indexes_of(lock: Lock, command_line: IndexSettings) -> IndexSettings:
     def merged(given: tuple[str, ...], recorded: tuple[str, ...]) -> list[str]:
         return [*given, *(with_login(url, lock) for url in recorded if url not in map(without_credentials, given))]
 
-    recorded = Inputs(index_url=index_url and with_login(index_url, lock), no_index=lock.no_index)
+    recorded = index_inputs(lock)
+    recorded.index_url = index_url and with_login(index_url, lock)
     recorded.extra_index_urls = merged(command_line.extra_index_urls, lock.extra_index_urls)
     recorded.find_links = merged(command_line.find_links, lock.find_links)
     return choose_indexes(command_line, recorded).settings

@@ -24,6 +24,7 @@ from envforge.matrix.assess import minds_the_build
 from envforge.matrix.model import Rule
 from envforge.resolver.catalog import Catalog, Releases
 from envforge.resolver.model import Candidate, Dependency, DependencyKind, Key, exactly, specified
+from envforge.resolver.overrides import overridden
 from envforge.resolver.rules import BuildFit, Family, Pair, family, is_avoidable, ways_to_obey
 from envforge.resolver.timeline import timeline
 from envforge.targets.tags import marker_environment
@@ -157,7 +158,7 @@ class DependencyReader:
             declared = _parse(text)
             try:
                 if declared.marker is None or declared.marker.evaluate(environment):
-                    yield declared
+                    yield from overridden(declared, self._policy.overrides)
             except (UndefinedComparison, UndefinedEnvironmentName):
                 continue
 

@@ -7,7 +7,7 @@ import copy
 import dataclasses
 import datetime
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.core.text import without_credentials
-from envforge.formats.locations import local_path, portable
+from envforge.formats.lock_inputs import add_recorded_options, spelled
 from envforge.formats.requirement import parse_requirement
 from envforge.index.client import Index
 from envforge.index.selection import choose_indexes, indexes_of, logins_in, with_login, with_shipped_wheels
@@ -78,10 +78,11 @@ class Locker:
             raise InputError("usage", "-P takes a package's name", hint="name a URL or a path as an input")
         freed = frozenset(requirement.name for requirement in upgrades if requirement.name)
         kept = {} if previous is None or options.upgrade else previous.versions
+        kept = {name: version for name, version in kept.items() if name not in freed} | inputs.preferred
         policy = policy_for(
             inputs,
             target,
-            previous={name: Version(version) for name, version in kept.items() if name not in freed},
+            previous={name: Version(version) for name, version in kept.items()},
             from_image=frozenset(each.name for each in (previous.packages if previous else ()) if each.preinstalled),
             upgrade=freed,
             build_metadata=not options.no_build,
@@ -100,8 +101,12 @@ class Locker:
             lock,
             target=target,
             as_of=self.as_of,
-            inputs=self._spelled([each for each in inputs.requirements if id(each) in in_force or each.marker]),
-            constraints=self._spelled(inputs.constraints),
+            inputs=spelled([each for each in inputs.requirements if id(each) in in_force or each.marker], self.folder),
+            constraints=spelled(inputs.constraints, self.folder),
+            overrides=spelled(inputs.overrides, self.folder),
+            prereleases=inputs.prereleases,
+            only_binary=tuple(sorted(inputs.only_binary)),
+            no_binary=tuple(sorted(inputs.no_binary)),
         )
         if options.standalone and lock.overlay:
             lock, completed = self.complete(lock, previous=policy.previous)
@@ -138,6 +143,7 @@ class Locker:
         if extensions := extension_index(asked=False, previous=overlay):
             reachable = [_any_build_of(each) if is_prebuilt(each) else each for each in reachable]
         inputs = Inputs(requirements=[pin_of(each) for each in reachable if not is_runtime(each.name)])
+        add_recorded_options(inputs, overlay, self.folder)
         pins = {**(previous or {}), **{name: Version(version) for name, version in overlay.versions.items()}}
         bare = _without_image(overlay.target)
         policy = policy_for(
@@ -177,6 +183,7 @@ class Locker:
             extra_index_urls=tuple(map(without_credentials, settings.extra_index_urls)),
             find_links=tuple(map(without_credentials, settings.find_links)),
             no_index=settings.no_index,
+            index_order=settings.order,
             exclude_newer=policy.exclude_newer,
             logins=logins_in(settings, inputs),
         )
@@ -191,19 +198,6 @@ class Locker:
         if settings not in self._indexes:
             self._indexes[settings] = self._open.enter_context(Index(settings, self.reporter))
         return self._indexes[settings]
-
-    def _spelled(self, requirements: Sequence[Requirement]) -> tuple[str, ...]:
-        """As written, but with a path relative to the lock."""
-
-        def spell(requirement: Requirement) -> str:
-            text = requirement.text
-            if requirement.url and local_path(requirement.url):
-                text = portable(requirement.url, self.folder)
-                text += f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
-                text += f" ; {requirement.marker}" if requirement.marker else ""
-            return f"-e {text}" if requirement.editable else text
-
-        return tuple(dict.fromkeys(map(spell, requirements)))
 
 
 def _without_image(target: Target) -> Target:

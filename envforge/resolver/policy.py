@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from envforge.core.target import Target
 from envforge.matrix.model import Matrix
+from envforge.resolver.overrides import Overrides
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Policy:
     other_build: bool = False  # torch is not the default index's build, whose CUDA libraries are then beside the point
     exclude_newer: str | None = None  # ISO 8601, UTC, to the second
     hashes: Mapping[str, frozenset[str]] = field(default_factory=dict)  # the only files that the user accepts
+    overrides: Overrides = field(default_factory=dict)
     channel: Channel = Channel()
     extension_index: str | None = None  # where prebuilt CUDA extensions come from, if the user asked for them
     date: datetime.date | None = None  # the time whose releases are preferred

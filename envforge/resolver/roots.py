@@ -22,6 +22,7 @@ from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix
 from envforge.resolver.files import FileSelector
 from envforge.resolver.model import Dependency, DependencyKind, specified
+from envforge.resolver.overrides import overridden_roots
 from envforge.resolver.policy import Policy
 from envforge.targets.tags import marker_environment
 
@@ -39,6 +40,8 @@ def policy_for(inputs: Inputs, target: Target, **choices: Any) -> Policy:
         and requirement.hashes
         and all(digest.startswith("sha256:") for digest in requirement.hashes)
     }
+    overrides = applicable(inputs.overrides, target)
+    overridden = {each.name for each in inputs.overrides if each.name}
     return Policy(
         dataclasses.replace(target, preinstalled=preinstalled),
         load_matrix(),
@@ -46,6 +49,7 @@ def policy_for(inputs: Inputs, target: Target, **choices: Any) -> Policy:
         no_binary=frozenset(inputs.no_binary),
         only_binary=frozenset(inputs.only_binary),
         hashes=hashes,
+        overrides={name: [each for each in overrides if each.name == name] for name in overridden},
         **choices,
     )
 
@@ -74,7 +78,7 @@ def _holds(requirement: Requirement, environment: dict[str, str]) -> bool:
 def root_dependencies(inputs: Inputs, policy: Policy, pin: Callable[[Requirement], DirectSource]) -> list[Dependency]:
     """`pin` tells what a URL or path holds."""
     dependencies: list[Dependency] = []
-    for requirement in effective(inputs.requirements, policy.target):
+    for requirement in overridden_roots(effective(inputs.requirements, policy.target), policy.overrides):
         dependencies += _dependencies(requirement, policy, pin, optional=False)
     for requirement in effective([each for each in inputs.constraints if not each.bound], policy.target):
         dependencies += _dependencies(dataclasses.replace(requirement, extras=frozenset()), policy, pin, optional=True)

@@ -1,0 +1,126 @@
+"""A project that uv manages gets uv's versions, from uv's indexes."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tomli
+from uv import find_uv_bin
+
+from support.fake_stack import THIS_PYTHON
+from support.index_server import LoopbackIndex
+from support.stack import rules_in, versions_in
+
+LOCK = Path("requirements.cpu.txt")
+TARGET = ["-t", "cpu", "--python", THIS_PYTHON]
+OLD, NEW = "2025-01-01T00:00:00Z", "2026-06-01T00:00:00Z"
+
+
+@pytest.fixture
+def private(stack):
+    """The public index has a newer package of each private name."""
+    stack.add("corp", "9.0")
+    stack.add("corp-util", "9.0")
+    stack.add("alpha", "1.0", requires=["beta<2", "gamma"])
+    for name in ("beta", "gamma"):
+        for version, uploaded in (("1.0", OLD), ("2.0", OLD), ("3.0", NEW)):
+            stack.add(name, version, uploaded=uploaded)
+    with LoopbackIndex(auth=("me", "s3cret")) as index:
+        index.add("corp", "1.0", requires=["corp-util"])
+        index.add("corp-util", "1.0")
+        yield index
+
+
+@pytest.fixture
+def project(private, stack, monkeypatch):
+    monkeypatch.setenv("UV_INDEX_OUR_OWN_USERNAME", "me")
+    monkeypatch.setenv("UV_INDEX_OUR_OWN_PASSWORD", "s3cret")
+
+    def write(settings="", index="", dependencies='"torch", "corp", "alpha"'):
+        Path("pyproject.toml").write_text(
+            f'[project]\nname = "job"\nversion = "1"\nrequires-python = "=={THIS_PYTHON}.*"\n'
+            f"dependencies = [{dependencies}]\n[tool.uv]\n{settings}\n"
+            f'[[tool.uv.index]]\nname = "our-own"\nurl = "{private.url}"\n{index}\n'
+            f'[[tool.uv.index]]\nurl = "{stack.url}"\ndefault = true\n'
+        )
+
+    return write
+
+
+def uv_lock(monkeypatch):
+    monkeypatch.delenv("UV_NO_CONFIG")
+    subprocess.run([find_uv_bin(), "lock", "-q", "--python", sys.executable, "--no-python-downloads"], check=True)
+    packages = tomli.loads(Path("uv.lock").read_text())["package"]
+    return {each["name"]: each["version"] for each in packages if each["name"] != "job"}
+
+
+LIMITS = 'constraint-dependencies = ["gamma<3"]\noverride-dependencies = ["beta==2.0"]\n'
+OWN_SOURCE = 'sources = { corp = { index = "our-own" } }\n'
+
+
+@pytest.mark.parametrize(
+    ("settings", "index"),
+    [
+        (LIMITS, ""),
+        (LIMITS + OWN_SOURCE, "explicit = true"),
+        ('sources = { corp = [{ index = "our-own", marker = "os_name == \'posix\'" }] }', "explicit = true"),
+        ('index-strategy = "unsafe-best-match"\nexclude-dependencies = ["gamma"]', ""),
+    ],
+)
+def test_the_pins_are_those_of_uv_lock(project, envforge, monkeypatch, settings, index):
+    project(settings + "\nenvironments = [\"os_name == 'posix'\"]", index)
+    ours = versions_in(envforge("lock", *TARGET, "--json"))
+    del ours["numpy"]  # a rule adds it
+    assert ours == uv_lock(monkeypatch)
+    assert "s3cret" not in LOCK.read_text()
+    assert envforge("lock", LOCK, "--locked").status == 0
+    assert envforge("check", LOCK).status == 0
+    assert versions_in(envforge("check", *TARGET, "--json"))["corp"] == ours["corp"]
+
+
+@pytest.mark.parametrize(("settings", "index"), [(LIMITS, ""), (LIMITS + OWN_SOURCE, "explicit = true")])
+def test_the_public_index_never_hears_of_a_private_package(project, envforge, stack, private, settings, index):
+    project(settings, index)
+    envforge("lock", *TARGET)
+    before = LOCK.read_bytes()
+    assert stack.paths("/corp/") == []
+    assert envforge("build", LOCK, "--no-validate").status == 0
+    assert list(Path(".venv-cpu").glob("lib/*/site-packages/corp-1.0.dist-info"))
+    Path("pyproject.toml").unlink()
+    private.auth = None
+    assert (envforge("lock", LOCK, "--upgrade").status, LOCK.read_bytes()) == (0, before)
+
+
+def test_a_refused_login_does_not_fall_back_to_the_public_index(project, envforge, monkeypatch):
+    project()
+    monkeypatch.setenv("UV_INDEX_OUR_OWN_PASSWORD", "wrong")
+    assert envforge("lock", *TARGET).status == 3
+
+
+def test_the_settings_hold_for_a_requirements_file_beside_them(project, envforge, monkeypatch):
+    project(LIMITS)
+    monkeypatch.delenv("UV_NO_CONFIG")
+    Path("requirements.in").write_text("corp\nalpha\n")
+    assert versions_in(envforge("lock", *TARGET, "--json")).items() >= {"corp": "1.0", "beta": "2.0"}.items()
+
+
+@pytest.mark.parametrize("command", ["lock", "check"])
+def test_exclude_newer_is_obeyed(project, envforge, command):
+    project('exclude-newer = "2026-01-01T00:00:00Z"')
+    assert versions_in(envforge(command, *TARGET, "--json"))["gamma"] == "2.0"
+
+
+@pytest.mark.parametrize("setting", ['resolution = "lowest"', 'exclude-newer = "1 week"'])
+def test_a_setting_that_is_not_obeyed_is_named_at_its_line(project, envforge, setting):
+    project(setting)
+    findings = envforge("lock", *TARGET, "--json").json["findings"]
+    assert [each["line"] for each in findings if each["rule"] == "setting-ignored"] == [7]
+
+
+def test_a_workspace_member_comes_from_its_folder(project, envforge):
+    project('workspace = { members = ["libs/*"] }\nsources = { corp = { workspace = true } }', "explicit = true")
+    Path("libs/own").mkdir(parents=True)
+    Path("libs/own/pyproject.toml").write_text('[project]\nname = "corp"\nversion = "0.3"\n')
+    outcome = envforge("lock", *TARGET, "--json")
+    assert (versions_in(outcome)["corp"], "source-ignored" in rules_in(outcome)) == ("0.3", False)
