@@ -14,6 +14,7 @@ from envforge.core.options import InputOptions, LockOptions, Request
 from envforge.core.target import TargetOptions
 
 if TYPE_CHECKING:
+    from envforge.commands.run import RunResult
     from envforge.core.attempts import Attempt, Steps
     from envforge.core.findings import Finding
 
@@ -36,6 +37,7 @@ class _TakesCommand(click.Command):
 @target_options
 @click.option("--venv", type=click.Path(path_type=Path), metavar="DIR", help="Where to run. Default: .venv-TARGET.")
 @click.option("--steps", type=click.IntRange(min=1), metavar="N", help="End after N optimizer steps, with no tracker.")
+@click.option("--repair", is_flag=True, help="If the environment is at fault, change the lock and run again.")
 @lock_options
 @index_options
 @output_options
@@ -45,6 +47,7 @@ def command(
     target_options: TargetOptions,
     venv: Path | None,
     steps: int | None,
+    repair: bool,
     lock_options: LockOptions,
     index_settings: IndexSettings,
     output: Output,
@@ -64,13 +67,20 @@ def command(
         raise click.UsageError("name one notebook after `--`, with no arguments")
     request = Request(input_options, target_options, index_settings, lock_options)
     job = Command(words, steps, to_stderr=output.as_json)
-    result = run_command(request, job, venv, output, lambda finding: _announce(finding, output))
+    workflow = run_command
+    if repair:
+        from envforge.commands.run_repair import repair_command
+
+        workflow = repair_command
+    result = workflow(request, job, venv, output, lambda finding: _announce(finding, output))
     attempt = result.outcome
-    _show_causes(attempt, output)
+    _show_causes(attempt if result.ok else result.attempts[-1], output)
+    if result.learned or result.not_repaired:
+        output.result(_describe_repair(result))
     if attempt.steps and not attempt.interrupted_by:
         output.result(_describe_steps(attempt.steps, attempt.status, steps))
     output.json(result.to_json())
-    if steps is None:
+    if steps is None and not repair:
         return attempt.status
     return 128 + attempt.interrupted_by if attempt.interrupted_by else 0 if result.ok else 1
 
@@ -86,6 +96,15 @@ def _show_causes(attempt: Attempt, output: Output) -> None:
         from envforge.cli.render import render_cause
 
         output.note(render_cause(cause))
+
+
+def _describe_repair(result: RunResult) -> str:
+    attempts = f"{len(result.attempts)} attempt{'s' * (len(result.attempts) > 1)}"
+    if result.not_repaired:
+        heading = f"Not repaired after {attempts}: {result.not_repaired}. {result.lock} and the venv are unchanged."
+        return "\n  ".join([heading, *result.advice])
+    bounds = (f"{bound}  for {bound.error}" for bound in result.learned)
+    return "\n  ".join([f"Repaired in {attempts}. {result.lock} now holds:", *bounds])
 
 
 def _describe_steps(steps: Steps, status: int, asked: int | None) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from envforge.checks.pythons import python_findings
 from envforge.commands.dates import choose_date, date_findings, date_note, targets_to_try
+from envforge.commands.learned import Learned
 from envforge.commands.steering import steered
 from envforge.core.errors import Refusal
 from envforge.core.findings import NoSolution, worst_first
@@ -31,22 +32,28 @@ def lock_inputs(
     *,
     previous: Lock | None = None,
     folder: Path = Path(),
+    advise: bool = True,
 ) -> Locked:
-    """Keeps each pin of `previous` that still fits. `folder` is where the lock will lie. Raises NoSolution."""
+    """Keeps each pin of `previous` that still fits. `folder` is where the lock will lie. Raises NoSolution.
+
+    Without `advise` it raises Unsolvable, and does not look for remedies.
+    """
     inputs = inputs.on(target)
+    learned = Learned(previous, inputs, target, request.target.python)
+    inputs = learned.added_to(inputs)
     with Locker(request.index, reporter, request.lock, folder) as locker:
         as_of = locker.as_of = choose_date(inputs, request.lock, previous, locker.index_for(inputs, target))
         if as_of:
             reporter.note(date_note(as_of, target))
         if previous and (request.lock.upgrade or previous.as_of != as_of):
             previous = None  # its pins are those of another time
-        targets = targets_to_try(target, request, inputs, as_of, previous)
+        targets = learned.targets(targets_to_try(target, request, inputs, as_of, previous))
         if len(targets) > 1:
             for other in targets[:PYTHONS_TRIED]:
                 reporter.status(f"Trying Python {other.python_minor}")
                 with contextlib.suppress(Refusal):
-                    return _lock(locker, inputs, other, previous, request, advise=False)
-        return _lock(locker, inputs, targets[0], previous, request, advise=True)
+                    return learned.recorded_in(_lock(locker, inputs, other, previous, request, advise=False))
+        return learned.recorded_in(_lock(locker, inputs, targets[0], previous, request, advise=advise))
 
 
 def _lock(

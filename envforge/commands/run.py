@@ -13,6 +13,7 @@ from typing import Any
 from envforge.commands.run_stamp import Ready, Stamp
 from envforge.core.attempts import Attempt
 from envforge.core.findings import Finding
+from envforge.core.lock import LearnedBound
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.install.command import Command
@@ -23,6 +24,9 @@ class RunResult:
     lock: Path
     attempts: tuple[Attempt, ...]
     outcome: Attempt  # the attempt that ran under the lock as it is now
+    learned: tuple[LearnedBound, ...] = ()
+    not_repaired: str = ""  # why --repair gave up
+    advice: tuple[str, ...] = ()  # what the user could change, where it may not
 
     @property
     def ok(self) -> bool:
@@ -36,6 +40,8 @@ class RunResult:
             "steps": steps.taken if steps else None,
             "device": (steps and ", ".join(steps.devices)) or None,
             "finite_gradients": steps.finite if steps else None,
+            "learned": [each._asdict() for each in self.learned],
+            "not_repaired": {"reason": self.not_repaired, "advice": list(self.advice)} if self.not_repaired else None,
             "attempts": [attempt.to_json() for attempt in self.attempts],
         }
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from envforge.core.attempts import Attempt
 from envforge.formats.lock_file import read_lock
+from envforge.install.sync import site_packages
 from envforge.install.venv import LOCK_NAME
 from envforge.logs.causes import explain_log
 from envforge.runtime.pins import installed_versions
 
 
 def with_causes(attempt: Attempt, venv: Path) -> Attempt:
-    target = read_lock(venv / LOCK_NAME).target
-    versions = installed_versions([str(venv / f"lib/python{target.python_minor}/site-packages")])
-    return dataclasses.replace(attempt, causes=explain_log(attempt.output, versions=versions, target=target))
+    lock = read_lock(venv / LOCK_NAME)
+    versions = installed_versions([str(site_packages(venv, lock))])
+    return dataclasses.replace(attempt, causes=explain_log(attempt.output, versions=versions, target=lock.target))

@@ -9,18 +9,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from envforge.commands.inputs import read_command_inputs
-from envforge.commands.lock import lock_here, lock_to_file
+from envforge.commands.inputs import default_inputs, read_command_inputs
+from envforge.commands.lock import lock_here, lock_to_file, lone_lock
+from envforge.commands.lock_trust import trusted
 from envforge.commands.locking import complete_lock
 from envforge.core.errors import InputError
 from envforge.core.findings import Finding
-from envforge.core.lock import Lock
-from envforge.core.options import InputOptions, Request, SaveOptions
+from envforge.core.lock import Lock, Locked
+from envforge.core.options import Request, SaveOptions
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
-from envforge.formats.inputs import default_input, read_inputs
 from envforge.formats.locations import is_url, local_path
-from envforge.formats.lock_file import is_lock, read_lock
 from envforge.index.selection import indexes_of
 from envforge.install.command import RUNTIME, Command
 from envforge.install.sync import sync_venv
@@ -73,47 +72,43 @@ def set_up(
 ) -> Setup:
     if "-" in (*request.inputs.named, *request.inputs.constraint_files):
         raise InputError("usage", "standard input is the command's, so it cannot be an input", hint="name a file")
-    if not request.inputs.named:
+    is_named = bool(request.inputs.named)
+    if not is_named:
         found = _inputs_here(request, command)
         if found:
-            reporter.note(f"Using {' and '.join(found)}")
+            reporter.note(f"Using {', '.join(found)}")
         request = dataclasses.replace(request, inputs=dataclasses.replace(request.inputs, arguments=found))
-    lock, path = _usable_lock(request) or _new_lock(request, reporter, announce)
-    inputs = read_command_inputs(request, Reporter()).inputs
+    usable = _usable_lock(request, reporter)
+    # A lock that the user names is run even if it is stale. One that was found is brought up to date.
+    if usable and (is_named or not usable.findings):
+        (lock, findings), path = usable, Path(request.inputs.named[0])
+    else:
+        result = lock_to_file(request, SaveOptions(), reporter)
+        assert result.path
+        lock, findings, path = result.lock, result.findings, result.path
+        reporter.note(f"Locked {path}" + (f": {len(result.changes)} changes" if result.changes else ""))
+    for finding in findings:
+        announce(finding)
+    inputs = read_command_inputs(request, Reporter()).inputs_on(lock.target)
     setup = Setup(request, command, inputs, lock, path, venv or Path(f".venv-{lock.target.name}"))
     setup.install(lock, setup.venv, reporter)
     return setup
 
 
 def _inputs_here(request: Request, command: Command) -> tuple[str, ...]:
-    """The folder's lock, with its requirements file if that has gained a line; else that file; else the script."""
-    lock, listed = lock_here(request), default_input()
-    if lock is None:
-        scripts = (word for word in command.words if word.endswith((".py", ".ipynb")) and os.path.isfile(word))
-        return (listed,) if listed else tuple(scripts)[:1]
-    if listed and not is_lock(Path(listed)):
-        recorded = read_lock(lock).inputs
-        if any(each.text not in recorded and not each.url for each in read_inputs([listed]).requirements):
-            return (str(lock), listed)
-    return (str(lock),)
+    """The folder's lock, else what `lock` would read, else the command's script."""
+    if lock := lock_here(request):
+        return (str(lock),)
+    scripts = (word for word in command.words if word.endswith((".py", ".ipynb")) and os.path.isfile(word))
+    return default_inputs() or tuple(scripts)[:1]
 
 
-def _usable_lock(request: Request) -> tuple[Lock, Path] | None:
+def _usable_lock(request: Request, reporter: Reporter) -> Locked | None:
     """A lock that is the only input is taken as it is, unless the options ask for something else."""
-    named = request.inputs.named
-    alone = request.inputs in (InputOptions(arguments=named[:1]), InputOptions(requirement_files=named[:1]))
-    if not (named and alone and is_lock(Path(named[0]))) or request.lock.asks_for_other_pins:
+    lock = lone_lock(request)
+    if lock is None or request.lock.asks_for_other_pins:
         return None
-    lock = read_lock(Path(named[0]))
     target = load_target(request.target, recorded=lock.target)
-    is_same = target_facts(target) == target_facts(lock.target)
-    return (dataclasses.replace(lock, target=target), Path(named[0])) if is_same else None
-
-
-def _new_lock(request: Request, reporter: Reporter, announce: Callable[[Finding], None]) -> tuple[Lock, Path]:
-    result = lock_to_file(request, SaveOptions(), reporter)
-    assert result.path
-    for finding in result.findings:
-        announce(finding)
-    reporter.note(f"Locked {result.path}" + (f": {len(result.changes)} changes" if result.changes else ""))
-    return result.lock, result.path
+    if target_facts(target) != target_facts(lock.target):
+        return None
+    return trusted(dataclasses.replace(lock, target=target), Path(request.inputs.named[0]), request, reporter)

@@ -14,6 +14,19 @@ from envforge.core.target import Target
 
 FORMAT_VERSION = 1
 MISSING_PIN = "missing-pin"  # the rule for a file with hashes that lacks a package
+PYTHON = "python"  # the name in a bound on the interpreter
+
+
+class LearnedBound(NamedTuple):
+    """What `run --repair` found that the command needs."""
+
+    name: str
+    versions: str  # one specifier set, or "*"
+    error: str  # what the command raised without it
+    added: bool = False  # nothing else asks for the package
+
+    def __str__(self) -> str:
+        return self.name + self.versions.removeprefix("*")
 
 
 @dataclass(frozen=True)
@@ -73,6 +86,7 @@ class Lock:
     no_binary: tuple[str, ...] = ()
     exclude_newer: str | None = None
     as_of: ProjectDate | None = None
+    learned: tuple[LearnedBound, ...] = ()
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.
     logins: tuple[str, ...] = field(default=(), repr=False, compare=False)
 

@@ -12,9 +12,9 @@ from envforge.core.dates import ProjectDate, day_of
 from envforge.core.distributions import IndexOrder
 from envforge.core.errors import InputError, Origin
 from envforge.core.frozen import FrozenDict
-from envforge.core.lock import FORMAT_VERSION, InputRecord, Lock, LockedPackage
+from envforge.core.lock import FORMAT_VERSION, InputRecord, LearnedBound, Lock, LockedPackage
 from envforge.core.text import without_credentials
-from envforge.core.versions import is_version
+from envforge.core.versions import alternatives, is_version
 from envforge.formats.locations import absolute, portable
 from envforge.targets.facts import target_facts, target_from_facts
 
@@ -31,6 +31,7 @@ def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
         "as-of": lock.as_of and str(lock.as_of.date),
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
+        "learned": [each._asdict() for each in lock.learned],
         "left-out": list(lock.left_out),
         "overrides": list(lock.overrides),
         "pre": lock.prereleases,
@@ -103,6 +104,7 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         only_binary=strings(table, "only-binary", origin),
         no_binary=strings(table, "no-binary", origin),
         index_order=_index_order(table, origin),
+        learned=_learned(table, origin),
         left_out=strings(table, "left-out", origin),
         image_versions=_image_versions(table, packages, origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
@@ -118,6 +120,19 @@ def _index_order(table: dict[str, Any], origin: Origin) -> IndexOrder:
         tuple((name, without_credentials(absolute(url, folder))) for name, url in pairs),
         tuple(without_credentials(absolute(url, folder)) for url in strings(table, "explicit-indexes", origin)),
     )
+
+
+def _learned(table: dict[str, Any], origin: Origin) -> tuple[LearnedBound, ...]:
+    try:
+        bounds = tuple(LearnedBound(**entry) for entry in table.get("learned", ()))
+        if all(
+            is_normalized_name(each.name) and alternatives(each.versions) and each.error.isprintable()
+            for each in bounds
+        ):
+            return bounds
+    except (AttributeError, TypeError, ValueError):
+        pass
+    raise damaged("`learned` is not a list of bounds, each with a name, versions and an error", origin)
 
 
 def _as_of(text: object, origin: Origin) -> ProjectDate:

@@ -8,7 +8,7 @@ import math
 import os
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from envforge.core.attempts import Attempt, Steps
@@ -41,6 +41,13 @@ class Command:
     @property
     def is_notebook(self) -> bool:
         return self.words[0].endswith(".ipynb")
+
+    def moved(self, venv: Path, copy: Path) -> Command:
+        """For a copy of the venv, if it names its program by a path into the original."""
+        program = Path(self.words[0])
+        if program.parent.resolve() != venv.resolve() / "bin":
+            return self
+        return replace(self, words=(str(copy.absolute() / "bin" / program.name), *self.words[1:]))
 
     def run(self, venv: Path, seconds: float = math.inf) -> Attempt:
         venv, deadline = venv.absolute(), time.monotonic() + seconds

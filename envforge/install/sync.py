@@ -30,17 +30,21 @@ def sync_venv(
 
     Packages that the user installed by hand stay, unless the Python changes.
     """
-    home = directory / f"lib/python{lock.target.python_minor}/site-packages"
+    home = site_packages(directory, lock)
     earlier = _built_from(directory)
     if earlier and earlier.target.python_minor == lock.target.python_minor:
         _install_difference(earlier, lock, directory, home, settings, reporter)
     else:
-        reporter.note(f"Building {directory}: {len(lock.packages)} packages on Python {lock.target.python_minor}")
+        reporter.note(f"Building {directory.name}: {len(lock.packages)} packages on Python {lock.target.python_minor}")
         build_venv(lock, directory, settings, reporter)
     for name, text in hook_files().items():
         write_atomically(home / name, text)
     if tools:
         _install_tools(tools, lock, directory, settings, reporter)
+
+
+def site_packages(venv: Path, lock: Lock) -> Path:
+    return venv / f"lib/python{lock.target.python_minor}/site-packages"
 
 
 def _built_from(directory: Path) -> Lock | None:
@@ -67,7 +71,7 @@ def _install_difference(
     unwanted = (before.keys() - lock.versions.keys()) | set(lock.remove)
     remove = FrozenDict(dict.fromkeys(sorted(unwanted & installed.keys()), "the lock no longer has it"))
     if install or remove:
-        reporter.note(f"Updating {directory}: {len(install)} to install, {len(remove)} to remove")
+        reporter.note(f"Updating {directory.name}: {len(install)} to install, {len(remove)} to remove")
         plan = InstallPlan(lock, lock.target.with_preinstalled(installed), install, remove, ())
         apply_plan(plan, describe_interpreter(directory), settings, reporter)
     write_atomically(directory / LOCK_NAME, render_requirements(lock, folder=directory.absolute()))

@@ -18,7 +18,7 @@ from envforge.core.lock import Lock
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.formats.lock_requirements import render_requirements
-from envforge.install.user_files import carry_over
+from envforge.install.user_files import carry_over, link_or_copy
 from envforge.install.uv import find_python, login_variables, run_uv, write_listing
 from envforge.targets.interpreter import describe_interpreter
 
@@ -86,6 +86,14 @@ def _install(lock: Lock, venv: Path, listing: Path, settings: IndexSettings, rep
     arguments = write_listing(lock, lock.packages, listing)
     reporter.status(f"Installing {len(lock.packages)} packages")
     run_uv(["pip", "install", f"--python={venv}", *arguments], settings, reporter, login_variables(lock))
+
+
+@contextlib.contextmanager
+def copy_of(venv: Path) -> Iterator[Path]:
+    """A copy to try changes in. It shares its files by hard links, which an installer replaces and never rewrites."""
+    with _workspace(venv.resolve()) as workspace:
+        shutil.copytree(venv, workspace / "trial-venv", symlinks=True, copy_function=link_or_copy)
+        yield workspace / "trial-venv"
 
 
 @contextlib.contextmanager

@@ -1,0 +1,186 @@
+"""`run --repair`: try other locks in a copy of the venv, and keep one only if the command passes under it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import signal
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from envforge.analysis.releases import ReleaseStore
+from envforge.commands.run import RunResult
+from envforge.commands.run_causes import with_causes
+from envforge.commands.run_locks import Relocker, describe_pin
+from envforge.commands.run_setup import Setup, set_up
+from envforge.core.attempts import Attempt, Change
+from envforge.core.errors import Refusal
+from envforge.core.files import write_atomically
+from envforge.core.findings import Finding
+from envforge.core.lock import PYTHON, Lock
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.formats.lock_file import lock_format_of, render_lock, with_users_additions
+from envforge.index.client import Index
+from envforge.index.selection import indexes_of
+from envforge.install.command import Command
+from envforge.install.sync import site_packages
+from envforge.install.venv import copy_of
+from envforge.matrix.load import load_matrix
+from envforge.remedies.repair.failure import Failure, read_failure
+from envforge.remedies.repair.names import find_owner, look_for
+from envforge.remedies.repair.search import GaveUp, Proposal, Search, Trial
+
+MAX_ATTEMPTS = 12
+MAX_MINUTES = 60.0  # from the first failure
+CHANGES_SHOWN = 6
+
+
+def repair_command(
+    request: Request, command: Command, venv: Path | None, reporter: Reporter, announce: Callable[[Finding], None]
+) -> RunResult:
+    reporter.note(
+        f"If the environment is at fault, the command will run several times: at most {MAX_ATTEMPTS}, within "
+        f"{MAX_MINUTES:g} minutes." + ("" if command.steps else " --steps 2 would keep each run short.")
+    )
+    setup = set_up(request, dataclasses.replace(command, unattended=True), venv, reporter, announce)
+    with Index(indexes_of(setup.lock, request.index), Reporter()) as index, _ending_on_sigterm():
+        with contextlib.ExitStack() as cleanup:
+            bench = _Bench(setup, index, reporter, cleanup)
+            first = bench.first_trial()
+            search = Search(bench, index, [*setup.inputs.requirements, *setup.inputs.constraints])
+            try:
+                passed, reason = search.repair(first), "no other lock that it could try passes"
+            except GaveUp as stop:
+                passed, reason = None, str(stop)
+        attempts = tuple(bench.attempts)
+        if passed is None:
+            suspects = [
+                f"your pin {describe_pin(each)} is a suspect, and was not moved" for each in search.pinned_suspects
+            ]
+            advice = tuple(dict.fromkeys(bench.relocker.obstacles or suspects))
+            return RunResult(setup.path, attempts, first.attempt, not_repaired=reason, advice=advice)
+        if passed is not first:
+            setup.install(passed.lock, setup.venv, reporter)
+            _write(passed.lock, setup.path)
+    learned = tuple(each for each in passed.lock.learned if each not in setup.lock.learned)
+    return RunResult(setup.path, attempts, passed.attempt, learned)
+
+
+def _write(lock: Lock, path: Path) -> None:
+    kind = lock_format_of(path)
+    write_atomically(path, with_users_additions(render_lock(lock, kind, path.parent), path, kind))
+
+
+@contextlib.contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """As on Ctrl-C, so that the copy of the venv is removed."""
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+
+
+class _Bench:
+    def __init__(self, setup: Setup, index: Index, reporter: Reporter, cleanup: contextlib.ExitStack) -> None:
+        self._setup, self._reporter, self._cleanup = setup, reporter, cleanup
+        self._releases = ReleaseStore(index, load_matrix())
+        self._copy: Path | None = None
+        self._trials: dict[frozenset[tuple[str, str]], Trial | None] = {}
+        self._last = setup.lock
+        self._deadline = float("inf")
+        self.relocker = Relocker(setup)
+        self.attempts: list[Attempt] = []
+
+    def first_trial(self) -> Trial:
+        lock = self._setup.lock
+        trial = self._trials[frozenset(_versions(lock).items())] = self._attempt(lock, self._setup.venv, ())
+        self._deadline = time.monotonic() + MAX_MINUTES * 60
+        return trial
+
+    def lock(self, base: Lock, proposal: Proposal) -> Lock | None:
+        self._require_time()
+        self._reporter.status(f"Locking with {proposal.day or ', '.join(map(str, proposal.bounds))}")
+        return self.relocker.lock(base, proposal)
+
+    def run(self, lock: Lock) -> Trial | None:
+        key = frozenset(_versions(lock).items())
+        if key not in self._trials:
+            self._trials[key] = self._install_and_attempt(lock)
+        known = self._trials[key]
+        return known and dataclasses.replace(known, lock=lock)
+
+    def _install_and_attempt(self, lock: Lock) -> Trial | None:
+        if len(self.attempts) >= MAX_ATTEMPTS:
+            raise GaveUp(f"it reached its limit of {MAX_ATTEMPTS} attempts")
+        changes = _changes(self._last, lock)
+        hidden = f", and {len(changes) - CHANGES_SHOWN} more" if changes[CHANGES_SHOWN:] else ""
+        self._reporter.note(
+            f"\nAttempt {len(self.attempts) + 1}: {', '.join(map(str, changes[:CHANGES_SHOWN]))}{hidden}"
+        )
+        self._copy = self._copy or self._cleanup.enter_context(copy_of(self._setup.venv))
+        try:
+            self._setup.install(lock, self._copy, self._reporter)
+        except Refusal as error:
+            self._reporter.note(f"That does not install: {error.message}")
+            return None
+        self._require_time()
+        trial = self._attempt(lock, self._copy, changes)
+        self._last = lock
+        if trial.attempt.timed_out:
+            self._require_time()
+        return trial
+
+    def _require_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise GaveUp(f"it reached its limit of {MAX_MINUTES:g} minutes")
+
+    def _attempt(self, lock: Lock, venv: Path, changes: tuple[Change, ...]) -> Trial:
+        self._reporter.clear_status()
+        command = self._setup.command.moved(self._setup.venv, venv)
+        attempt = dataclasses.replace(command.run(venv, self._deadline - time.monotonic()), changes=changes)
+        if attempt.interrupted_by:
+            raise KeyboardInterrupt
+        has_failed = bool(attempt.status or attempt.timed_out)
+        attempt = with_causes(attempt, venv) if has_failed else attempt
+        self.attempts.append(attempt)
+        if not has_failed:
+            return Trial(lock, attempt, None)
+        return Trial(lock, attempt, self._checked(read_failure(attempt, lock), lock, venv))
+
+    def _checked(self, failure: Failure, lock: Lock, venv: Path) -> Failure:
+        """A missing name that the matrix does not know is looked up in other releases, which is cheaper than a run."""
+        if failure.repairs or failure.beyond_repair:
+            return failure
+        named = (each.name for each in self._setup.inputs.requirements if each.name)
+        missing = failure.missing
+        owner = missing and find_owner(missing, dict.fromkeys([*failure.suspects, *named]), site_packages(venv, lock))
+        if missing and owner:
+            self._reporter.status(f"Looking for {missing.name} in other releases of {owner.package}")
+            sighting = look_for(missing, owner, self._releases)
+            if failure.raised_by_user and not sighting.ever:
+                reason = f"no release of {owner.package} that it read has {missing.name}, so the cause is your code"
+                return dataclasses.replace(failure, beyond_repair=reason)
+            suspects = tuple(dict.fromkeys([owner.package, *failure.suspects]))
+            return dataclasses.replace(
+                failure, repairs=(sighting.repair,) if sighting.repair else (), suspects=suspects
+            )
+        if not failure.suspects or (missing and failure.raised_by_user):
+            return dataclasses.replace(failure, beyond_repair="the error points to no package that it could change")
+        return failure
+
+
+def _versions(lock: Lock) -> dict[str, str]:
+    return {PYTHON: lock.target.python_minor, **lock.versions}
+
+
+def _changes(earlier: Lock, lock: Lock) -> tuple[Change, ...]:
+    """Those that a bound is on come first."""
+    before, after = _versions(earlier), _versions(lock)
+    bounded = {each.name for each in (*earlier.learned, *lock.learned)}
+    names = sorted({*before, *after}, key=lambda name: (name not in bounded, name))
+    return tuple(
+        Change(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)
+    )

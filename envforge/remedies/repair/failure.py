@@ -1,0 +1,90 @@
+"""What a failed run says about the lock: known repairs, packages to suspect, or that the lock is not at fault."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from envforge.core.attempts import Attempt
+from envforge.core.data import read_compat
+from envforge.core.lock import Lock
+from envforge.core.text import redacted
+from envforge.core.validation import Repair
+from envforge.logs.packages import traceback_packages
+from envforge.logs.reading import pieces
+from envforge.logs.scanner import LogMatch, scan
+from envforge.logs.stack import USER
+
+MAX_ERROR_LENGTH = 200
+_EXCEPTION = re.compile(r"(?:\[rank\d+\]: *)?(?:\w+\.)*(([A-Z]\w*):.*)")
+_PATH = re.compile(r"(?<![\w.:/])/[^\s'\"()]*/")
+_KINDS = {"user-code": "your code or data", "hardware": "the hardware"}
+
+
+class MissingName(NamedTuple):
+    """An attribute, a keyword or an import that does not exist, and the module or the class that lacks it."""
+
+    name: str
+    module: str | None
+    owner: str | None
+
+
+@dataclass(frozen=True)
+class Failure:
+    error: str  # one line, without this machine's folders
+    repairs: tuple[Repair, ...] = ()  # alternatives, the best first
+    suspects: tuple[str, ...] = ()  # the likeliest first
+    raised_by_user: bool = False  # the innermost frame is the user's own
+    missing: MissingName | None = None
+    beyond_repair: str = ""  # why no lock will help, if none will
+
+    def is_like(self, other: Failure) -> bool:
+        """Messages quote versions, addresses and process ids."""
+        return re.sub(r"0x\w+|\d+", "", self.error) == re.sub(r"0x\w+|\d+", "", other.error)
+
+
+def read_failure(attempt: Attempt, lock: Lock) -> Failure:
+    table, causes = read_compat("repair.toml"), attempt.causes
+    matches = list(scan(pieces(attempt.output)).matches.values())
+    chain = _last_chain(matches)
+    kind, error = _exception(chain[0]) if chain else ("", causes[0].message if causes else f"status {attempt.status}")
+    error = "".join(filter(str.isprintable, _PATH.sub(".../", redacted(error))))[:MAX_ERROR_LENGTH]
+    if causes and causes[0].kind != "environment":
+        return Failure(error, beyond_repair=f"the cause is {_KINDS[causes[0].kind]}")
+    if causes and causes[0].id in table["machine-causes"] and not causes[0].repairs:
+        return Failure(error, beyond_repair="the cause is this machine, and not a package")
+    if not causes and kind in table["users-errors"]:
+        return Failure(error, beyond_repair="the cause is your code, data or network")
+    passed = [name for each in chain for name in traceback_packages(each)]
+    blamed = causes[0].packages if causes else ()
+    return Failure(
+        error,
+        tuple(dict.fromkeys(repair for cause in causes for repair in cause.repairs)),
+        tuple(name for name in dict.fromkeys([*blamed, *passed]) if name in lock.versions),
+        raised_by_user=bool(chain) and chain[0].frames[-1:] == (USER,),
+        missing=_missing_name(matches, chain[0]) if chain else None,
+    )
+
+
+def _last_chain(matches: list[LogMatch]) -> list[LogMatch]:
+    """The exceptions that ended the job, the root first."""
+    launchers = read_compat("repair.toml")["launcher-errors"]
+    errors = [each for each in matches if each.signature is None and _exception(each)[0] not in launchers]
+    errors = [each for each in errors if each.frames] or errors[-1:]
+    return [each for each in errors if each.failure == errors[-1].failure]
+
+
+def _exception(match: LogMatch) -> tuple[str, str]:
+    """Its class, and its line."""
+    line = " ".join(match.line.split())
+    found = _EXCEPTION.search(line)
+    return (found[2], found[1]) if found else ("", line)
+
+
+def _missing_name(matches: list[LogMatch], error: LogMatch) -> MissingName | None:
+    for match in matches:
+        words = match.captured
+        if match.line == error.line and "name" in words and ("module" in words or "callable" in words):
+            return MissingName(words["name"], words.get("module"), words.get("callable", "").partition(".")[0] or None)
+    return None

@@ -1,0 +1,193 @@
+"""Choose the next lock to try. Every attempt may cost an install of torch, so the order matters.
+
+1. The repairs that the cause names.
+2. The packages in the traceback go back by date, apart from torch.
+3. The whole project goes back by date, with torch and the Python.
+
+A change that leads to another error is progress, and the search goes on from there.
+"""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from envforge.core.attempts import Attempt
+from envforge.core.dates import is_recent
+from envforge.core.lock import PYTHON, LearnedBound, Lock
+from envforge.core.requirements import Requirement
+from envforge.core.validation import AddPackage, Repair, UsePython
+from envforge.core.versions import ANY, alternatives
+from envforge.index.client import Index
+from envforge.matrix.load import load_matrix
+from envforge.remedies.repair.calendar import Calendar, Days, release_days
+from envforge.remedies.repair.failure import Failure
+
+REFINE_UNTIL = 8  # attempts; once a lock passes, newer ones are tried only within these
+TORCHES_TO_REFINE = 2
+
+
+class Proposal(NamedTuple):
+    bounds: tuple[LearnedBound, ...]
+    day: datetime.date | None = None  # with one, every package goes back to it, and `bounds` say which to hold there
+
+
+@dataclass(frozen=True)
+class Trial:
+    lock: Lock
+    attempt: Attempt
+    failure: Failure | None  # None if the command passed
+
+
+class Bench(Protocol):
+    """Where proposals are tried."""
+
+    attempts: list[Attempt]
+
+    def lock(self, base: Lock, proposal: Proposal) -> Lock | None:
+        """None if it cannot be locked."""
+
+    def run(self, lock: Lock) -> Trial | None:
+        """None if it cannot be installed. No set of versions runs twice. Raises GaveUp at a limit."""
+
+
+class GaveUp(Exception):
+    """Its text says why."""
+
+
+Propose = Callable[[datetime.date], Proposal]
+
+
+class Search:
+    def __init__(self, bench: Bench, index: Index, written: Sequence[Requirement]) -> None:
+        """`written` are the user's own requirements and constraints."""
+        self._bench, self._index, self._written = bench, index, written
+        self._followed: list[Failure] = []
+        self.pinned_suspects: list[Requirement] = []
+
+    def repair(self, start: Trial, day: datetime.date | None = None) -> Trial | None:
+        """A trial that passes. `day` is where an earlier step back has led."""
+        failure = start.failure
+        if failure is None:
+            return start
+        if failure.beyond_repair:
+            raise GaveUp(failure.beyond_repair)
+        if any(map(failure.is_like, self._followed)):
+            return None
+        self._followed.append(failure)
+        for bound in _known_bounds(failure):
+            trial = self._try(start, Proposal((bound,)))
+            if trial and (passed := self.repair(trial, day)):
+                return passed
+        return self._go_back(start, failure, day)
+
+    def _try(self, start: Trial, proposal: Proposal) -> Trial | None:
+        lock = self._bench.lock(start.lock, proposal)
+        return self._bench.run(lock) if lock else None
+
+    def _go_back(self, start: Trial, failure: Failure, day: datetime.date | None) -> Trial | None:
+        history = {name: self._days(name, start.lock) for name in failure.suspects}
+        movable = {name: days for name, days in history.items() if len(days) > 1}
+        pinned = [each for each in self._written if each.specifier and each.name in history.keys() - movable.keys()]
+        self.pinned_suspects += pinned
+        # Where the script itself asks for a missing name, only a release that has the name will do.
+        if failure.raised_by_user and (failure.repairs or not movable):
+            return None
+        is_torch = load_matrix().is_torch_family
+        light = {name: days for name, days in movable.items() if not is_torch(name)}
+
+        def alone(packages: dict[str, Days]) -> Trial | None:
+            calendar = Calendar(packages)
+            return self._bisect(start, calendar, day, lambda on: Proposal(_ceilings(calendar, on, failure)))
+
+        def everything(on: datetime.date) -> Proposal:
+            return Proposal(tuple(LearnedBound(name, ANY, failure.error) for name in failure.suspects), on)
+
+        # An old pin tells the project's time, which beats any search.
+        pin_days = [max(history[each.name].values()) for each in pinned if each.name]
+        if old := [each for each in pin_days if not is_recent(each)]:
+            trial = self._try(start, everything(max(old)))
+            if trial and (passed := self.repair(trial, max(old))):
+                return passed
+        if movable and (passed := alone(light or movable)):
+            return passed
+        if not movable or failure.raised_by_user:
+            return None
+        return self._bisect(start, Calendar(movable), day, everything)
+
+    def _days(self, name: str, lock: Lock) -> Days:
+        allowed, locked = SpecifierSet(), Version(Version(lock.versions[name]).public)
+        for requirement in (each for each in self._written if each.name == name):
+            allowed &= SpecifierSet(f"=={locked}") if requirement.url else requirement.specifier
+        return release_days(self._index, name, locked, allowed)
+
+    def _bisect(self, start: Trial, calendar: Calendar, day: datetime.date | None, propose: Propose) -> Trial | None:
+        assert start.failure
+        same = failed = -1  # the oldest positions with the first error, and with any
+        other: int | None = None  # the newest with another outcome
+        for position in calendar.leaps(day):
+            trial = self._try(start, propose(calendar.days[position]))
+            if trial and trial.failure is None:
+                return self._refine(start, calendar, propose, failed, position, trial)
+            failed = position
+            if trial and trial.failure and trial.failure.is_like(start.failure):
+                same = position if other is None else same
+                continue
+            other = position if other is None else other
+            if trial is None:
+                break
+            if _is_a_lead(trial, start.failure) and (passed := self.repair(trial, calendar.days[position])):
+                later = tuple(each for each in passed.lock.learned if each.error != start.failure.error)
+                base = replace(start, lock=replace(passed.lock, learned=later))
+                return self._refine(base, calendar, propose, same, position, passed)
+        # A leap may have cleared the releases that pass, and landed on ones that are too old.
+        while other is not None and other - same > 1:
+            position = calendar.between(same, other)
+            trial = self._try(start, propose(calendar.days[position]))
+            if trial and trial.failure is None:
+                return self._refine(start, calendar, propose, same, position, trial)
+            is_same = bool(trial and trial.failure and trial.failure.is_like(start.failure))
+            same, other = (position, other) if is_same else (same, position)
+        return None
+
+    def _refine(self, start: Trial, calendar: Calendar, propose: Propose, bad: int, good: int, best: Trial) -> Trial:
+        """Towards the newest releases that pass."""
+        torches = {best.lock.versions.get("torch")}
+        while good - bad > 1 and len(self._bench.attempts) < REFINE_UNTIL and len(torches) <= TORCHES_TO_REFINE:
+            position = calendar.between(bad, good)
+            try:
+                trial = self._try(start, propose(calendar.days[position]))
+            except GaveUp:
+                break
+            torches |= {trial.lock.versions.get("torch")} if trial else set()
+            if trial and trial.failure is None:
+                good, best = position, trial
+            else:
+                bad = position
+        return best
+
+
+def _known_bounds(failure: Failure) -> Iterator[LearnedBound]:
+    for repair in failure.repairs:
+        for versions in reversed(alternatives(repair.versions)):  # the newest first
+            yield LearnedBound(_subject(repair), str(versions) or ANY, failure.error, isinstance(repair, AddPackage))
+
+
+def _subject(repair: Repair) -> str:
+    return PYTHON if isinstance(repair, UsePython) else repair.package
+
+
+def _ceilings(calendar: Calendar, day: datetime.date, failure: Failure) -> tuple[LearnedBound, ...]:
+    return tuple(LearnedBound(name, f"<={version}", failure.error) for name, version in calendar.ceilings(day).items())
+
+
+def _is_a_lead(trial: Trial, first: Failure) -> bool:
+    """Does the new error tell more than that the same packages are still wrong?"""
+    failure = trial.failure
+    assert failure
+    return bool(failure.beyond_repair or failure.repairs or set(failure.suspects) - set(first.suspects))

@@ -1,0 +1,174 @@
+"""Each test's library has a release every two months, and a fault that only running it shows."""
+
+import datetime
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from envforge.commands import run_repair
+from envforge.core.data import read_compat
+from envforge.core.errors import Refusal
+from envforge.formats.lock_file import read_lock
+from envforge.install.uv import find_python
+from envforge.logs.signatures import signatures
+from support.index_server import LoopbackIndex
+from support.trials import LOCK, TORCH, VENV, arguments, installed, project, start
+
+WORKS = "def fit(): pass\n"
+SCRIPT = "import gadget; gadget.fit()"
+
+
+def fails(message):
+    return f"def fit(): raise RuntimeError({message!r})\n"
+
+
+def months_ago(months):
+    return f"{datetime.date.today() - datetime.timedelta(days=30 * months)}T00:00:00Z"
+
+
+@pytest.fixture(autouse=True)
+def index(monkeypatch):
+    with LoopbackIndex() as index:
+        index.add("torch", "2.9.0", files=TORCH, uploaded=months_ago(60))
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        yield index
+
+
+def publish(index, source, name="gadget", releases=20):
+    """`source` gives the code of release 1.N."""
+    for number in range(1, releases + 1):
+        files = {f"{name}/__init__.py": source(number)}
+        index.add(name, f"1.{number}", files=files, uploaded=months_ago(2 * (releases - number)))
+
+
+def repair(envforge, script=SCRIPT, requirements="torch\ngadget\n", *options):
+    project(script, requirements)
+    return envforge(*arguments("--repair", "--json", *options))
+
+
+def learned():
+    return [str(bound) for bound in read_lock(LOCK).learned]
+
+
+def test_an_unknown_error_is_bisected_and_the_bound_holds_on_later_locks(envforge, index):
+    publish(index, lambda number: WORKS if number <= 11 else fails("the frobnicator changed"))
+    publish(index, lambda number: "", "bystander")
+    outcome = repair(envforge, SCRIPT, "torch\ngadget\nbystander\n")
+    attempts = outcome.json["attempts"]
+    assert (outcome.status, installed()) == (0, ["bystander-1.20", "gadget-1.11", "torch-2.9.0"])
+    assert (len(attempts) <= 8, attempts[0]["changes"], attempts[1]["changes"][0]["from"]) == (True, [], "1.20")
+    assert "several times" in outcome.stderr
+    assert read_lock(LOCK).learned[0].error == "RuntimeError: the frobnicator changed"
+    assert sorted(os.listdir()) == [str(VENV), str(LOCK), "requirements.txt", "train.py"]
+
+    assert envforge("lock", "requirements.txt", "-t", "cpu", "--locked").status == 0
+    for again in (["requirements.txt", "-t", "cpu", "-U"], [LOCK, "-U"]):
+        envforge("lock", *again)
+        assert (read_lock(LOCK).versions["gadget"], learned()) == ("1.11", ["gadget<=1.11"])
+    dropped = envforge("lock", "torch", "gadget>=1.15", "-t", "cpu")
+    assert ("learned-bound-dropped" in dropped.stderr, learned()) == (True, [])
+
+
+def test_a_leap_past_the_releases_that_pass_comes_back(envforge, index):
+    publish(index, lambda n: fails("too new") if n > 17 else WORKS if n > 15 else fails("too old"))
+    assert (repair(envforge).status, learned()) == (0, ["gadget<=1.17"])
+
+
+def test_a_second_fault_behind_the_first_is_repaired_too(envforge, index):
+    publish(index, lambda number: WORKS if number <= 14 else fails("first"))
+    publish(index, lambda number: WORKS if number <= 18 else fails("second"), "widget")
+    outcome = repair(envforge, f"{SCRIPT}; import widget; widget.fit()", "torch\ngadget\nwidget\n")
+    assert (outcome.status, learned()) == (0, ["gadget<=1.14", "widget<=1.18"])
+
+
+def test_a_removed_attribute_is_found_in_the_wheels_with_no_search(envforge, index):
+    publish(index, lambda number: "class Runner:\n    " + ("half = True" if number <= 6 else "pass"))
+    outcome = repair(envforge, "import gadget; gadget.Runner().half")
+    assert (len(outcome.json["attempts"]), learned()) == (2, ["gadget<=1.6"])
+
+
+def test_a_known_module_is_added_and_an_unknown_one_is_never_guessed(envforge, index):
+    index.add("pyyaml", "6.0", files={"yaml.py": ""})
+    index.add("helpers", "1.0")
+    assert (repair(envforge, "import yaml", "torch\n").status, learned()) == (0, ["pyyaml"])
+    outcome = repair(envforge, "import helpers", "torch\n")
+    assert (outcome.status, len(outcome.json["attempts"]), installed()) == (1, 1, ["pyyaml-6.0", "torch-2.9.0"])
+
+
+@pytest.mark.parametrize(
+    "bug",
+    [
+        "gadget.fitt()",
+        "gadget.Runner().stpe()",
+        "modle.fit()",
+        "gadget.load('absent.csv')",
+        "gadget.fail(IndexError('Target 5 is out of bounds.'))",
+        "gadget.fail(RuntimeError('CUDA out of memory. Tried to allocate 2.00 GiB'))",
+        "raise SystemExit(3)",
+    ],
+)
+def test_a_fault_of_the_script_or_the_hardware_stops_it_at_once(envforge, index, bug):
+    publish(index, lambda _: f"{WORKS}def load(path): open(path)\ndef fail(error): raise error\nclass Runner: pass")
+    project("", "torch\ngadget\n")
+    envforge("lock", "requirements.txt", "-t", "cpu")
+    before = LOCK.read_bytes()
+    outcome = repair(envforge, f"import gadget\n{bug}")
+    assert (outcome.status, len(outcome.json["attempts"]), LOCK.read_bytes()) == (1, 1, before)
+
+
+@pytest.mark.parametrize("script", [SCRIPT, "import gadget; gadget.old_name"])
+def test_the_users_pin_is_named_and_not_moved(envforge, index, script):
+    publish(index, lambda number: f"{WORKS}old_name = 1" if number <= 5 else fails("changed"))
+    outcome = repair(envforge, script, "torch\ngadget==1.19\n")
+    assert (outcome.status, len(outcome.json["attempts"]), read_lock(LOCK).versions["gadget"]) == (1, 1, "1.19")
+    assert "gadget==1.19 (requirements.txt:2)" in outcome.json["not_repaired"]["advice"][0]
+
+
+def test_an_old_pin_takes_the_python_back_to_its_time(envforge, index):
+    try:
+        find_python("3.8")
+    except Refusal:
+        pytest.skip("needs Python 3.8")
+    source = "import sys\ndef fit():\n    if sys.version_info >= (3, 9): raise RuntimeError('odd')"
+    index.add("gadget", "1.0", files={"gadget.py": source}, uploaded="2021-06-01T00:00:00Z")
+    refused = repair(envforge, SCRIPT, "torch\ngadget==1.0\n", "--python", "{}.{}".format(*sys.version_info))
+    assert refused.status == 1
+    assert (repair(envforge, SCRIPT, "torch\ngadget==1.0\n").status, learned()) == (0, ["python<=3.8"])
+    envforge("lock", "requirements.txt", "-t", "cpu", "-U")
+    assert read_lock(LOCK).target.python_minor == "3.8"
+
+
+@pytest.mark.parametrize(("limit", "value", "attempts"), [("MAX_ATTEMPTS", 2, 2), ("MAX_MINUTES", 0, 1)])
+def test_at_a_limit_nothing_has_changed(envforge, index, monkeypatch, limit, value, attempts):
+    monkeypatch.setattr(run_repair, limit, value)
+    publish(index, lambda number: WORKS if number == 1 else fails("changed"))
+    document = repair(envforge).json
+    assert (len(document["attempts"]), "limit" in document["not_repaired"]["reason"]) == (attempts, True)
+    assert (installed(), read_lock(LOCK).versions["gadget"]) == (["gadget-1.20", "torch-2.9.0"], "1.20")
+
+
+def test_after_ctrl_c_nothing_has_changed(index):
+    hangs = "import time\ndef fit(): print('waiting', flush=True); time.sleep(100)"
+    publish(index, lambda number: fails("changed") if number == 20 else hangs)
+    project(SCRIPT, "torch\ngadget\n")
+    with start("--repair", stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == "waiting\n"
+        process.send_signal(signal.SIGINT)
+    assert (process.returncode, installed(), learned()) == (130, ["gadget-1.20", "torch-2.9.0"], [])
+    assert "changed" in next(VENV.glob("lib/*/site-packages/gadget/__init__.py")).read_text()
+    assert list(Path().glob(".*envforge*")) == []
+
+
+@pytest.mark.parametrize("entry", ['"gadget"', '{name = "gadget", versions = "junk", error = ""}', '{name = "a b"}'])
+def test_a_damaged_bound_is_refused(envforge, entry):
+    envforge("lock", "torch", "-t", "cpu")
+    LOCK.write_text(LOCK.read_text().replace("# overlay =", f"# learned = [{entry}]\n# overlay ="))
+    assert envforge("lock", LOCK, "--json").json["error"]["id"] == "damaged-lock"
+
+
+def test_the_machines_causes_exist():
+    assert set(read_compat("repair.toml")["machine-causes"]) <= {each.id for each in signatures()}
