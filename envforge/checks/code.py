@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from envforge.analysis.code.behaviour import meetings, with_changes
 from envforge.analysis.code.bounds import constraints, missing_names
-from envforge.analysis.code.imports import has_partial_list, imported, meets, unknown_imports
+from envforge.analysis.code.imports import has_partial_list, imported, meets, optional_imports, unknown_imports
 from envforge.analysis.code.pitfalls import with_pitfalls
 from envforge.analysis.code.read import read_code
 from envforge.checks.prediction import Prediction
@@ -52,7 +52,7 @@ class UserCode:
         own = [*missing_names(code, lock.versions, unreleased), *unknown_imports(code, present, target), *code.findings]
         versions = {**(target.preinstalled if lock.overlay else {}), **lock.versions}
         others = with_changes(others, [each._replace(certain=False) for each in self.meetings], versions)
-        return with_pitfalls([*others, *own], code, target)
+        return with_pitfalls([*others, *own, *self._optional(present)], code, target)
 
     def findings(
         self, others: Iterable[Finding], inputs: Inputs, prediction: Prediction, versions: Mapping[str, str], on: Target
@@ -72,7 +72,11 @@ class UserCode:
         yield from self._not_installed(prediction, on, is_whole=is_whole)
         if not prediction.offline_miss:
             yield from unknown_imports(code, {*present, *on.preinstalled, *prediction.asked}, on)
+            yield from self._optional({*present, *prediction.asked})
         yield from code.findings
+
+    def _optional(self, present: Collection[str]) -> Iterator[Finding]:
+        return optional_imports(self._code, {*present, *(each.text for each in self._imports)})
 
     def _weighed(self, findings: Iterable[Finding], *, is_whole: bool) -> Iterator[Finding]:
         """Where a rule is about only some scripts, the code says whether it is one of them."""
@@ -96,9 +100,10 @@ class UserCode:
                     "import-not-installed",
                     "error" if is_whole and not use.place.conditional else "warning",
                     (requirement.text,),
-                    f"this imports {requirement.name}, which nothing installs",
+                    f"{f'{use.implied_by} needs' if use.implied_by else 'this imports'} {requirement.name}, "
+                    "which nothing installs",
                     f"add {requirement.name} to an install line",
-                    f"ModuleNotFoundError: No module named '{use.dotted.partition('.')[0]}'",
+                    f"ModuleNotFoundError: No module named '{use.module}'",
                     origin=requirement.origin,
                 )
 

@@ -14,6 +14,8 @@ from envforge.formats.edit import rewrite
 from envforge.formats.projects import with_projects_opened
 from envforge.remedies.edits import plan_edits, with_edits
 
+_HIDDEN_PIN = "its command also installs a value that is known only when it runs"
+
 
 class Fixed(NamedTuple):
     inputs: Inputs
@@ -29,7 +31,10 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
         raise before.prediction.offline_miss
     reporter.status("Looking for the smallest change")
     planned = plan_edits(examiner, inputs, before)
-    changes, refused = rewrite(planned)
+    # What such a command installs is not known, so a bound beside it could make it fail.
+    unknown = {each.origin for each in inputs.findings if each.rule == "interpolated-argument"}
+    changes, refused = rewrite([edit for edit in planned if edit.anchor.origin not in unknown])
+    refused += [(edit, _HIDDEN_PIN) for edit in planned if edit.anchor.origin in unknown]
     for edit, reason in refused:
         reporter.note(f"Not written, as {reason}: {edit}")
     edits = tuple(edit for edit in planned if edit not in (each for each, _ in refused))

@@ -16,6 +16,7 @@ from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.core.url_variables import VARIABLE
 from envforge.formats import lock_inputs
+from envforge.formats.folder import means_folder
 from envforge.formats.inputs import default_input, read_inputs
 from envforge.formats.lock_file import is_lock, read_lock
 from envforge.formats.settings import read_settings
@@ -89,13 +90,22 @@ def read_command_inputs(request: Request, reporter: Reporter) -> CommandInputs:
         if lock.record:
             reporter.note(f"The input files of {path} are not here, so it stands for what they said then")
         given = _with_recorded_requirements(_read(beside, request.index, reporter), lock, path)
-    reread = {Path(program.file).name.replace(",", "") for program in given.inputs.programs}
+    reread = _code_files(given.inputs)
     for text in reversed(lock.constraints):
         code = lock_inputs.recorded_bound(text)
         if code.bound.where.rsplit(" ", 2)[0] not in reread if code and code.bound else not files:
             given.inputs.constraints.insert(0, lock_inputs.parse_recorded(text, path.parent))
     lock_inputs.add_recorded_indexes(given.inputs, lock)
     return dataclasses.replace(given, lock=lock, lock_path=path)
+
+
+def _code_files(inputs: Inputs) -> set[str]:
+    """The names, as a lock records them, of the programs and of the modules that they reach."""
+    if not inputs.programs:
+        return set()
+    from envforge.analysis.code.read import read_code
+
+    return {Path(program.file).name.replace(",", "") for program in read_code(inputs).programs}
 
 
 def recorded_files(lock: Lock, path: Path) -> InputOptions | None:
@@ -153,6 +163,8 @@ def _read(options: InputOptions, settings: IndexSettings, reporter: Reporter) ->
     sources = (*inputs.sources, *options.constraint_files)
     if not sources or not all(map(os.path.isfile, sources)) or any(each.startswith("-") for each in options.arguments):
         return CommandInputs(inputs, arguments=arguments)
+    # A project's folder is read again as a whole, which gives the project itself too.
+    arguments = tuple(each for each in arguments if not means_folder(each.text))
     as_requirements = {each.text for each in arguments}
     files = tuple(name for name in options.arguments if os.path.exists(name) and name not in as_requirements)
     return CommandInputs(inputs, files=dataclasses.replace(options, arguments=files), arguments=arguments)
@@ -171,7 +183,7 @@ def _with_files_read_again(given: CommandInputs, lock: Lock, path: Path) -> Comm
     restated = {each.name for each in given.arguments if each.name}
     recorded = (lock_inputs.parse_recorded(text, path.parent) for text in lock.record.arguments)
     arguments = (*(each for each in recorded if each.name not in restated), *given.arguments)
-    in_files = [each for each in given.inputs.requirements if each.origin.file]
+    in_files = [each for each in given.inputs.requirements if each not in given.arguments]
     replaced = {*restated, *lock.record.replaced} & {each.name for each in in_files if each.name}
     replaced &= {each.name for each in arguments}
     given.inputs.requirements = [*(each for each in in_files if each.name not in replaced), *arguments]

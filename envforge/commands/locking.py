@@ -8,6 +8,7 @@ import functools
 from pathlib import Path
 
 from envforge.checks.pythons import python_findings
+from envforge.checks.stale import without_stale_lines
 from envforge.commands.dates import choose_date, date_findings, date_note, targets_to_try
 from envforge.commands.learned import Learned
 from envforge.commands.steering import steered
@@ -38,7 +39,7 @@ def lock_inputs(
 
     Without `advise` it raises Unsolvable, and does not look for remedies.
     """
-    inputs = inputs.on(target)
+    inputs = without_stale_lines(inputs.on(target))
     learned = Learned(previous, inputs, target, request.target.python)
     inputs = learned.added_to(inputs)
     with Locker(request.index, reporter, request.lock, folder) as locker:

@@ -108,13 +108,15 @@ class Inputs:
     no_binary: set[str] = field(default_factory=set)  # names, or ":all:"
     only_binary: set[str] = field(default_factory=set)
     pythons: list[PythonRequirement] = field(default_factory=list)
+    projects: list[str] = field(default_factory=list)  # the file that declares each project whose folder was named
     programs: list[Program] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)  # about the text itself
 
     @property
     def files(self) -> list[Path]:
         """The local files that the requirements and the code came from."""
-        names = (*self.sources, *(each.origin.file for each in (*self.requirements, *self.constraints)))
+        origins = (each.origin.file for each in (*self.requirements, *self.constraints))
+        names = (*self.sources, *self.projects, *origins)
         return [Path(name) for name in dict.fromkeys(names) if name and os.path.isfile(name)]
 
     def on(self, target: Target) -> Inputs:

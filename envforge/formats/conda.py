@@ -1,4 +1,4 @@
-"""Read and edit the `pip:` list of a conda environment.yml."""
+"""Read and edit a conda environment.yml."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Edit
+from envforge.formats.conda_packages import SPEC, CondaPackage, index_name, read_conda_packages
 from envforge.formats.reading import Reading
 from envforge.formats.requirements_file import (
     FileContext,
@@ -32,9 +33,6 @@ from envforge.formats.splices import (
 )
 from envforge.formats.yaml_document import YamlDocument, is_null
 
-_PYTHON = re.compile(r"(?:[\w-]+::)?python *(?:==?| ) *(3\.\d+)")
-_NAMES_SHOWN = 8
-
 
 class _PipEntry(NamedTuple):
     node: ScalarNode
@@ -44,21 +42,11 @@ class _PipEntry(NamedTuple):
 def read_environment(text: str, file: str, folder: Path, reading: Reading) -> None:
     document = YamlDocument(text, file)
     context = FileContext(file, (folder,))
+    known = len(reading.inputs.requirements)
     for entry in _pip_entries(document):
         read_requirements(entry.node.value, context, reading, first_line=document.first_line(entry.node))
-    unread = []
-    for package in _conda_packages(document):
-        origin = document.origin(package)
-        if python := _PYTHON.match(package.value):
-            reading.ask_for_python(f"=={python[1]}.*", origin, is_enforced=False)
-        name = re.split(r"[\s=<>!~]", package.value.rpartition("::")[2], maxsplit=1)[0]
-        if name not in ("python", "pip"):
-            unread.append((name, origin))
-    if unread:
-        names = ", ".join(name for name, _ in unread[:_NAMES_SHOWN])
-        more = f" and {len(unread) - _NAMES_SHOWN} more" if len(unread) > _NAMES_SHOWN else ""
-        message = f"only the pip list is read, not the conda packages: {names}{more}"
-        reading.warn("conda-packages", message, unread[0][1], "add those you need to `pip:`, by their PyPI names")
+    packages = [CondaPackage(node.value, document.origin(node)) for node in _conda_packages(document)]
+    read_conda_packages(packages, reading, [each.name or "" for each in reading.inputs.requirements[known:]])
 
 
 def _dependencies(document: YamlDocument) -> list[Node]:
@@ -101,11 +89,21 @@ def _package(node: Node, document: YamlDocument) -> ScalarNode:
 
 def edit_environment(text: str, edit: Edit) -> list[Splice]:
     refuse_hashes(text)
-    document = YamlDocument(text, edit.anchor.origin.file or "")
-    (node, parent), line = _find(document, edit)
-    if node.style == "|":  # its lines stand in the file as they would in a requirements file
+    origin = edit.anchor.origin
+    document = YamlDocument(text, origin.file or "")
+    for package in _conda_packages(document):
+        spec = SPEC.fullmatch(package.value.strip())
+        if spec and (document.origin(package).line, index_name(spec["name"])) == (origin.line, edit.anchor.name):
+            return _edit_conda_package(text, document, package, spec, edit)
+    entry, line = _find(document, edit)
+    if entry.node.style == "|":  # its lines stand in the file as they would in a requirements file
         return edit_requirements(text, edit)
     confirm_anchor(line, edit)
+    return _edit_entry(text, document, entry, edit)
+
+
+def _edit_entry(text: str, document: YamlDocument, entry: _PipEntry, edit: Edit) -> list[Splice]:
+    node, parent = entry
     start, end = document.text_span(node)
     if edit.action == "replace":  # where an alias points, so that every use of it follows
         if parent.flow_style and node.style != ">":
@@ -124,6 +122,22 @@ def edit_environment(text: str, edit: Edit) -> list[Splice]:
     # conda fails on a `pip:` with nothing under it.
     emptied = [insertion(document.end_of_key_before(dash), " []")] if len(parent.value) == 1 else []
     return [*commented_out(text, first, last), *emptied]
+
+
+def _edit_conda_package(
+    text: str, document: YamlDocument, node: ScalarNode, spec: re.Match[str], edit: Edit
+) -> list[Splice]:
+    """conda reads pip's bounds too. A new package goes to the `pip:` list, as conda may call it something else."""
+    new = re.fullmatch(rf"{re.escape(edit.anchor.name or '')}([<>=!][\w.*<>=!,]*)", edit.text)
+    if edit.action == "replace" and new:
+        start, end = document.text_span(node)
+        is_bare_item = not node.style and not text[:start].rstrip().endswith("-")  # in a flow list
+        written = f"{spec['channel'] or ''}{spec['name']}{new[1]}"
+        return [Splice(start, end, _quoted(written, '"' if is_bare_item else node.style))]
+    entry = next((each for each in _pip_entries(document) if each.node.style != "|"), None)
+    if edit.action != "add" or entry is None:
+        raise Unwritable("it is in conda's own list" + ", and there is no `pip:` list" * (edit.action == "add"))
+    return _edit_entry(text, document, entry, edit)
 
 
 def _find(document: YamlDocument, edit: Edit) -> tuple[_PipEntry, str]:

@@ -20,6 +20,7 @@ from envforge.formats.notebook import CellView
 from envforge.formats.pyproject import edit_toml
 from envforge.formats.requirements_file import edit_requirements
 from envforge.formats.script import edit_script
+from envforge.formats.setup import edit_setup
 from envforge.formats.splices import PlainView, Splice, Unwritable, apply
 
 Refused = list[tuple[Edit, str]]
@@ -28,6 +29,7 @@ _EDITORS: dict[Format, Callable[[str, Edit], list[Splice]]] = {
     "requirements": edit_requirements,
     "pyproject": edit_toml,
     "conda": edit_environment,
+    "setup": edit_setup,
     "script": edit_script,
     "notebook": edit_cell,
 }
@@ -76,6 +78,8 @@ def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
     kind = format_of(str(path), normalise_newlines(decoded.text))
     if kind == "pylock":
         raise Unwritable("the file is a pylock, so it must be locked again")
+    if kind == "conda-list":
+        raise Unwritable("the file is conda's record of what is installed")
     if decoded.encode(decoded.text) != before:
         raise Unwritable(f"the file would not come back the same from {decoded.encoding}")
     text = decoded.text

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 import re
 import sys
@@ -23,7 +25,7 @@ from envforge.core.text import (
     read_text,
     redacted,
 )
-from envforge.formats.folder import files_in
+from envforge.formats.folder import means_folder, requirements_in, scripts_in
 from envforge.formats.locations import ARCHIVE_SUFFIXES, is_url
 from envforge.formats.pip_options import merge_command_indexes
 from envforge.formats.reading import Reading
@@ -34,7 +36,7 @@ STDIN = "<stdin>"
 _FILE_NAME = re.compile(
     r"(?i)(?!ruamel\.yaml$)[^=<>@;]*\.(txt|in|pip|toml|ipynb|py|ya?ml|lock|cfg|json)|requirements(\.\w*)?|Pipfile"
 )
-Format = Literal["requirements", "notebook", "pyproject", "pylock", "conda", "script"]
+Format = Literal["requirements", "notebook", "pyproject", "pylock", "conda", "conda-list", "setup", "script"]
 Reader = Callable[[str, str, Path, Reading], None]
 _BY_SUFFIX: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".yml": "conda", ".yaml": "conda"}
 # No line of a requirements file looks like any of these, except the comment that starts a script block.
@@ -43,11 +45,10 @@ _BY_CONTENT: tuple[tuple[Format, str], ...] = (
     ("pylock", r"^[ \t]*lock-version *="),
     ("pyproject", r"^[ \t]*\[ *(project|dependency-groups|build-system|tool)[ .\]]"),
     ("conda", r"^dependencies *:"),
+    ("conda-list", r"^# (packages in environment at |Name +Version +Build|\$ conda create --name <env> --file)"),
     ("script", r"^# /// script|^get_ipython\(\)|^import \w|^from [\w.]+ import "),
 )
 _NOT_READ = {
-    "setup.py": "name the project's folder, such as `.`",
-    "setup.cfg": "name the project's folder, such as `.`",
     "pipfile": "pipe in the output of `pipenv requirements`",
     "pipfile.lock": "pipe in the output of `pipenv requirements`",
     "poetry.lock": "name pyproject.toml, or pipe in the output of `poetry export`",
@@ -75,10 +76,7 @@ def read_inputs(
     for argument in arguments:
         if _is_file(argument):
             _read_file(argument, reading)
-        elif os.path.isdir(argument) and (files := files_in(argument)):
-            for file in files:
-                _read_file(file, reading, named=False)
-        else:
+        elif not (means_folder(argument) and _read_folder(argument, reading)):
             read_line(plain_spaces(argument).strip(), Origin(), FileContext(None), reading)
     for file in requirement_files:
         _read_file(file, reading)
@@ -134,6 +132,40 @@ def _is_file(argument: str) -> bool:
             hint += f'; for a package of that name, write "{argument[:-3]}-py"'
         raise InputError("file-not-found", f"there is no file {argument}", hint=hint)
     return False
+
+
+def _read_folder(folder: str, reading: Reading) -> bool:
+    """False if it holds nothing to read. A project is installed too, as pip would install it."""
+    declaration = declaration_in(Path(folder))
+    listed, scripts = requirements_in(folder), scripts_in(folder, is_library=declaration is not None)
+    if declaration:
+        read_line(folder, Origin(), FileContext(None), reading)
+        declared = dataclasses.replace(reading, inputs=Inputs(), extras=(), groups=())
+        with contextlib.suppress(InputError):  # its build will tell
+            _read_file(str(declaration), declared, named=False)
+        reading.inputs.projects.append(str(declaration))
+        reading.inputs.pythons += declared.inputs.pythons
+        # setup.py often names a bare minimum, and leaves the environment for training to requirements.txt.
+        is_complete = declaration.suffix == ".toml" and declared.inputs.requirements
+        listed = [] if is_complete else listed
+    for file in (*listed, *scripts):
+        _read_file(file, reading, named=False)
+    return bool(declaration or listed or scripts)
+
+
+def declaration_in(folder: Path) -> Path | None:
+    """The file that makes a folder a project. Many a pyproject.toml holds only the settings of tools."""
+    from envforge.formats.pyproject import declares_project
+    from envforge.formats.toml_document import TomlDocument
+
+    pyproject, setup, config = (folder / name for name in ("pyproject.toml", "setup.py", "setup.cfg"))
+    if pyproject.is_file():
+        document = TomlDocument(read_text(pyproject), str(pyproject))
+        if declares_project(document):
+            return pyproject
+        if "build-system" in document.data and not setup.is_file():
+            return config if config.is_file() else pyproject
+    return setup if setup.is_file() else None
 
 
 def _read_file(file: str, reading: Reading, *, constraint: bool = False, named: bool = True) -> None:
@@ -195,6 +227,8 @@ def format_of(name: str, text: str) -> Format:
     if text.lstrip().startswith("```") and _BY_SUFFIX.get(path.suffix) != "script":
         message = "this file starts with a Markdown code fence"
         raise InputError("unsupported-input", message, hint="delete the fence lines", origin=Origin(name, 1))
+    if path.name in ("setup.py", "setup.cfg"):
+        return "setup"
     if path.suffix in _BY_SUFFIX:
         return _BY_SUFFIX[path.suffix]
     for kind, pattern in _BY_CONTENT:
@@ -223,6 +257,14 @@ def _reader_for(kind: Format) -> Reader:
         from envforge.formats.conda import read_environment
 
         return read_environment
+    if kind == "conda-list":
+        from envforge.formats.conda_packages import read_conda_list
+
+        return read_conda_list
+    if kind == "setup":
+        from envforge.formats.setup import read_setup
+
+        return read_setup
     from envforge.formats.script import read_script
 
     return read_script

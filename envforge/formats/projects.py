@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import ast
+import contextlib
 import dataclasses
 import os
-import re
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from envforge.core.errors import InputError, Origin
+from envforge.core.errors import InputError
 from envforge.core.requirements import Inputs, Requirement
+from envforge.core.setup_files import Declared, parse_setup_cfg, parse_setup_py
 from envforge.core.text import read_text
-from envforge.formats.inputs import read_inputs
-from envforge.formats.requirement import parse_requirement
+from envforge.formats.inputs import declaration_in, read_inputs
+from envforge.formats.toml_document import TomlDocument
 from envforge.index.network import local_path
-
-_NAME = re.compile(r"""\bname\s*=\s*["']([\w.-]+)["']""")
 
 
 def with_projects_opened(inputs: Inputs) -> Inputs:
@@ -36,7 +34,7 @@ def with_projects_opened(inputs: Inputs) -> Inputs:
             continue
         new = (each for each in inside.requirements if each not in inputs.requirements)
         opened.requirements += [dataclasses.replace(each, step=requirement.step) for each in new]
-        opened.findings += inside.findings
+        opened.findings += [each for each in inside.findings if each.rule != "empty-input"]
         opened.pythons += inside.pythons
         opened.index_url = opened.index_url or inside.index_url
         opened.extra_index_urls = [*opened.extra_index_urls, *inside.extra_index_urls]
@@ -45,44 +43,38 @@ def with_projects_opened(inputs: Inputs) -> Inputs:
     return opened
 
 
+def project_name(folder: Path) -> str | None:
+    """The name that the project in `folder` gives itself, if its files spell it out."""
+    try:
+        declaration = declaration_in(folder)
+        if declaration is None:
+            return None
+        text, file, config = read_text(declaration), str(declaration), folder / "setup.cfg"
+        if declaration.suffix == ".toml":
+            document = TomlDocument(text, file)
+            name = document.get(str, "project", "name") or document.get(str, "tool", "poetry", "name")
+        else:
+            declared = parse_setup_cfg(read_text(config), str(config)) if config.is_file() else Declared()
+            name = (parse_setup_py(text, file, declared) if declaration.suffix == ".py" else declared).name or ""
+    except InputError:
+        return None
+    return canonicalize_name(name) if name else None
+
+
 def _may_be_required(folder: Path, requirement: Requirement, inputs: Inputs) -> bool:
     """Might something else require the project itself, as peft would a checkout of transformers?"""
     from envforge.matrix.modules import known_distributions
 
     others = [each for each in inputs.requirements if each is not requirement]
-    texts = (read_text(file) for name in ("pyproject.toml", "setup.py") if (file := folder / name).is_file())
-    names = {canonicalize_name(name) for text in texts for name in _NAME.findall(text)[:1]}
-    names.add(canonicalize_name(folder.name))
+    names = {project_name(folder) or "", canonicalize_name(folder.name)}
     is_named = any(each.name in names or (each.url or "").startswith("file:") for each in others)
     return is_named or (bool(others) and not known_distributions().isdisjoint(names))
 
 
 def _declared_inputs(folder: Path, requirement: Requirement) -> Inputs | None:
     shown = Path(os.path.relpath(folder)) if folder.is_relative_to(Path.cwd()) else folder
-    try:
-        return read_inputs([str(shown / "pyproject.toml")], extras=sorted(requirement.extras))
-    except InputError:
-        pass  # there is none, or it leaves the dependencies to the build
-    try:
-        return None if requirement.extras else _from_setup(shown / "setup.py")
-    except (InputError, SyntaxError, ValueError, RecursionError):
-        return None
-
-
-def _from_setup(path: Path) -> Inputs | None:
-    """`install_requires` as a list of strings, or as whatever a script makes of the requirements.txt that it names."""
-    text = read_text(path)
-    tree = ast.parse(text)
-    values = [each.value for each in ast.walk(tree) if isinstance(each, ast.keyword) and each.arg == "install_requires"]
-    if len(values) != 1:
-        return None
-    value = values[0]
-    if isinstance(value, ast.Name) and len(re.findall(rf"\b{value.id}\b(?!=)", text)) == 2:
-        assigned = (each for each in tree.body if isinstance(each, ast.Assign))
-        value = next((each.value for each in assigned if ast.unparse(each.targets[0]) == ast.unparse(value)), value)
-    if isinstance(value, ast.List | ast.Tuple) and all(isinstance(each, ast.Constant) for each in value.elts):
-        lines = [(str(ast.literal_eval(each)), Origin(str(path), each.lineno)) for each in value.elts]
-        return Inputs(requirements=[parse_requirement(*line) for line in lines])
-    if re.search(r"""["'/]requirements\.txt["']""", text):
-        return read_inputs([], requirement_files=[str(path.with_name("requirements.txt"))])
+    # Each may be missing, or leave the dependencies to the next or to the build.
+    for name in ("pyproject.toml", "setup.py", *(() if (folder / "setup.py").exists() else ("setup.cfg",))):
+        with contextlib.suppress(InputError):
+            return read_inputs([], requirement_files=[str(shown / name)], extras=sorted(requirement.extras))
     return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import tomli
@@ -14,6 +15,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.distributions import Metadata, UnusableFile
+from envforge.core.errors import InputError
+from envforge.core.text import read_text
 
 if TYPE_CHECKING:
     from packaging.metadata import RawMetadata
@@ -74,6 +77,32 @@ def _static_pyproject(data: bytes, version: str | None) -> Metadata | None:
             project["name"], project.get("version", version), requires, project.get("requires-python"), extras
         )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError, UnusableFile):
+        return None  # the backend may know better, and gives the better error
+
+
+def setup_metadata(folder: Path) -> Metadata | None:
+    """From a setup.py or setup.cfg that spells everything out, so that it need not be run."""
+    from envforge.core.setup_files import Declared, parse_setup_cfg, parse_setup_py
+
+    try:
+        names = ("pyproject.toml", "setup.cfg", "setup.py")
+        pyproject, config, script = (read_text(folder / name) if (folder / name).is_file() else "" for name in names)
+        document = tomli.loads(pyproject)
+        backend = document.get("build-system", {}).get("build-backend", "setuptools")
+        if "project" in document or not backend.startswith("setuptools"):
+            return None
+        declared = configured = parse_setup_cfg(config, "setup.cfg")
+        if script:
+            declared = parse_setup_py(script, "setup.py", configured)
+            if configured.requires or configured.extras:  # only one of the two may have a say
+                declared = configured if declared == Declared(configured.name, configured.version) else Declared()
+        if not declared.is_literal:
+            return None
+        requires = [entry.text for entry in declared.requires or ()]
+        requires += [_under_extra(each.text, name) for name, listed in declared.extras.items() for each in listed or ()]
+        python = declared.python or configured.python
+        return _checked(declared.name, declared.version, requires, python.text if python else None, declared.extras)
+    except (ValueError, TypeError, AttributeError, InputError, UnusableFile):
         return None  # the backend may know better, and gives the better error
 
 

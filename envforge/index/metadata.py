@@ -17,7 +17,7 @@ from envforge.core.errors import NetworkError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
-from envforge.index.core_metadata import static_metadata
+from envforge.index.core_metadata import setup_metadata, static_metadata
 from envforge.index.downloads import Downloads, scratch_file
 from envforge.index.network import Network, local_path
 from envforge.index.shipped import Shipped
@@ -96,6 +96,8 @@ class MetadataStore:
         """`tree` is called on a cache miss only. A PKG-INFO lying in a working tree may be stale, and is not read."""
 
         def static() -> Metadata:
+            if declared := setup_metadata(tree()):
+                return declared
             pyproject = tree() / "pyproject.toml"
             return _static({pyproject.name: pyproject.read_bytes()} if pyproject.is_file() else {})
 

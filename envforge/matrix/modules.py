@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import functools
+import re
 import sys
 from typing import Any
 
@@ -42,6 +43,12 @@ def distribution_meant_by(name: str) -> str | None:
     return meant[0] if meant and name not in meant else imports_table()["wrong-names"].get(name)
 
 
+def is_conda_only(name: str) -> bool:
+    """Is this conda package no Python package, or part of one that the index has under another name?"""
+    spelled = name if name.startswith("_") else canonicalize_name(name)
+    return any(re.fullmatch(pattern, spelled) for pattern in read_compat("conda.toml")["not-for-pip"])
+
+
 def name_advice(name: str) -> str | None:
     """Only ever suggests a well-known package, as a guess at any other could lead to a squatter's."""
     known = known_distributions()
@@ -51,5 +58,9 @@ def name_advice(name: str) -> str | None:
         return f"that is not its package's name: ask for {meant}"
     if name in sys.stdlib_module_names:
         return f"remove {name}: it comes with Python"
+    if name in imports_table()["stale"]["from-conda"]:
+        return f"remove {name}: it is conda's, and pip's wheels bring their own libraries"
+    if name in imports_table()["stale"]["from-the-system"]:
+        return f"remove {name}: it comes from a Linux distribution"
     close = difflib.get_close_matches(name, sorted(known), n=1, cutoff=_MIN_SIMILARITY)
     return f"did you mean {close[0]}?" if close else None

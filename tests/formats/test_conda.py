@@ -1,16 +1,60 @@
 import pytest
 
 
-def test_the_pip_list_is_read_and_the_rest_reported(save, read):
+def test_both_lists_are_read_and_no_name_is_guessed(save, read):
     save("env/more.txt", "trl")
     inputs = read(
         "channels:\n- defaults\ndependencies:\n- python=3.11\n- pip:\n  - torch==2.8.0  # it's pinned\n"
-        "  - -r more.txt\n- pytorch::torchvision=0.23\nprefix: /opt/env\n",
+        "  - -r more.txt\n- pytorch::torchvision=0.23\n"
+        "- pytorch=2.7\n- cudatoolkit=11.3\n- mystery=1\nprefix: /opt/env\n",
         "env/environment.yml",
     )
-    assert [(each.text, each.origin.line) for each in inputs.requirements] == [("torch==2.8.0", 6), ("trl", 1)]
+    assert [(each.text, each.origin.line) for each in inputs.requirements] == [
+        ("torch==2.8.0", 6),
+        ("trl", 1),
+        ("torchvision==0.23.*", 8),
+    ]
     (finding,) = inputs.findings
-    assert finding.message.endswith("conda packages: torchvision")
+    assert finding.message.endswith("left out: mystery")
+
+
+@pytest.mark.parametrize(
+    ("spec", "expected"),
+    [
+        ("pytorch=1.7.0=py3.8_cuda10.2.89_cudnn7.6.5_0", "torch==1.7.0"),
+        ("conda-forge::numpy 1.19.2 py38_0", "numpy==1.19.2"),
+        ("numpy >= 1.19, <2", "numpy>=1.19,<2"),
+        ("numpy==1.19", "numpy==1.19"),
+        ("lightning=2.*", "lightning==2.*"),
+        ("opencv=4.5.3", "opencv-python-headless==4.5.3.*"),
+        ("pytorch=*=*cuda*", "torch"),
+        ("librosa", "librosa"),
+    ],
+)
+def test_condas_pins_in_pips_spelling(read, texts, spec, expected):
+    inputs = read(f"dependencies:\n- _libgcc_mutex=0.1=main\n- libpng=1.6\n- {spec}\n", "environment.yml")
+    assert (texts(inputs), inputs.findings) == ([expected], [])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "# packages in environment at /opt/conda:\n#\n# Name  Version  Build  Channel\nmkl  2021.4.0  h06a4308_640\n"
+        "python  3.9.12  h12debd9_0\npytorch  1.12.1  py3.9_cpu_0  pytorch\nrare-thing  0.3  pypi_0  pypi\n",
+        "# $ conda create --name <env> --file <this file>\nmkl=2021.4.0=h06a4308_640\npython=3.9.12=h12debd9_0\n"
+        "pytorch=1.12.1=py3.9_cpu_0\nrare-thing=0.3=pypi_0\n",
+    ],
+)
+def test_conda_list(read, texts, text):
+    inputs = read(text)
+    assert (texts(inputs), inputs.findings) == (["torch==1.12.1", "rare-thing==0.3"], [])
+    assert [str(each.versions) for each in inputs.pythons] == ["==3.9.*"]
+
+
+def test_a_conda_pin_is_edited_under_condas_name(edited):
+    text = "dependencies:\n- pytorch::pytorch=1.7.0=py38_0  # why\n- pip:\n  - a\n"
+    after = edited("environment.yml", text, "replace torch torch==2.0.1", "add torch b<2")
+    assert after == text.replace("=1.7.0=py38_0", "==2.0.1") + "  - b<2\n"
 
 
 @pytest.mark.parametrize("value", [' [a, "b[c]>=1,<2"]', " [\n    a,\n    'b[c]>=1,<2'\n  ]"])

@@ -195,3 +195,20 @@ def test_scripts(edited, before, steps, after):
 )
 def test_edits_that_are_refused(edit_refusal, source, reason):
     assert reason in edit_refusal("n.ipynb", notebook_json(source), "replace a a<2")
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected", "is_whole"),
+    [
+        ('small = True\npin = "a==1" if small else "a==2"', ["a==1"], True),
+        ('small = False\npin, _ = ("a==1", "b") if small else ("a==2", "c")', ["a==2"], True),
+        ('version = "1"\npin = f"a=={version}" + ".2"', ["a==1.2"], True),
+        ('pin = "a==1" if is_t4() else "a"', ["a"], False),
+        ('pin = "a==" + newest()', ["a"], False),
+        ('pin = "a==1" if is_t4() else "b"', [], False),
+        ('small = True\nsmall = probe()\npin = "a==1" if small else "a==2"', ["a"], False),
+    ],
+)
+def test_a_pin_in_a_variable(notebook, texts, rules, lines, expected, is_whole):
+    inputs = notebook(lines + "\n!pip install {pin}")
+    assert (texts(inputs), rules(inputs)) == (expected, [] if is_whole else ["interpolated-argument"])

@@ -96,12 +96,15 @@ class Evaluator:
     def record(self, named: Named, kind: UseKind, origin: Origin, keyword: str | None = None, depth: int = 0) -> None:
         """The last `depth` parts of the name are reached here for the first time."""
         place = self.place._replace(origin=origin, caveat=self.place.caveat or named.caveat)
+        if self.guarded and kind in ("module", "import"):
+            self.code.guarded_modules.update(path.partition(".")[0] for path in named.paths)
         for path in () if self.guarded else named.paths:
             base = "" if kind in ("module", "import") else path.rsplit(".", depth)[0]
             self.code.uses.append(Use(path, kind, place, keyword, base))
 
     def refer(self, name: str) -> None:
-        self.code.references.setdefault(self.place.owner, set()).add(name)
+        names = self.code.references.setdefault(self.place.scope, {})
+        names[name] = names.get(name, False) or not (self.place.conditional or self.place.caveat or self.guarded)
 
     def tests_features(self, node: ast.AST) -> bool:
         return any(
@@ -213,7 +216,7 @@ class Evaluator:
         positional = [self.evaluate(argument) for argument in node.args]
         options = KeywordDict()
         for keyword in node.keywords:
-            value = self.evaluate(keyword.value)
+            value = self.evaluate(keyword.value) or _literal_list(keyword.value)
             entry = self._entry(Constant(keyword.arg), value, keyword.lineno) if keyword.arg else value
             options = _joined(options, entry)
         match function:
@@ -272,6 +275,13 @@ def bound_names(node: ast.AST) -> Iterator[str]:
             yield each.id
         elif isinstance(each, ast.arg):
             yield each.arg
+
+
+def _literal_list(node: ast.expr) -> Constant | None:
+    """Only for an argument: a list in a variable may change."""
+    if isinstance(node, ast.List | ast.Tuple):
+        return Constant(tuple(each.value for each in node.elts if isinstance(each, ast.Constant)))
+    return None
 
 
 def _joined(first: Value, second: Value) -> KeywordDict:

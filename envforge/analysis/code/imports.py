@@ -37,17 +37,42 @@ def imported(code: Code, inputs: Inputs, target: Target) -> dict[Requirement, Us
     for use in sorted(_third_party_imports(code, target), key=lambda use: use.place.conditional):
         choices = distributions_of(use.dotted)
         name = next((each for each in choices if each in available), choices[0] if choices else None)
-        if name and not (use.place.conditional and name in imports_table()["for-some-machines"]):
+        if name and not _is_optional(use, name, inputs, target):
             found.setdefault(name, use)
     return {Requirement(name, name, use.place.origin, imported=True): use for name, use in found.items()}
 
 
+def _is_optional(use: Use, name: str, inputs: Inputs, target: Target) -> bool:
+    place, table = use.place, imports_table()
+    if use.implied_by and name in table["only-for-cuda"] and not target.gpus:
+        return True
+    if name in table["only-if-certain"]:
+        return place.conditional or bool(place.in_module and place.owner and not use.implied_by)
+    if use.implied_by or not place.conditional:
+        return False
+    # Whoever wrote the requirements left out what only one branch needs. A notebook's lines lean on an image instead.
+    return place.in_module or any(not requirement.step for requirement in inputs.requirements)
+
+
+def optional_imports(code: Code, present: Collection[str]) -> Iterator[Finding]:
+    """One note of the well-known packages that only some runs import, and that are not `present`."""
+    left_out: dict[str, Use] = {}
+    for use in code.imports:
+        choices = distributions_of(use.dotted)
+        is_reached = use.place.conditional or not use.place.caveat
+        if choices and is_reached and not any(each in present for each in choices):
+            left_out.setdefault(choices[0], use)
+    if left_out:
+        message = f"only some runs or machines import these, so they are left out: {', '.join(left_out)}"
+        origin = next(iter(left_out.values())).place.origin
+        yield Finding("optional-import", "info", tuple(left_out), message, "name any that you need", origin=origin)
+
+
 def unknown_imports(code: Code, present: Collection[str], target: Target) -> Iterator[Finding]:
     """A warning for each other module, unless one of the `present` distributions or the code itself may supply it."""
-    spellings = {spelling for name in present for spelling in _spellings(name)}
     seen: set[str] = set()
     for use in _third_party_imports(code, target):
-        module = use.dotted.partition(".")[0]
+        module = use.module
         if distributions_of(use.dotted) or module in seen:
             continue
         seen.add(module)
@@ -56,7 +81,7 @@ def unknown_imports(code: Code, present: Collection[str], target: Target) -> Ite
                 continue
             message = f"the standard library of Python {target.python_minor} has no module {module}"
             fix = f"replace it, or use Python {imports_table()['standard-library'][module]}"
-        elif code.unseen_modules or re.sub(r"[\W_]", "", module.lower()) in spellings:
+        elif code.unseen_modules or is_spelt_like(module, present):
             continue
         else:
             message = f"nothing is known to install the module {module}, and envforge does not guess a package's name"
@@ -75,7 +100,7 @@ def _third_party_imports(code: Code, target: Target) -> Iterator[Use]:
     """The imports that will run, less those of the standard library and of a notebook's own kernel."""
     table = imports_table()
     for use in code.imports:
-        module = use.dotted.partition(".")[0]
+        module = use.module
         pythons = table["standard-library"].get(module)
         is_standard = covers(pythons, Version(target.python_minor)) if pythons else module in sys.stdlib_module_names
         in_kernel = use.place.origin.cell is not None and module in table["in-every-kernel"]
@@ -83,6 +108,11 @@ def _third_party_imports(code: Code, target: Target) -> Iterator[Use]:
             use.place.caveat or is_standard or in_kernel or f"{use.dotted}.".startswith(tuple(table["no-package"]))
         ):
             yield use
+
+
+def is_spelt_like(module: str, distributions: Collection[str]) -> bool:
+    plain = re.sub(r"[\W_]", "", module.lower())
+    return any(plain in _spellings(name) for name in distributions)
 
 
 def _spellings(distribution: str) -> Iterator[str]:

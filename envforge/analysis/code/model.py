@@ -8,8 +8,16 @@ from typing import Literal, NamedTuple
 
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding
+from envforge.core.requirements import Program
 
 UseKind = Literal["module", "import", "attribute", "star", "method", "keyword"]
+
+
+class Scope(NamedTuple):
+    """A file's top level, or one of the functions and classes that it defines there."""
+
+    file: str
+    owner: str | None
 
 
 class Place(NamedTuple):
@@ -19,6 +27,12 @@ class Place(NamedTuple):
     owner: str | None = None  # the outermost function or class, which runs only if something refers to it
     caveat: str = ""  # why it may never run, for the user to read; a use with a caveat constrains no version
     conditional: bool = False  # under an `if` that only running would decide
+    method: str | None = None  # of the class that is the owner
+    in_module: bool = False  # in a module of the project that was imported, not named
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.origin.file or "", self.owner)
 
 
 class Use(NamedTuple):
@@ -29,6 +43,16 @@ class Use(NamedTuple):
     place: Place
     keyword: str | None = None
     base: str = ""  # the part of the name that an earlier use has already reached
+    implied_by: str = ""  # for an import that a library makes, the argument that asks for it
+
+    @property
+    def module(self) -> str:
+        """The top-level one. Empty for a relative import."""
+        return self.dotted.partition(".")[0]
+
+    @property
+    def is_import(self) -> bool:
+        return self.kind in ("module", "import")
 
 
 class Call(NamedTuple):
@@ -42,9 +66,12 @@ class Call(NamedTuple):
 class Code:
     """Whatever `try`, a version test or the like guards is not here."""
 
+    programs: list[Program] = field(default_factory=list)  # those that were named, then the modules that they reach
     uses: list[Use] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
-    references: dict[str | None, set[str]] = field(default_factory=dict)  # the names that each owner mentions
+    # The names that each scope mentions, and whether it does so outside any `if`.
+    references: dict[Scope, dict[str, bool]] = field(default_factory=dict)
+    guarded_modules: set[str] = field(default_factory=set)  # the top-level modules of the guarded imports
     patched: set[str] = field(default_factory=set)  # dotted names that the code itself assigns
     unseen_modules: bool = False  # it clones, unpacks or extends sys.path, so any module may be its own
     text: str = ""  # all of it, less its comment lines
@@ -52,4 +79,4 @@ class Code:
 
     @property
     def imports(self) -> list[Use]:
-        return [use for use in self.uses if use.kind in ("module", "import")]
+        return [use for use in self.uses if use.is_import]

@@ -1,20 +1,24 @@
-"""Read all of a command's notebooks and scripts, and set aside what is the user's own."""
+"""Read a command's notebooks and scripts, follow their imports into the project, and set aside what is its own."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import PurePosixPath
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
 
 from envforge.analysis.code.cells import parse_cell
 from envforge.analysis.code.imports import patched_by
-from envforge.analysis.code.model import Code, Place
+from envforge.analysis.code.model import Code, Place, Scope, Use
+from envforge.analysis.code.own_modules import OwnImport, OwnModules
+from envforge.analysis.code.reach import Reach
 from envforge.analysis.code.statements import Walker
-from envforge.core.errors import Origin
+from envforge.analysis.code.strings import implied_imports
+from envforge.core.errors import InputError, Origin
 from envforge.core.findings import Finding
 from envforge.core.requirements import Inputs, Program
-from envforge.matrix.modules import distributions_of
+from envforge.core.text import read_text
+from envforge.matrix.modules import distributions_of, imports_table
 
 _CLONE = re.compile(r"(?m)^[^#\n]*?\bgit +clone\b(.*)")
 _FETCHED_MODULE = re.compile(r"(?m)^[^#\n]*?\b(?:wget|curl|cp|gdown|urlretrieve|open)\b(.*\.py\b)")
@@ -23,39 +27,87 @@ _UNSEEN = re.compile(r"\bgit +clone\b|\bsys\.path\b|\b(?:unzip|tar) +-?\w|\bos\.
 
 
 def read_code(inputs: Inputs) -> Code:
-    code = Code()
-    local = {PurePosixPath(program.file).stem for program in inputs.programs if program.file.endswith(".py")}
-    local = {name for name in local if not distributions_of(name)}  # those beside the importer are found below
-    installed = {requirement.name for requirement in inputs.requirements}
-    for program in inputs.programs:
-        first = len(code.uses)
-        own = local | set(_read_program(program, code))
-        text = "\n".join(source for _, source in program.cells)
-        code.text += _COMMENT_LINE.sub("", text) + "\n"
-        code.unseen_modules |= _UNSEEN.search(text) is not None
-        own.update(name for line in _FETCHED_MODULE.findall(text) for name in re.findall(r"(\w+)\.py\b", line))
-        # A clone's folder hides no installed package of the same name.
-        own.update(name for name in _cloned(text) if not installed & set(distributions_of(name)))
-        tops = {use.dotted.partition(".")[0] for use in code.uses[first:]}
-        own.update(name for name in tops if _is_local_module(program.folder, name))
-        code.uses[first:] = [use for use in code.uses[first:] if use.dotted.partition(".")[0] not in own]
-    live = _referred_to(code)
-
-    def settled(place: Place) -> Place:
-        return place if place.owner in live else place._replace(caveat=f"nothing refers to {place.owner}")
-
-    lenient = patched_by({use.dotted.partition(".")[0] for use in code.imports})
-    code.uses = [use for use in code.uses if not (use.keyword and use.dotted.partition(".")[0] in lenient)]
+    reader = _Reader(inputs)
+    reader.read_all()
+    code = reader.code
+    code.uses += implied_imports(code)
+    _settle(code, reader.reach)
+    lenient = patched_by(_present_modules(code, reader.requested))
     patched = tuple(f"{name}." for name in code.patched)
-    uses = (use._replace(place=settled(use.place)) for use in code.uses if not f"{use.dotted}.".startswith(patched))
-    code.uses = sorted(dict.fromkeys(uses), key=lambda use: _order(use.place.origin, inputs.programs))
-    code.calls = [call._replace(place=settled(call.place)) for call in code.calls]
+    uses = (
+        use
+        for use in code.uses
+        if not (f"{use.dotted}.".startswith(patched) or (use.keyword and use.module in lenient))
+    )
+    order = {program.file: position for position, program in enumerate(code.programs)}
+    code.uses = sorted(dict.fromkeys(uses), key=lambda use: _order(use.place.origin, order))
     return code
 
 
-def _read_program(program: Program, code: Code) -> Iterator[str]:
+class _Reader:
+    """Reads the named programs, and then each module of the project that running them would import."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.code = Code()
+        self.reach = Reach(self.code, [program.file for program in inputs.programs])
+        self.requested = {requirement.name for requirement in inputs.requirements if requirement.name}
+        self._scripts = inputs.programs
+        self._names = {os.path.realpath(program.file): program.file for program in inputs.programs}
+        self._waiting: dict[str, OwnModules] = {}  # imported somewhere, and not read yet
+        stems = {PurePosixPath(program.file).stem for program in inputs.programs if program.file.endswith(".py")}
+        self._named_modules = {name for name in stems if not distributions_of(name)}
+
+    def read_all(self) -> None:
+        finders = {program.folder: OwnModules(program.folder, self.requested) for program in self._scripts}
+        for program in self._scripts:
+            self._read(program, finders[program.folder], is_imported=False)
+        while due := sorted(self._waiting.keys() & {each.file for each in self.reach.scopes() if not each.owner}):
+            for file in due:
+                finder = self._waiting.pop(file)
+                try:
+                    program = Program(file, os.path.dirname(file), ((None, read_text(Path(file))),))
+                except InputError as error:
+                    message = f"what this module uses was not judged: {error.message}"
+                    self.code.findings.append(Finding("code-not-read", "info", (), message, origin=Origin(file)))
+                else:
+                    self._read(program, finder, is_imported=True)
+
+    def _read(self, program: Program, finder: OwnModules, *, is_imported: bool) -> None:
+        code = self.code
+        first_use, first_call = len(code.uses), len(code.calls)
+        code.programs.append(program)
+        own = self._named_modules | set(_walk(program, code, is_imported=is_imported))
+        text = "\n".join(source for _, source in program.cells)
+        code.text += _COMMENT_LINE.sub("", text) + "\n"
+        if not is_imported:
+            code.unseen_modules |= _UNSEEN.search(text) is not None
+            own.update(name for line in _FETCHED_MODULE.findall(text) for name in re.findall(r"(\w+)\.py\b", line))
+            # A clone's folder hides no installed package of the same name.
+            own.update(name for name in _cloned(text) if self.requested.isdisjoint(distributions_of(name)))
+        for use in code.uses[first_use:]:
+            if use.is_import and (found := finder.find(use.dotted, Path(program.file))):
+                own.add(use.module)
+                self._link(use, found, finder)
+        code.uses[first_use:] = [use for use in code.uses[first_use:] if use.module not in own]
+        code.calls[first_call:] = [call for call in code.calls[first_call:] if call.dotted.split(".")[0] not in own]
+
+    def _link(self, use: Use, found: OwnImport, finder: OwnModules) -> None:
+        place = use.place
+        for path in found.files:
+            if (identity := os.path.realpath(path)) not in self._names:
+                self._names[identity] = str(path)
+                self._waiting[str(path)] = finder
+            file = self._names[identity]
+            if not place.caveat:
+                loads = self.reach.loads.setdefault(place.scope, {})
+                loads[file] = loads.get(file, False) or not place.conditional
+            if use.kind == "module" or path == found.files[-1]:
+                self.reach.borrows.setdefault(place.scope.file, set()).add((file, found.name))
+
+
+def _walk(program: Program, code: Code, *, is_imported: bool) -> Iterator[str]:
     """Yields the modules that its cells write."""
-    walker = Walker(code, Origin(program.file))
+    walker = Walker(code, Origin(program.file), is_imported=is_imported)
     for number, source in program.cells:
         origin = Origin(program.file, None, number)
         statements, written_to, unread_line = parse_cell(source)
@@ -80,24 +132,36 @@ def _cloned(text: str) -> Iterator[str]:
             yield word.strip("\"'/").removesuffix(".git").rpartition("/")[2].replace("-", "_")
 
 
-def _is_local_module(folder: str, name: str) -> bool:
-    """A folder with no `__init__.py` loses to an installed package, as a data folder called `datasets` does."""
-    path = os.path.join(folder, name)
-    if os.path.isfile(f"{path}.py") or os.path.isfile(os.path.join(path, "__init__.py")):
-        return True
-    return os.path.isdir(path) and not distributions_of(name)
+def _settle(code: Code, reach: Reach) -> None:
+    """Mark what may never run. A module serves many scripts, so in one only what surely runs sets a bound."""
+    reached, certain = reach.scopes(), reach.scopes(only_certain=True)
+    mentioned = {name for names in code.references.values() for name in names}
+    is_hook = re.compile(imports_table()["hooks"]).fullmatch
+
+    def is_kept(place: Place) -> bool:
+        return not place.in_module or place.scope in reached
+
+    def settled(place: Place) -> Place:
+        if place.scope not in reached:
+            return place._replace(caveat=f"nothing refers to {place.owner}")
+        if place.caveat or not place.in_module:
+            return place
+        if place.method and place.method not in mentioned and not is_hook(place.method):
+            return place._replace(caveat=f"nothing refers to {place.owner}.{place.method}")
+        if not {place.scope, Scope(place.scope.file, None)} <= certain or (place.conditional and place.owner):
+            return place._replace(conditional=True, caveat="only some branches of the script lead here")
+        return place
+
+    code.uses = [use._replace(place=settled(use.place)) for use in code.uses if is_kept(use.place)]
+    code.calls = [call._replace(place=settled(call.place)) for call in code.calls if is_kept(call.place)]
 
 
-def _referred_to(code: Code) -> set[str | None]:
-    live: set[str | None] = {None}
-    queue: list[str | None] = [None]
-    while queue:
-        found = code.references.get(queue.pop(), set()) - live
-        live |= found
-        queue += found
-    return live
+def _present_modules(code: Code, requested: set[str]) -> set[str]:
+    """Those that the code imports and that will be installed: it cannot do without them, or the inputs name them."""
+    needed = {use.module for use in code.imports if not (use.place.conditional or use.place.caveat)}
+    optional = {*code.guarded_modules, *(use.module for use in code.imports)}
+    return needed | {module for module in optional if not requested.isdisjoint(distributions_of(module))}
 
 
-def _order(origin: Origin, programs: Sequence[Program]) -> tuple[int, int, int]:
-    position = next(at for at, program in enumerate(programs) if program.file == origin.file)
-    return position, origin.cell or 0, origin.line or 0
+def _order(origin: Origin, files: dict[str, int]) -> tuple[int, int, int]:
+    return files[origin.file or ""], origin.cell or 0, origin.line or 0

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from envforge.analysis.code.expressions import Constant, Evaluator, FeatureTest, Named, Variables, bound_names, merged
-from envforge.analysis.code.model import Code, Place
+from envforge.analysis.code.model import Code, Place, Scope
 from envforge.core.errors import Origin
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
@@ -26,12 +26,13 @@ class Body(NamedTuple):
 
 
 class Walker(Evaluator):
-    def __init__(self, code: Code, origin: Origin) -> None:
+    def __init__(self, code: Code, origin: Origin, *, is_imported: bool = False) -> None:
         super().__init__(code, origin)
+        self._is_imported = is_imported
         self._bodies: list[Body] = []
 
     def read_cell(self, statements: Sequence[ast.stmt], origin: Origin) -> None:
-        self.place = Place(origin)
+        self.place = Place(origin, in_module=self._is_imported)
         self._block(statements)
 
     def finish(self) -> None:
@@ -108,18 +109,18 @@ class Walker(Evaluator):
                 self.evaluate(node)
 
     def _import_from(self, node: ast.ImportFrom) -> None:
-        module = None if node.level else node.module
+        module = "." * node.level + (node.module or "")
         for alias in node.names:
-            self.refer(alias.name)
-            if alias.name != "*":
-                named = Named((f"{module}.{alias.name}",)) if module else None
-                self.scope[alias.asname or alias.name] = named
-                if named:
-                    self.record(named, "import", self.at(alias.lineno))
-            elif module:
+            if alias.name == "*":
                 self.record(Named((module,)), "module", self.at(alias.lineno))
-                if module not in self.stars and module.partition(".")[0] not in sys.stdlib_module_names:
+                if not (node.level or module in self.stars or module.partition(".")[0] in sys.stdlib_module_names):
                     self.stars.append(module)
+                continue
+            named = Named((f"{module}.{alias.name}" if node.module else module + alias.name,))
+            self.record(named, "import", self.at(alias.lineno))
+            self.scope[alias.asname or alias.name] = None if node.level else named
+            if alias.asname:
+                self.code.references.setdefault(Scope(self.place.scope.file, alias.asname), {})[alias.name] = True
 
     def _assign(self, targets: Sequence[ast.expr], node: ast.expr | None) -> None:
         value = self.evaluate(node)
@@ -135,7 +136,7 @@ class Walker(Evaluator):
         is_main = any(isinstance(each, ast.Name) and each.id == "__name__" for each in ast.walk(test))
         value, is_feature_test, start = self.evaluate(test), self.tests_features(test), self.scope
         if is_main:
-            self._block([*node.body, *node.orelse])
+            self._block(node.orelse if self._is_imported else [*node.body, *node.orelse])
         elif isinstance(value, Constant) and not is_feature_test:
             taken, skipped = branches if value.value else branches[::-1]
             with self.under(guard=isinstance(test, ast.Constant), caveat="a flag turns its branch off"):
@@ -170,9 +171,10 @@ class Walker(Evaluator):
             self._block(body)
 
     def _owned_by(self, node: Function | ast.ClassDef) -> Place:
-        """A decorator may call what it is given, so that counts as referred to."""
+        """A decorator may call what it is given, so that counts as referred to. In a module it seldom does."""
         if node.decorator_list:
-            self.refer(node.name)
+            with self.under(conditional=self._is_imported):
+                self.refer(node.name)
         return self.place._replace(owner=self.place.owner or node.name)
 
     def _function(self, node: Function, scope: Variables, parent: Named | None, place: Place) -> None:
@@ -197,7 +199,8 @@ class Walker(Evaluator):
         methods = {each.name: each for each in node.body if isinstance(each, Function)}
         for statement in node.body:
             if isinstance(statement, Function):
-                self._function(statement, outer, base and dataclasses.replace(base, instance=True), place)
+                inside = place if self.place.owner else place._replace(method=statement.name)
+                self._function(statement, outer, base and dataclasses.replace(base, instance=True), inside)
             else:
                 self._block([statement])
         if base:

@@ -117,6 +117,19 @@ def test_a_patched_package_takes_old_keywords(uses):
     assert uses(code) - uses("import unsloth", code) == {"trl.SFTTrainer(tokenizer)"}
 
 
+def test_an_optional_import_patches_only_if_its_package_is_installed(uses):
+    code = "from trl import SFTTrainer\nSFTTrainer(tokenizer=1)"
+    for optional in ("if fast:\n  import unsloth", "try:\n  import unsloth\nexcept ImportError:\n  pass"):
+        assert "trl.SFTTrainer(tokenizer)" in uses(optional, code)
+        assert "trl.SFTTrainer(tokenizer)" not in uses("!pip install unsloth", optional, code)
+
+
+def test_fix_leaves_a_command_whose_pin_it_cannot_see(check):
+    cells = ["pin = choose()\n!pip install {pin} peft", "from peft import old"]
+    assert check(*cells, options=["-t", "cpu", "--fix"]).status == 1
+    assert code_cells(Path("a.ipynb"))[0].source == cells[0]
+
+
 def test_colab_is_known_to_lack_a_covered_package(check, old_peft):
     old_peft.add("trl", "0.20.0")
     assert "import-not-installed" in rules_in(check("import trl", options=["-t", "colab-gpu"]))

@@ -1,0 +1,89 @@
+"""conda's own packages as requirements, from an environment.yml or the output of `conda list`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from envforge.core.data import read_compat
+from envforge.core.errors import InputError, Origin
+from envforge.formats.reading import Reading
+from envforge.formats.requirement import parse_requirement
+from envforge.formats.requirements_file import logical_lines
+from envforge.matrix.modules import is_conda_only, known_distributions
+
+SPEC = re.compile(r"(?P<channel>\S+::)?(?P<name>[\w.-]+) *(?P<versions>.*)")
+_ROW = re.compile(r"([\w.-]+)(?: +|=)(\d[^\s=]*)(?:(?: +|=)(\S+))?(?: +\S+)?")
+_PROMPT = re.compile(r".*\b(conda|mamba|micromamba) list\b.*")
+_NAMES_SHOWN = 8
+
+
+class CondaPackage(NamedTuple):
+    spec: str  # such as `pytorch::pytorch=1.7.0=py3.8_0`
+    origin: Origin
+    from_pip: bool = False  # conda only lists it, so its name is the index's
+
+
+def read_conda_list(text: str, file: str, folder: Path, reading: Reading) -> None:
+    packages = []
+    for number, line in logical_lines(text):
+        if row := _ROW.fullmatch(line):
+            from_pip = row[3] in ("pypi_0", "<pip>")
+            packages.append(CondaPackage(f"{row[1]}=={row[2]}", Origin(file, number), from_pip))
+        elif not _PROMPT.fullmatch(line):
+            hint = "give the output of `conda list` or `conda list --export`, without --explicit"
+            message = "this line is not a package's name, version and build"
+            raise InputError("invalid-environment", message, hint=hint, origin=Origin(file, number))
+    read_conda_packages(packages, reading)
+
+
+def read_conda_packages(packages: Iterable[CondaPackage], reading: Reading, overridden: Iterable[str] = ()) -> None:
+    """`overridden` are the packages that pip installs afterwards."""
+    unread, seen = [], set(overridden)
+    for package in packages:
+        spec = SPEC.fullmatch(package.spec.strip())
+        if spec is None:
+            unread.append((package.spec[:40], package.origin))
+            continue
+        name = canonicalize_name(spec["name"])
+        if name == "python" and (minor := re.match(r"=* *(3\.\d+)", spec["versions"])):
+            reading.ask_for_python(f"=={minor[1]}.*", package.origin, is_enforced=False)
+        on_index = name if package.from_pip else index_name(name)
+        versions = _specifier(spec["versions"], is_series=on_index != name and "opencv" in name)
+        if on_index and versions is not None:
+            if on_index not in seen:
+                reading.add(parse_requirement(on_index + versions, package.origin))
+            seen.add(on_index)
+        elif not is_conda_only(spec["name"]):
+            unread.append((spec["name"], package.origin))
+    if unread:
+        names = ", ".join(name for name, _ in unread[:_NAMES_SHOWN])
+        more = f" and {len(unread) - _NAMES_SHOWN} more" if len(unread) > _NAMES_SHOWN else ""
+        message = f"these conda packages have no certain match on PyPI, so they are left out: {names}{more}"
+        reading.warn("conda-packages", message, unread[0][1], "add those you need to `pip:`, by their PyPI names")
+
+
+def index_name(conda_name: str) -> str | None:
+    name = canonicalize_name(conda_name)
+    return read_compat("conda.toml")["names"].get(name) or (name if name in known_distributions() else None)
+
+
+def _specifier(versions: str, *, is_series: bool) -> str | None:
+    """In pip's spelling, or None if it has none. To conda, `=1.2` and `1.2*` mean the whole series."""
+    versions = re.sub(r"([<>=!~,]) +", r"\1", versions)
+    versions = re.split(r" |(?<=[\w*])=", versions)[0]  # less the build string
+    if versions.strip("=") in ("", "*"):
+        return ""
+    if pin := re.fullmatch(r"(=?=?)(\d[\w.+]*?)(\.?\*)?", versions):
+        is_exact = not (pin[3] or is_series) and (pin[1] == "==" or pin[2].count(".") > 1)
+        versions = f"=={pin[2]}" + ("" if is_exact else ".*")
+    try:
+        SpecifierSet(versions)
+    except InvalidSpecifier:
+        return None
+    return versions

@@ -1,0 +1,122 @@
+from pathlib import Path
+
+import pytest
+
+from envforge.checks.code import UserCode
+from envforge.core.target import TargetOptions
+from envforge.formats.inputs import read_inputs
+from envforge.targets.load import load_target
+from support.stack import rules_in, versions_in
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+
+
+def needed(*arguments, target="cpu"):
+    inputs, machine = read_inputs(arguments), load_target(TargetOptions(target))
+    return {each.name for each in UserCode(inputs, machine).added_to(inputs, machine).requirements}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"tools/train.py": "import helper", "tools/helper.py": "import yaml"},
+        {"tools/train.py": "from lib.net import Net", "lib/net.py": "import yaml"},
+        {"tools/train.py": "import lib", "src/lib/__init__.py": "from . import net", "src/lib/net.py": "import yaml"},
+        {"tools/train.py": "from lib.a import b", "lib/a/b.py": "from ..c import *", "lib/c.py": "import yaml"},
+        {"tools/train.py": "import deep", "external/repo/deep/__init__.py": "import yaml"},
+        {"tools/train.py": "from datasets.coco import build", "datasets/coco.py": "import yaml"},
+        {"tools/train.py": "import peft", "src/peft/__init__.py": "import yaml, peft"},
+        {"tools/train.py": "from a import f as g\ng()", "a.py": "from b import f", "b.py": "def f():\n import yaml"},
+    ],
+)
+def test_imports_are_followed_into_the_project(files):
+    write({"requirements.txt": "torch", **files})
+    assert needed("requirements.txt", "tools/train.py") == {"torch", "pyyaml"}
+
+
+@pytest.mark.parametrize(
+    ("script", "module"),
+    [
+        ("from export import formats\nformats()", "def formats(): ...\ndef run():\n import yaml"),
+        ("from export import formats\nsession.run()", "def run():\n import yaml"),
+        ("import export", "def run():\n import yaml\nif __name__ == '__main__':\n run()"),
+        ("import export\nexport.load(x)", "def load(x):\n if x:\n  import yaml"),
+        ("import export\nexport.load(x)", "def load(x):\n import tensorflow"),
+        ("import export\nexport.Net()", "class Net:\n def plot(self):\n  import yaml"),
+        ("if args.export:\n import export", "import yaml"),
+        ("try:\n import export\nexcept ImportError:\n pass", "import yaml"),
+        ("if args.log:\n import wandb", ""),
+    ],
+)
+def test_what_is_optional_or_unreached_is_not_added(script, module):
+    write({"requirements.txt": "torch", "train.py": script, "export.py": module})
+    assert needed("requirements.txt", "train.py") == {"torch"}
+
+
+def test_a_far_file_does_not_hide_a_well_known_package():
+    write({"requirements.txt": "", "evaluate.py": "import yaml", "tools/train.py": "import evaluate"})
+    assert needed("tools/train.py") == {"evaluate"}
+
+
+def test_a_folder_gives_its_requirements_and_what_its_training_scripts_reach():
+    write(
+        {
+            "pyproject.toml": "[tool.ruff]",
+            "requirements.txt": "torch",
+            "fit.py": "import net\nfor x in data:\n  loss.backward()",
+            "net.py": "import yaml",
+            "export.py": "import tensorflow\nprint()",
+            "tests/test_train.py": "import pytest\nprint()",
+            "examples/train.py": "import jax\nprint()",
+        }
+    )
+    assert needed(".") == {"torch", "pyyaml"}
+    assert read_inputs(["."]).files == [Path("requirements.txt"), Path("fit.py")]
+
+
+def test_a_modules_bounds_hold_and_are_read_afresh(old_peft, envforge):
+    write({"train.py": "import net", "net.py": "from peft import old"})
+    outcome = envforge("lock", "train.py", "-t", "cpu", "--json")
+    assert (versions_in(outcome)["peft"], "unknown-import" in rules_in(outcome)) == ("0.18.0", False)
+    write({"net.py": "from peft import newest"})
+    assert versions_in(envforge("lock", "requirements.cpu.txt", "train.py", "--json"))["peft"] == "0.21.0"
+
+
+def test_a_project_is_locked_without_running_its_setup_or_fetching_its_name(old_peft, envforge):
+    write(
+        {
+            "setup.py": "raise SystemExit\nsetup(name='my-job', version='1.0', install_requires=['peft<0.19'])",
+            "requirements.txt": "my_job==0.9\npkg-resources==0.0.0\ncudatoolkit==11.3\nos\npyyaml",
+        }
+    )
+    outcome = envforge("lock", ".", "-t", "cpu", "--json")
+    assert {"my-job": "1.0", "peft": "0.18.0", "pyyaml": "6.0"}.items() <= versions_in(outcome).items()
+    assert [each["line"] for each in outcome.json["findings"] if each["rule"] == "stale-line"] == [1, 2, 3, 4]
+    assert read_inputs(["."]).files == [Path("requirements.txt"), Path("setup.py")]
+    assert versions_in(envforge("lock", "requirements.cpu.txt", "--locked", "--json")) == versions_in(outcome)
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("SFTConfig(report_to='wandb', optim='paged_adamw_8bit')", {"wandb", "bitsandbytes"}),
+        ("SFTConfig(report_to=['tensorboard'], deepspeed='ds.json')", {"tensorboard", "deepspeed"}),
+        ("SFTConfig(report_to='none', optim='adamw_torch', deepspeed=None, use_liger_kernel=False)", set()),
+        ("SFTConfig(report_to='wandb' if log else None, deepspeed=args.deepspeed)", set()),
+        ("print(report_to='wandb')", set()),
+    ],
+)
+def test_packages_named_in_strings(call, expected):
+    write({"train.py": f"from trl import SFTConfig\n{call}"})
+    assert needed("train.py") == {"trl", *expected}
+
+
+def test_flash_attention_is_added_only_for_a_gpu():
+    write(
+        {"a.py": "import transformers as t\nt.AutoModel.from_pretrained('x', attn_implementation='flash_attention_2')"}
+    )
+    assert needed("a.py", target="colab-gpu") - needed("a.py") == {"flash-attn"}
