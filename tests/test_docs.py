@@ -28,6 +28,8 @@ NOT_RUN = {
     "%pip install SOURCE": "it needs Colab",
     "pip install .": "tests/real/test_installed_copy.py installs the project",
     "python benchmarks/": "it measures against the real index",
+    "pip install --no-index": "tests/cli/test_download.py installs a wheelhouse with pip",
+    "envforge lock -t gcp-vm --gpu A100 torch flash-attn --prebuilt": "tests/resolver/test_prebuilt.py runs it",
     "make ": "it runs these tests, or downloads torch",
 }
 #: By a part of the line: why the answer is no.
@@ -108,6 +110,9 @@ def make_what_it_names(words, envforge):
     for word in words:
         if lock := re.fullmatch(r"requirements\.([\w-]+)\.txt", word):
             assert envforge("lock", "-t", lock[1], "--python", THIS_PYTHON, "torch").status == 0
+    if "--wheelhouse" in words:
+        wheelhouse = words[words.index("--wheelhouse") + 1]
+        assert envforge("download", "-t", "cpu", "--python", THIS_PYTHON, "torch", "-o", wheelhouse).status == 0
     if "--env" in words:
         environment(words[words.index("--env") + 1])
 

@@ -7,11 +7,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from envforge.cli.options import index_options, input_options, limit_options, output_options, target_options
+from envforge.cli.options import (
+    image_options,
+    index_options,
+    input_options,
+    limit_options,
+    output_options,
+    target_options,
+)
 from envforge.cli.output import Output
 from envforge.cli.render import describe_lock, render_finding, show_validation
 from envforge.core.distributions import IndexSettings
-from envforge.core.options import InputOptions, LockOptions, Request, ValidationOptions
+from envforge.core.options import ImageOptions, InputOptions, LockOptions, Request, ValidationOptions
 from envforge.core.target import TargetOptions
 
 if TYPE_CHECKING:
@@ -26,7 +33,10 @@ if TYPE_CHECKING:
 @click.option("--env", metavar="PYTHON", help="With --system: the interpreter or venv. Default: the one in use.")
 @click.option("--dry-run", is_flag=True, help="With --system: only show what would change.")
 @click.option("--docker", "tag", metavar="TAG", help="Build a container image.")
-@click.option("--base-image", metavar="REF", help="With --docker: the image to start from.")
+@image_options
+@click.option(
+    "--wheelhouse", type=click.Path(path_type=Path), metavar="DIR", help="Install only from what `download` saved."
+)
 @click.option("--no-validate", is_flag=True, help="Install only.")
 @click.option("--timeout", default=ValidationOptions.timeout, metavar="S", help="Seconds for each validation stage.")
 @click.option("--require-accelerator", is_flag=True, help="Fail if this machine lacks the target's GPU or TPU.")
@@ -42,7 +52,8 @@ def command(
     env: str | None,
     dry_run: bool,
     tag: str | None,
-    base_image: str | None,
+    image_options: ImageOptions,
+    wheelhouse: Path | None,
     no_validate: bool,
     timeout: float,
     require_accelerator: bool,
@@ -60,19 +71,22 @@ def command(
         raise click.UsageError("--venv, --system and --docker exclude each other")
     if not system and (env is not None or dry_run):
         raise click.UsageError("--env and --dry-run go with --system")
-    if tag is None and base_image is not None:
-        raise click.UsageError("--base-image goes with --docker")
+    for name in vars(image_options) if tag is None else ():
+        # The project's settings may hold these for its image, and still serve a venv.
+        if click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} goes with --docker")
     if not timeout > 0:
         raise click.UsageError("the timeout must be above 0 seconds")
     request = Request(input_options, target_options, index_settings, lock_options)
     options = None if no_validate else ValidationOptions(timeout=timeout, require_accelerator=require_accelerator)
     build = Build(request, options, output, announce=lambda pending: _announce(pending, output))
-    if system:
-        result = build.in_place(env, dry_run=dry_run)
-    elif tag is not None:
-        result = build.in_image(tag, base_image)
-    else:
-        result = build.in_venv(venv)
+    with build.from_wheelhouse(wheelhouse) as build:
+        if system:
+            result = build.in_place(env, dry_run=dry_run)
+        elif tag is not None:
+            result = build.in_image(tag, image_options)
+        else:
+            result = build.in_venv(venv)
     if dry_run:
         output.result("This was a dry run: nothing was changed or proved.")
         output.json(result.to_json())

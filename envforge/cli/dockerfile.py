@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import click
 
-from envforge.cli.options import index_options, input_options, limit_options, output_options, target_options
+from envforge.cli.options import (
+    image_options,
+    index_options,
+    input_options,
+    limit_options,
+    output_options,
+    target_options,
+)
 from envforge.cli.output import Output
 from envforge.cli.render import describe_lock, render_finding
 from envforge.core.distributions import IndexSettings
-from envforge.core.options import InputOptions, LockOptions, Request
+from envforge.core.options import ImageOptions, InputOptions, LockOptions, Request
 from envforge.core.target import TargetOptions
 
 
@@ -16,7 +23,7 @@ from envforge.core.target import TargetOptions
 @input_options
 @target_options
 @click.option("-o", "--output", "folder", type=click.Path(file_okay=False), help="Default: docker-TARGET.")
-@click.option("--base-image", metavar="REF", help="An image with the lock's Python. Default: a slim Python image.")
+@image_options
 @click.option("--force", is_flag=True, help="Replace files that envforge did not write, or that were edited.")
 @limit_options
 @index_options
@@ -26,7 +33,7 @@ def command(
     input_options: InputOptions,
     target_options: TargetOptions,
     folder: str | None,
-    base_image: str | None,
+    image_options: ImageOptions,
     force: bool,
     lock_options: LockOptions,
     index_settings: IndexSettings,
@@ -39,7 +46,7 @@ def command(
     from envforge.commands.dockerfile import write_dockerfile
 
     request = Request(input_options, target_options, index_settings, lock_options)
-    result = write_dockerfile(request, folder, output, base_image=base_image, force=force)
+    result = write_dockerfile(request, folder, image_options, output, force=force)
     for finding in result.findings:
         output.note(render_finding(finding, with_evidence=output.verbose))
     if any(finding.severity == "error" for finding in result.findings):
@@ -49,6 +56,10 @@ def command(
     output.result(f"Wrote {result.folder}: {describe_lock(result.lock)}")
     output.result(f"Build it, which also trains on the CPU:\n  {result.commands.build}")
     output.result(f"Validate it on the target:\n  {result.commands.validate}")
-    output.result(f"Run your script:\n  {result.commands.run}")
+    # Docker would make a missing folder as root, where the user could not write.
+    mounted = '"$HOME/.cache/huggingface"' + (" outputs" if image_options.copy else "")
+    output.result(f"Run your script:\n  mkdir -p {mounted}\n  {result.commands.run}")
+    if image_options.copy:
+        output.note("The folder holds a copy of your code. After an edit, run this command again, then build.")
     output.json(result.to_json())
     return 0

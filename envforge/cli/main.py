@@ -32,6 +32,7 @@ COMMANDS = {
     "dockerfile": Command("Write a Dockerfile that installs a lock and trains in it.", {"files": [], "findings": []}),
     "build": Command("Install a lock, then train in it.", _NO_STAGES),
     "run": Command("Run a command in the locked environment.", {"lock": None, "steps": None, "attempts": []}),
+    "download": Command("Save a lock's files, to install them with no network.", {"files": [], "findings": []}),
     "validate": Command("Prove an environment with a real training step.", _NO_STAGES),
     "explain": Command("Name the likely causes of a failure, from its log.", {"causes": []}),
     "targets": Command("List the machines that envforge knows.", {}),

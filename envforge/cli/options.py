@@ -11,7 +11,7 @@ import click
 from envforge.cli.output import Output
 from envforge.core.about import __version__
 from envforge.core.distributions import IndexSettings
-from envforge.core.options import InputOptions, LockOptions
+from envforge.core.options import ImageOptions, InputOptions, LockOptions
 from envforge.core.target import TargetOptions
 
 Callback = Callable[..., Any]
@@ -115,6 +115,22 @@ input_options = _group(
         ),
         "extras": click.option("--extra", "extras", metavar="NAME", multiple=True, help="An extra of the project."),
         "groups": click.option("--group", "groups", metavar="NAME", multiple=True, help="A dependency group."),
+    },
+)
+
+#: Passes `image_options: ImageOptions`.
+image_options = _group(
+    "image_options",
+    ImageOptions,
+    {
+        "base_image": click.option(
+            "--base-image", metavar="REF", help="An image with the lock's Python. Default: a slim Python image."
+        ),
+        "copy": click.option(
+            "--copy", type=click.Path(), metavar="PATH", multiple=True, help="Put this code in the image. Repeatable."
+        ),
+        "apt": click.option("--apt", metavar="PACKAGE", multiple=True, help="Add a Debian package. Repeatable."),
+        "cmd": click.option("--cmd", metavar='"COMMAND"', help="What the image runs."),
     },
 )
 

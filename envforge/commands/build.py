@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from envforge.commands.lock import obtain_lock
+from envforge.commands.lock import lock_here, obtain_lock
 from envforge.commands.locking import complete_lock
+from envforge.core.distributions import IndexSettings
 from envforge.core.findings import Finding, worst_first
-from envforge.core.lock import Lock
-from envforge.core.options import Request, ValidationOptions
+from envforge.core.lock import Lock, Locked
+from envforge.core.options import ImageOptions, Request, ValidationOptions
 from envforge.core.reporting import Reporter
 from envforge.core.validation import NOTHING_RAN, ValidationResult
 from envforge.index.selection import indexes_of
 from envforge.install.image import build_image
 from envforge.install.plan import InstallPlan, as_found, newer_image, plan_changes
 from envforge.install.probe import NOT_VALIDATED, run_validation
+from envforge.install.project import read_project
 from envforge.install.restart import Restart, restart_for
 from envforge.install.system import apply_plan, choose_interpreter
 from envforge.install.venv import build_venv
+from envforge.install.wheelhouse import REQUIREMENTS, Wheelhouse, open_wheelhouse
 from envforge.targets.detect import detect_local
 
 
@@ -57,9 +61,24 @@ class Build:
     validation: ValidationOptions | None  # None installs only
     reporter: Reporter
     announce: Callable[[BuildResult], None] = lambda _: None  # hears what is known before anything is installed
+    wheelhouse: Wheelhouse | None = None
+
+    @contextlib.contextmanager
+    def from_wheelhouse(self, path: Path | None) -> Iterator[Build]:
+        """The same build with that wheelhouse as its only source. With no input or lock here, it takes that one's."""
+        if path is None:
+            yield self
+            return
+        with open_wheelhouse(path) as wheelhouse:
+            inputs = self.request.inputs
+            if not (inputs.named or lock_here(self.request)) and (wheelhouse.folder / REQUIREMENTS).is_file():
+                inputs = dataclasses.replace(inputs, arguments=(str(wheelhouse.folder / REQUIREMENTS),))
+            index = IndexSettings(find_links=(wheelhouse.folder.as_uri(),), no_index=True)
+            request = dataclasses.replace(self.request, inputs=inputs, index=index)
+            yield dataclasses.replace(self, request=request, wheelhouse=wheelhouse)
 
     def in_venv(self, directory: Path | None) -> BuildResult:
-        lock, findings = obtain_lock(self.request, self.reporter, standalone=True)
+        lock, findings = self._lock_for_an_empty_machine()
         directory = directory or Path(f".venv-{lock.target.name}")
         result = BuildResult(lock, findings, str(directory))
         self.announce(result)
@@ -67,13 +86,20 @@ class Build:
         self.reporter.note(f"Built {directory}. Activate it with: source {directory / 'bin/activate'}")
         return dataclasses.replace(result, python=python, validation=self._validate(python, lock))
 
-    def in_image(self, tag: str, base_image: str | None) -> BuildResult:
-        lock, findings = obtain_lock(self.request, self.reporter, standalone=True)
+    def in_image(self, tag: str, image: ImageOptions) -> BuildResult:
+        project = read_project(image, self.reporter)
+        lock, findings = self._lock_for_an_empty_machine()
         result = BuildResult(lock, findings, tag)
         self.announce(result)
         settings = indexes_of(lock, self.request.index)
         validation = build_image(
-            lock, tag, base_image=base_image, settings=settings, options=self.validation, reporter=self.reporter
+            lock,
+            tag,
+            base_image=image.base_image,
+            project=project,
+            settings=settings,
+            options=self.validation,
+            reporter=self.reporter,
         )
         return dataclasses.replace(result, validation=validation)
 
@@ -90,6 +116,7 @@ class Build:
             adapt=lambda target: as_found(target, live, request.target),
             outdated=lambda lock: newer_image(lock, live),
         )
+        lock = self.wheelhouse.installable(lock) if self.wheelhouse else lock
         plan = plan_changes(lock, live, interpreter, lambda overlay: complete_lock(overlay, request, reporter))
         restart = restart_for(plan.displaced, interpreter)
         result = BuildResult(plan.lock, worst_first([*findings, *plan.findings]), str(python), python, plan, restart)
@@ -98,6 +125,13 @@ class Build:
             return result
         apply_plan(plan, interpreter, indexes_of(lock, request.index), reporter)
         return dataclasses.replace(result, validation=self._validate(python, plan.lock))
+
+    def _lock_for_an_empty_machine(self) -> Locked:
+        if self.wheelhouse is None:
+            return obtain_lock(self.request, self.reporter, standalone=True)
+        # Completing an overlay here would choose among files that only an index has.
+        lock, findings = obtain_lock(self.request, self.reporter, standalone=False)
+        return Locked(self.wheelhouse.installable(self.wheelhouse.completed(lock) if lock.overlay else lock), findings)
 
     def _validate(self, python: Path, lock: Lock) -> ValidationResult:
         if self.validation is None:

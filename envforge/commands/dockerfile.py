@@ -10,11 +10,12 @@ from envforge.commands.lock import obtain_lock
 from envforge.core.files import write_folder
 from envforge.core.findings import Finding, worst_first
 from envforge.core.lock import Lock
-from envforge.core.options import Request
+from envforge.core.options import ImageOptions, Request
 from envforge.core.reporting import Reporter
 from envforge.index.settings import default_index_url, pypi_url
-from envforge.install.base_images import Commands, checked_reference, docker_commands
+from envforge.install.base_images import Commands, docker_commands
 from envforge.install.dockerfile import render_context
+from envforge.install.project import read_project
 from envforge.matrix.assess import assess
 
 
@@ -37,19 +38,18 @@ class DockerfileResult:
 
 
 def write_dockerfile(
-    request: Request, folder: str | None, reporter: Reporter, *, base_image: str | None = None, force: bool = False
+    request: Request, folder: str | None, image: ImageOptions, reporter: Reporter, *, force: bool = False
 ) -> DockerfileResult:
-    if base_image is not None:  # before the lock, which may take a while
-        checked_reference(base_image, digest=True)
+    project = read_project(image, reporter)  # before the lock, which may take a while
     lock, findings = obtain_lock(request, reporter, standalone=True)
     directory = Path(folder or f"docker-{lock.target.name}")
-    files = render_context(lock, base_image=base_image)
+    files = render_context(lock, base_image=image.base_image, project=project)
     write_folder(directory, files, force=force)
     return DockerfileResult(
         lock,
         worst_first([*findings, *assess(lock.versions, lock.target)]),  # a lock may have been edited
         directory,
         tuple(directory / name for name in files),
-        docker_commands(lock.target, str(directory)),
+        docker_commands(lock, str(directory), has_code=bool(project.files), has_command=bool(project.command)),
         omits_index=not (lock.index_url or lock.no_index) and default_index_url() != pypi_url(),
     )

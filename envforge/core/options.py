@@ -59,6 +59,14 @@ class SaveOptions:
 
 
 @dataclass(frozen=True)
+class ImageOptions:
+    base_image: str | None = None
+    copy: tuple[str, ...] = ()  # files and folders of the project
+    apt: tuple[str, ...] = ()
+    cmd: str | None = None
+
+
+@dataclass(frozen=True)
 class CheckOptions:
     env: str | None = None  # an interpreter or venv whose packages are there already
     fix: bool = False

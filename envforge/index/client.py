@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import IO
 
 from packaging.utils import canonicalize_name
@@ -141,6 +142,23 @@ class Index:
         """A seekable view of a file. A large one is read by ranges, and so is not checked against its hash."""
         self._sources(None)
         return self._downloads.open(file)
+
+    def save(self, url: str, path: Path, hashes: Collection[str], progress: Callable[[int], None]) -> str:
+        """Download to `path`, resuming an earlier attempt, and return the hash, which is one of `hashes`."""
+        from envforge.index.saving import save
+
+        self._sources(None)
+        return save(self._network.credentials.take(url), path, hashes, self._network, progress)
+
+    def check_out(self, url: str, folder: Path) -> Path:
+        """`url` is as a lock has it: git+REPOSITORY@COMMIT."""
+        from envforge.index.git import Repository
+
+        address, _, commit = url.removeprefix("git+").rpartition("@")
+        address = without_credentials(self._network.credentials.take(address))
+        login = self._network.credentials.login_for(address) if address.startswith("http") else None
+        Repository(address, login).check_out(commit, folder)
+        return folder
 
     def fetch_text(self, url: str, *, impatient: bool = False) -> str | None:
         """A text file, never cached; None when it does not exist. `impatient` gives up within seconds."""

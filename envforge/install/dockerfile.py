@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
 import shlex
 from collections.abc import Mapping, Sequence
@@ -14,23 +15,44 @@ from envforge.core.files import Files, sha256_of
 from envforge.core.lock import Lock, LockedPackage
 from envforge.formats.locations import local_path, portable
 from envforge.formats.lock_requirements import render_requirements, requirement_line
-from envforge.install.base_images import checked_reference, cuda_toolkit, default_base, docker_commands, image_data
+from envforge.install.base_images import (
+    Base,
+    Cuda,
+    architecture_variables,
+    checked_reference,
+    cuda_toolkit,
+    default_base,
+    docker_commands,
+    image_data,
+    is_cuda_extension,
+)
 from envforge.install.probe import probe_archive
+from envforge.install.project import Project
 from envforge.matrix.load import load_matrix
 
 #: Layers that are built from source. pip cannot mix git with hashes, and CUDA extensions need torch at build time.
 COMPILED = ("source", "git", "cuda-source", "cuda-git")
 #: Stands for the folder of the Dockerfile, so that no path of this machine reaches the files.
 CONTEXT = Path("/context")
+#: The folder of the context that becomes /workspace.
+PROJECT = "project"
 
 
-def render_context(lock: Lock, *, base_image: str | None = None, probe_options: Sequence[str] | None = ()) -> Files:
+def render_context(
+    lock: Lock,
+    *,
+    base_image: str | None = None,
+    project: Project | None = None,
+    probe_options: Sequence[str] | None = (),
+) -> Files:
     """Every file that the build needs, by name. With `probe_options` None, the build does not train."""
     if lock.overlay:
         raise ValueError("an overlay must be completed before it is installed in an image")
+    project = project or Project()
     lock, layers = split_into_layers(lock)
+    cuda = _toolkit(lock, layers)
     texts = {
-        "Dockerfile": _dockerfile(lock, layers, base_image, probe_options),
+        "Dockerfile": _dockerfile(lock, layers, cuda, base_image, project, probe_options),
         "requirements.txt": render_requirements(lock, folder=CONTEXT),
         **{f"layer-{name}.txt": layers[name].listing() for name in sorted(layers)},
     }
@@ -40,9 +62,14 @@ def render_context(lock: Lock, *, base_image: str | None = None, probe_options: 
         texts["pip.conf"] = render_pip_config(indexes)
     files: dict[str, bytes | Path] = {name: text.encode() for name, text in texts.items()}
     files |= {"prepare.sh": TEMPLATES_DIR / "docker" / "prepare.sh", "probe.py": probe_archive()}
+    if cuda:
+        files["cuda.sh"] = TEMPLATES_DIR / "docker" / "cuda.sh"
     for layer in layers.values():
         files |= layer.files
     sent = ["# The build sees only these files.", "*", *(f"!{name}" for name in sorted(files))]
+    if project.files:  # as one folder, since a name of the user's could read as a pattern
+        sent.append(f"!{PROJECT}")
+        files |= {f"{PROJECT}/{name}": path for name, path in project.files.items()}
     return {**files, ".dockerignore": "".join(f"{line}\n" for line in sent).encode()}
 
 
@@ -66,12 +93,47 @@ def _indexes(lock: Lock) -> dict[str, str]:
     return {name: value for name, value in options.items() if value}
 
 
-def _dockerfile(lock: Lock, layers: dict[str, Layer], base: str | None, probe_options: Sequence[str] | None) -> str:
+def _extensions(layers: Mapping[str, Layer]) -> list[str]:
+    return [package.name for name in layers if name.startswith("cuda") for package in layers[name].packages]
+
+
+def _compiles_at_run_time(lock: Lock) -> bool:
+    return bool(lock.versions.keys() & image_data()["cuda"]["compile-at-run-time"])
+
+
+def _toolkit(lock: Lock, layers: Mapping[str, Layer]) -> Cuda | None:
+    """None if nothing needs nvcc."""
+    cuda, extensions = cuda_toolkit(lock), _extensions(layers)
+    if extensions and cuda is None:
+        raise Refusal(
+            "no-cuda-image",
+            f"{extensions[0]} compiles with CUDA, and no CUDA image is known for torch {lock.versions.get('torch')}",
+            hint="lock with --prebuilt, name a wheel by its URL, or choose a CUDA build with --torch-build",
+        )
+    return cuda if extensions or (_compiles_at_run_time(lock) and lock.target.backend.uses_cuda) else None
+
+
+def _libraries(lock: Lock, project: Project) -> list[str]:
+    needed = (
+        name for package, names in image_data()["libraries"].items() if package in lock.versions for name in names
+    )
+    compiler = ["g++", "python-dev"] if _compiles_at_run_time(lock) else []
+    return list(dict.fromkeys([*needed, *compiler, *project.packages]))
+
+
+def _dockerfile(
+    lock: Lock,
+    layers: dict[str, Layer],
+    cuda: Cuda | None,
+    base_image: str | None,
+    project: Project,
+    probe_options: Sequence[str] | None,
+) -> str:
     import jinja2
 
-    target = lock.target
-    commands = docker_commands(target)
-    extensions = [package.name for name in layers if name.startswith("cuda") for package in layers[name].packages]
+    target, extensions = lock.target, _extensions(layers)
+    commands = docker_commands(lock, has_code=bool(project.files), has_command=bool(project.command))
+    base = default_base(target, cuda) if base_image is None else Base(checked_reference(base_image, digest=True))
     needs = [each for each in image_data()["system-packages"] if lock.versions.keys() & each["needed-by"]]
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES_DIR),
@@ -82,9 +144,16 @@ def _dockerfile(lock: Lock, layers: dict[str, Layer], base: str | None, probe_op
     return templates.get_template("Dockerfile.j2").render(
         target=target,
         commands=commands,
-        base=default_base(target) if base is None else checked_reference(base, digest=True),
-        custom_base=base is not None,
-        cuda=cuda_toolkit(lock, extensions[0]) if extensions else None,
+        base=base.image,
+        older_gcc=base.older_gcc,
+        custom_base=base_image is not None,
+        cuda=cuda,
+        compiles_cuda=bool(extensions),
+        keeps_nvcc=cuda and _compiles_at_run_time(lock),
+        architectures=cuda and architecture_variables(cuda, extensions),
+        libraries=shlex.join(_libraries(lock, project)),
+        command=json.dumps(list(project.command or ["python"])),  # the exec form, which no shell reads
+        has_project=bool(project.files),
         prepare=shlex.join(["sh", "prepare.sh", target.python_minor, target.machine, target.glibc or "2.0"]),
         system_packages="".join(f" {name}" for each in needs for name in each["names"]),
         has_indexes=bool(_indexes(lock)),
@@ -143,7 +212,7 @@ def require_remote_index(url: str) -> None:
 def _layer_of(package: LockedPackage) -> str:
     from_git = (package.url or "").startswith("git+")
     if from_git or package.from_source:
-        prefix = "cuda-" if package.name in image_data()["cuda"]["packages"] else ""
+        prefix = "cuda-" if is_cuda_extension(package.name) else ""
         return prefix + ("git" if from_git else "source")
     is_heavy = package.name in image_data()["torch-layer"] or load_matrix().torch.is_runtime(package.name)
     return "torch" if is_heavy else "wheels"

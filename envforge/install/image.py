@@ -17,28 +17,31 @@ from urllib.parse import urlsplit
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, EnvforgeError, InputError, NetworkError, Refusal
-from envforge.core.files import write_folder
+from envforge.core.files import Files, sha256_of, write_folder
 from envforge.core.lock import Lock
 from envforge.core.options import ValidationOptions
 from envforge.core.processes import run_process, start_process
 from envforge.core.reporting import Reporter
 from envforge.core.validation import Stage, ValidationResult
 from envforge.formats.locations import local_path
+from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials
 from envforge.index.settings import certificate_bundle, default_index_url, pip_settings, torch_index_url
 from envforge.install.base_images import checked_reference, docker_commands, platform_of
-from envforge.install.dockerfile import render_context, render_pip_config, require_remote_index
+from envforge.install.dockerfile import PROJECT, render_context, render_pip_config, require_remote_index
 from envforge.install.probe import NOT_VALIDATED
+from envforge.install.project import Project
 from envforge.install.uv import relay
 from envforge.logs.causes import find_causes
 from envforge.matrix.assess import assess
 
 SHOWN_LINES = 25
+UNFIT_BASE = "[envforge:unfit-base]"  # the scripts in templates/docker/ print it
 _LOOPBACK = re.compile(r"[/@](localhost|127(\.\d+){3}|\[::1\])[:/\s]")
 # The first match wins.
 _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
     (r"(?i)no space left|quota exceeded", DiskError, "disk", "free some space in the engine's storage"),
-    (r"unfit base image: \w", Refusal, "unfit-base-image", "choose another with --base-image, or lock for this one"),
+    (re.escape(UNFIT_BASE), Refusal, "unfit-base-image", "choose another with --base-image, or lock for this one"),
     (r"DO NOT MATCH THE HASHES", Refusal, "hash-mismatch", "this is not the file that was locked; find out why"),
     (r"subprocess-exited-with-error", Refusal, "build-failed", "name a wheel, or a --base-image with what it needs"),
     (
@@ -61,6 +64,7 @@ def build_image(
     tag: str,
     *,
     base_image: str | None,
+    project: Project | None = None,
     settings: IndexSettings,
     options: ValidationOptions | None,
     reporter: Reporter,
@@ -71,12 +75,15 @@ def build_image(
     that fails before it raises.
     """
     checked_reference(tag, digest=False)
-    validate = docker_commands(lock.target, tag=tag).validate
+    project = project or Project()
+    commands = docker_commands(lock, tag=tag, has_code=bool(project.files), has_command=bool(project.command))
+    validate = commands.validate
     _require_possible(settings, options, validate)
     folders = [url for url in settings.find_links if local_path(url)]
     files = render_context(
         dataclasses.replace(lock, find_links=tuple(dict.fromkeys([*lock.find_links, *folders]))),
         base_image=base_image,
+        project=project,
         probe_options=["--json", "--timeout", str(options.timeout)] if options else None,
     )
     secrets = build_secrets(settings)
@@ -90,15 +97,16 @@ def build_image(
         command.append(f"--platform={platform_of(lock.target)}")
     if _LOOPBACK.search(" ".join([secrets["pip"].decode(), *(package.url or "" for package in lock.packages)])):
         command.append("--network=host")
-    if options:  # a cached step would print no stages
-        command.append(f"--build-arg=VALIDATION_RUN={os.urandom(8).hex()}")
+    training = _TrainingStep(files, reusable=bool(project.files))
+    if options:
+        command.append(f"--build-arg=VALIDATION_RUN={training.run}")
     with tempfile.TemporaryDirectory(prefix="envforge-image-") as scratch:  # only its owner can enter it
         write_folder(Path(scratch, "context"), files)
         for name, content in secrets.items():
             Path(scratch, name).write_bytes(content)
             command.append(f"--secret=id={name},src={Path(scratch, name)}")
         status, said = _run([*command, str(Path(scratch, "context"))], reporter)
-    stages, summary = _probe_results(said)
+    stages, summary = training.results(said, status, reporter)
     if summary.get("ok") is False:
         causes = find_causes(stages, summary, lock.versions, lock.target)
         return ValidationResult(False, summary.get("device"), stages, causes)
@@ -107,7 +115,32 @@ def build_image(
     if options and not summary:
         raise Refusal("image-failed", f"{engine} built {tag}, but showed no training step", hint=f"run: {validate}")
     reporter.note(f"Built {tag}. Validate it on the target with:\n  {validate}")
+    if project.files or project.command:
+        reporter.note(f"Run it with:\n  {commands.run}")
     return ValidationResult(True, summary["device"], stages) if options else NOT_VALIDATED
+
+
+class _TrainingStep:
+    """A step that the engine has cached prints no stages, so each build repeats it under a new `run`.
+
+    An image with the user's code is rebuilt at every edit. There the step may stay cached, and its stages are recalled.
+    """
+
+    def __init__(self, files: Files, *, reusable: bool) -> None:
+        before_code = {name: sha256_of(files[name]) for name in sorted(files) if not name.startswith(f"{PROJECT}/")}
+        self._cache, self._key = Cache(), json.dumps(before_code)
+        earlier = self._cache.read_json("image-training", self._key) if reusable else None
+        self.run: str = earlier[0] if earlier else os.urandom(8).hex()
+        self._said: list[str] = earlier[1] if earlier else []
+
+    def results(self, said: list[str], status: int, reporter: Reporter) -> tuple[tuple[Stage, ...], dict[str, Any]]:
+        stages, summary = _probe_results(said)
+        if summary.get("ok"):
+            self._cache.write_json("image-training", self._key, [self.run, [line for line in said if '{"' in line]])
+        elif self._said and not (stages or status):
+            reporter.note("Only the code changed, so these stages are those of the earlier build")
+            return _probe_results(self._said)
+        return stages, summary
 
 
 def _require_possible(settings: IndexSettings, options: ValidationOptions | None, validate: str) -> None:

@@ -7,7 +7,7 @@ version=$1 machine=$2 glibc=$3
 shift 3
 
 refuse() {
-    echo "unfit base image: $1" >&2
+    echo "unfit base image: $1 [envforge:unfit-base]" >&2 # envforge looks for the marker in brackets
     exit 1
 }
 
@@ -23,9 +23,9 @@ if command -v apt-get >/dev/null; then
     missing=
     for package in python-venv "$@"; do
         case $prefix:$package in
-            /usr:python-*) package=python$version-${package#python-} ;;
+            /usr:python-dev | /usr:python-venv) package=python$version-${package#python-} ;;
             /usr:libpython) package=libpython$version ;;
-            *:python-* | *:libpython) continue ;; # only Debian's own Python comes in pieces
+            *:python-dev | *:python-venv | *:libpython) continue ;; # only Debian's own Python comes in pieces
         esac
         dpkg -s "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
     done
@@ -42,4 +42,5 @@ fi
 
 [ -e /opt/envforge/venv ] || "$python" -m venv /opt/envforge/venv
 getent passwd 1000 >/dev/null || useradd --uid 1000 --no-create-home --home-dir /home/trainer trainer
-install -d -o 1000 -g 1000 /home/trainer /workspace
+# Any user can write here, since `docker run --user` and Apptainer bring their own.
+install -d -o 1000 -g 1000 -m 1777 /home/trainer /home/trainer/.cache /home/trainer/.cache/huggingface /workspace

@@ -65,6 +65,28 @@ def test_only_a_cuda_extension_gets_the_toolkit_of_torchs_build():
         dockerfile(lock_of(package("flash-attn", from_source=True), torch="2.9.0+cpu"))
 
 
+@pytest.mark.parametrize(
+    ("torch", "debian", "compiler"),
+    [("2.0.1", "bookworm", " 11"), ("2.6.0", "bookworm", ""), ("2.9.0", "bookworm", ""), ("2.11.0", "trixie", "")],
+)
+def test_the_base_and_its_compiler_suit_nvcc(torch, debian, compiler):
+    text = dockerfile(lock_of(package("flash-attn", from_source=True), torch=torch, glibc="2.39"))
+    assert f"-slim-{debian} AS" in text
+    assert f"sh cuda.sh{compiler}\n" in text
+    assert 'FLASH_ATTN_CUDA_ARCHS="80"' in text
+
+
+def test_what_compiles_at_run_time_keeps_its_compilers_and_libraries_are_added():
+    def last_image(*packages, **facts):
+        return re.sub(r"(?s)FROM wheels AS compile.*?\nFROM", "FROM", dockerfile(lock_of(*packages, **facts)))
+
+    assert "--from=cuda" not in last_image(package("flash-attn", from_source=True))
+    assert "--from=cuda" in last_image(package("deepspeed", from_source=True))
+    on_cpu = last_image(package("deepspeed"), package("torchcodec"), package("opencv-python"), accelerator="cpu")
+    assert "cuda" not in on_cpu
+    assert {"g++", "ffmpeg", "libgl1"} <= set(on_cpu.split())
+
+
 @pytest.mark.parametrize("url", ["git+ssh://git@host.example/a@abc", "git+file:///a@abc", "file:///a"])
 def test_a_source_that_the_build_cannot_reach_is_refused(url):
     with pytest.raises(Refusal, match="mine comes from"):
@@ -81,5 +103,9 @@ def test_shellcheck_finds_nothing():
     from_git = package("mine", url="git+https://host.example/a@abc", files=())
     files = render_context(lock_of(package("flash-attn", from_source=True), from_git, accelerator="tpu"))
     steps = re.findall(r"(?m)^RUN (?:--mount\S+ +)*(.*)", files["Dockerfile"].decode().replace("\\\n", ""))
-    assert len(steps) == 7
-    subprocess.run(["shellcheck", "--shell=sh", "-", files["prepare.sh"]], input="\n".join(steps).encode(), check=True)
+    assert len(steps) == 8
+    subprocess.run(
+        ["shellcheck", "--shell=sh", "-", files["prepare.sh"], files["cuda.sh"]],
+        input="\n".join(steps).encode(),
+        check=True,
+    )

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from envforge.core.data import TEMPLATES_DIR
 from envforge.core.distributions import DistFile, IndexSettings
 from envforge.core.errors import DiskError, InputError, Refusal
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.options import ValidationOptions
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
-from envforge.install.image import build_image
+from envforge.install.image import UNFIT_BASE, build_image
 
 LOCK = Lock(Target("box", "cpu", "3.12"), (LockedPackage("torch", "2.9.0", (DistFile("", "", "a" * 64),)),), "")
 VALIDATE = ValidationOptions()
@@ -81,6 +82,15 @@ def test_a_build_is_no_success_without_the_step_or_after_a_later_failure(engine)
     engine("docker", prints=probe_output("passed") + "no space left on device", status=1)
     with pytest.raises(DiskError):
         build()
+
+
+def test_an_unfit_base_is_known_by_the_marker_that_the_scripts_print(engine):
+    for script in ("prepare.sh", "cuda.sh"):
+        assert UNFIT_BASE in (TEMPLATES_DIR / "docker" / script).read_text()
+    engine("docker", prints=f"any words {UNFIT_BASE}", status=1)
+    with pytest.raises(Refusal) as caught:
+        build()
+    assert caught.value.id == "unfit-base-image"
 
 
 def test_the_default_index_travels_only_as_a_secret(engine, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 from envforge.commands.build import Build
 from envforge.commands.dockerfile import write_dockerfile
 from envforge.commands.validate import export_probe
-from envforge.core.options import InputOptions, Request, ValidationOptions
+from envforge.core.options import ImageOptions, InputOptions, Request, ValidationOptions
 from envforge.core.reporting import Reporter
 from envforge.core.target import TargetOptions
 from support.fake_stack import THIS_PYTHON
@@ -18,7 +18,7 @@ BUILD = Build(REQUEST, ValidationOptions(), Reporter())
 WORKFLOWS = {
     "venv": lambda: BUILD.in_venv(None),
     "system": lambda: BUILD.in_place(str(LiveEnvironment({"torch-xla": "2.9.0"}).root), dry_run=True),
-    "dockerfile": lambda: write_dockerfile(REQUEST, None, Reporter()),
+    "dockerfile": lambda: write_dockerfile(REQUEST, None, ImageOptions(), Reporter()),
     "probe": lambda: export_probe(Path("probe.py")),
 }
 

@@ -1,0 +1,111 @@
+"""`download`: get a lock, and save all that installing it with no network takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from envforge.commands.lock import obtain_lock
+from envforge.core.errors import DiskError, InputError
+from envforge.core.files import write_atomically
+from envforge.core.findings import Finding, worst_first
+from envforge.core.lock import Lock
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.formats.lock_requirements import render_requirements
+from envforge.index.client import Index
+from envforge.index.selection import indexes_of
+from envforge.install import wheelhouse
+from envforge.install.download import Downloader
+from envforge.install.wheelhouse import MANIFEST, REQUIREMENTS, Entry
+
+
+@dataclass(frozen=True)
+class DownloadResult:
+    lock: Lock
+    findings: tuple[Finding, ...]
+    path: Path
+    files: tuple[Entry, ...]
+    size: int
+
+    @property
+    def ok(self) -> bool:
+        """False if a package has no file at all."""
+        return {each.name for each in self.files} >= self.lock.versions.keys()
+
+    @property
+    def pip_command(self) -> str:
+        path, folder = self.path.absolute() if str(self.path).startswith("-") else self.path, "wheelhouse"
+        unpack = f"mkdir {folder} && tar -xf {shlex.quote(str(path))} -C {folder} && " if _is_tar(path) else ""
+        place = Path(folder) if unpack else path
+        return unpack + shlex.join(["pip", "install", "--no-index", "-f", str(place), "-r", str(place / REQUIREMENTS)])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "ok": self.ok,
+            "path": str(self.path),
+            "files": [each._asdict() for each in self.files],
+            "bytes": self.size,
+            "findings": [finding.to_json() for finding in self.findings],
+        }
+
+
+def download(request: Request, path: Path, reporter: Reporter) -> DownloadResult:
+    """Into a folder, or into a tar if `path` ends in .tar."""
+    _require_replaceable(path)
+    lock, findings = obtain_lock(request, reporter, standalone=request.lock.standalone)
+    folder = path.with_name(f".{path.name}.parts") if _is_tar(path) else path
+    if _is_tar(path) and path.exists() and not folder.exists():
+        wheelhouse.unpack_tar(path, folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        entries, unbuilt = _fill(folder, lock, request, reporter)
+    except OSError as error:
+        hint = "check the folder's permissions and free space"
+        raise DiskError("cannot-write", f"cannot write to {path}: {error.strerror}", hint=hint) from error
+    size = sum((folder / each.filename).stat().st_size for each in entries)
+    if _is_tar(path):
+        wheelhouse.pack_tar(folder, (each.filename for each in entries), path)
+        shutil.rmtree(folder, ignore_errors=True)
+    return DownloadResult(lock, worst_first([*findings, *unbuilt]), path, tuple(entries), size)
+
+
+def _fill(folder: Path, lock: Lock, request: Request, reporter: Reporter) -> tuple[list[Entry], list[Finding]]:
+    earlier = wheelhouse.read_manifest(folder)
+    settings = dataclasses.replace(indexes_of(lock, request.index), needs_urls=True)
+    with Index(settings, reporter) as index:
+        downloader = Downloader(lock, folder, index, settings, reporter)
+        entries = downloader.fetch_all()
+        sources = (package for package in lock.packages if package.from_source)
+        built = [
+            downloader.make_wheel(package, [*entries, *earlier], may_build=not request.lock.no_build)
+            for package in sources
+        ]
+    entries += [each for each in built if isinstance(each, Entry)]
+    wheelhouse.write_manifest(folder, entries)
+    offline = wheelhouse.offline_lock(lock, entries)
+    # A pin with no hash would switch off pip's checks for all the others.
+    packages = tuple(each for each in offline.packages if each.hashes)
+    offline = dataclasses.replace(offline, packages=packages, no_index=True, find_links=(folder.absolute().as_uri(),))
+    write_atomically(folder / REQUIREMENTS, render_requirements(offline, folder=folder))
+    return entries, [each for each in built if isinstance(each, Finding)]
+
+
+def _is_tar(path: Path) -> bool:
+    return path.suffix == ".tar" and not path.is_dir()
+
+
+def _require_replaceable(path: Path) -> None:
+    if _is_tar(path):
+        in_the_way = path if path.exists() and not wheelhouse.is_our_tar(path) else None
+    elif path.exists() and not path.is_dir():
+        in_the_way = path
+    else:
+        in_the_way = path / REQUIREMENTS if (path / REQUIREMENTS).exists() and not (path / MANIFEST).exists() else None
+    if in_the_way:
+        message = f"{in_the_way} exists, and `envforge download` did not write it"
+        raise InputError("would-overwrite", message, hint="choose another place with -o")

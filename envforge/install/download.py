@@ -1,0 +1,149 @@
+"""Fill a folder with every file of a lock, for the lock's target, whatever this machine is."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from packaging.utils import parse_wheel_filename
+from packaging.version import Version
+
+from envforge.core.distributions import DistFile, IndexSettings, UnusableFile
+from envforge.core.errors import InputError, Refusal
+from envforge.core.files import sha256_of
+from envforge.core.findings import Finding
+from envforge.core.lock import Lock, LockedPackage
+from envforge.core.rejection import Rejection
+from envforge.core.reporting import Reporter, megabytes
+from envforge.formats.locations import local_path
+from envforge.index.client import Index
+from envforge.index.releases import SOURCE_SUFFIXES
+from envforge.index.sdists import unpack
+from envforge.index.selection import with_login
+from envforge.install.base_images import is_cuda_extension
+from envforge.install.uv import run_uv
+from envforge.install.wheelhouse import Entry, is_file_name, source_id
+from envforge.matrix.load import load_matrix
+from envforge.resolver.files import FileSelector
+from envforge.resolver.policy import Policy
+
+PARALLEL_FILES = 4
+NOTED_BYTES = 50_000_000  # a file this large gets a line, for a log that shows no status
+
+
+class Downloader:
+    def __init__(self, lock: Lock, folder: Path, index: Index, settings: IndexSettings, reporter: Reporter) -> None:
+        self._lock, self._folder, self._index = lock, folder, index
+        self._settings, self._reporter = settings, reporter
+        self._selector = FileSelector(Policy(lock.target, load_matrix(), obey_matrix=False))
+        self._on_disk: dict[str, int] = {}
+
+    def fetch_all(self) -> list[Entry]:
+        """A file that is there already, with a locked hash, is not fetched again."""
+        packages = [each for each in self._lock.packages if each.hashes]
+        pool = ThreadPoolExecutor(PARALLEL_FILES)
+        try:
+            files = list(pool.map(self._locate, packages))
+            self._on_disk = dict.fromkeys((each.name for each in packages), 0)
+            total = sum(file.size or 0 for file in files) if all(file.size for file in files) else None
+            self._reporter.note(f"Downloading {len(files)} files" + (f", {megabytes(total)}" if total else ""))
+            return list(pool.map(lambda package, file: self._fetch(package, file, total), packages, files))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _locate(self, package: LockedPackage) -> DistFile:
+        """The best file for the target among those that were locked. A lock keeps their hashes, not their places."""
+        if package.url:
+            url = with_login(package.url.partition("#")[0], self._lock)
+            file = DistFile(_archive_name(package, url), url)
+        else:
+            listed = self._index.release(package.name, Version(package.version))
+            locked = [file for file in listed if file.sha256 in (None, *package.hashes)]
+            locked = [file for file in locked if file.is_wheel != package.from_source]
+            chosen = self._selector.select(package.name, locked, allow_yanked=True) if locked else None
+            if chosen is None or isinstance(chosen, Rejection):
+                message = f"the index has none of the locked files of {package.name} {package.version}"
+                hint = f"name the index that the lock was made from, or lock again with -P {package.name}"
+                raise Refusal("not-installable", message, hint=hint)
+            file = chosen[0]
+        if not is_file_name(file.filename):
+            raise InputError("unsafe-path", f"a wheelhouse cannot take a file named {file.filename!r}")
+        return file
+
+    def _fetch(self, package: LockedPackage, file: DistFile, total: int | None) -> Entry:
+        def progress(size: int) -> None:
+            self._on_disk[package.name] = size
+            done = megabytes(sum(self._on_disk.values()))
+            self._reporter.status(f"Downloaded {done}" + (f" of {megabytes(total)}" if total else ""))
+
+        path = self._folder / file.filename
+        if (digest := sha256_of(path)) not in package.hashes:
+            if path.exists():
+                self._reporter.note(f"{path.name} is not the file that was locked, so it is fetched again")
+            digest = self._index.save(file.url, path, package.hashes, progress)
+        size = path.stat().st_size
+        progress(size)
+        (self._reporter.note if size >= NOTED_BYTES else self._reporter.detail)(f"  {path.name}  {megabytes(size)}")
+        return Entry(package.name, package.version, path.name, str(digest))
+
+    def make_wheel(self, package: LockedPackage, entries: Sequence[Entry], *, may_build: bool) -> Entry | Finding:
+        """A pure wheel suits any target. Any other would be for this machine, so the package is only named."""
+        source = source_id(package)
+        is_pinned = bool(package.hashes) or not local_path(package.url or "")
+        for entry in entries if is_pinned else ():
+            same = (entry.name, entry.built_from) == (package.name, source)
+            if same and sha256_of(self._folder / entry.filename) == entry.sha256:
+                return entry
+        if is_cuda_extension(package.name):
+            return _not_a_wheel(package, "it compiles CUDA code", "lock with --prebuilt, if that has a wheel of it")
+        if not may_build:
+            return _not_a_wheel(package, "--no-build forbids running its build code", "drop --no-build")
+        self._reporter.status(f"Building a wheel of {package.name}")
+        with tempfile.TemporaryDirectory(prefix="envforge-wheel-", ignore_cleanup_errors=True) as scratch:
+            try:
+                project = self._source_tree(package, entries, Path(scratch, "source"))
+                options = ["--wheel", "--no-sources", f"--python={sys.executable}", f"--out-dir={scratch}"]
+                run_uv(["build", *options, str(project)], self._settings, self._reporter)
+            except (Refusal, UnusableFile) as error:
+                self._reporter.detail(str(error))
+                return _not_a_wheel(package, "its build failed here (-v shows why)")
+            (wheel,) = Path(scratch).glob("*.whl")
+            if not wheel.name.endswith("-none-any.whl"):
+                return _not_a_wheel(package, "it has compiled code")
+            shutil.copyfile(wheel, self._folder / wheel.name)
+            version = str(parse_wheel_filename(wheel.name)[1])
+            return Entry(package.name, version, wheel.name, str(sha256_of(wheel)), source)
+
+    def _source_tree(self, package: LockedPackage, entries: Sequence[Entry], scratch: Path) -> Path:
+        location, _, subdirectory = (package.url or "").partition("#subdirectory=")
+        if package.hashes:
+            archive = next(each.filename for each in entries if each.sha256 in package.hashes)
+            with (self._folder / archive).open("rb") as content:
+                root = unpack(content, scratch)
+        elif folder := local_path(location):
+            root = folder
+        else:
+            root = self._index.check_out(with_login(location, self._lock), scratch)
+        return root / unquote(subdirectory)
+
+
+def _archive_name(package: LockedPackage, url: str) -> str:
+    """An installer finds a file by its name, and GitHub calls every archive main.zip."""
+    name = unquote(urlsplit(url).path.rpartition("/")[2])
+    if name.endswith(".whl"):
+        return name
+    suffix = next((each for each in SOURCE_SUFFIXES if name.endswith(each)), ".tar.gz")
+    return f"{package.name.replace('-', '_')}-{package.version}{suffix}"
+
+
+def _not_a_wheel(package: LockedPackage, reason: str, fix: str = "") -> Finding:
+    """With an archive the target may still build it, given its build tools. Otherwise it cannot be installed."""
+    outcome = "the target must build it from its source archive" if package.hashes else "the wheelhouse lacks it"
+    message = f"{package.name} {package.version} did not become a wheel, as {reason}; {outcome}"
+    fix = fix or "run `pip wheel` on a machine like the target, and lock with that wheel"
+    return Finding("not-a-wheel", "warning" if package.hashes else "error", (package.name,), message, fix)

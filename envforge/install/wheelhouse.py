@@ -1,0 +1,186 @@
+"""A wheelhouse on disk: a folder of a lock's files, or a tar of that folder, and the lock as it installs from there."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.version import Version
+
+from envforge.core.distributions import DistFile
+from envforge.core.errors import DiskError, InputError, Origin, Refusal
+from envforge.core.files import write_atomically
+from envforge.core.lock import Lock, LockedPackage
+from envforge.formats.locations import local_path
+from envforge.formats.lock_file import is_lock, read_lock
+from envforge.index.releases import pack_versions
+from envforge.matrix.load import load_matrix
+
+MANIFEST, REQUIREMENTS = "wheelhouse.json", "requirements.txt"
+_FILE_NAME = re.compile(r"\w[\w.+!-]*", re.ASCII)
+
+
+class Entry(NamedTuple):
+    """One file of a wheelhouse."""
+
+    name: str
+    version: str
+    filename: str
+    sha256: str
+    built_from: str | None = None  # for a wheel that `download` built: the `source_id` of what it was built from
+
+
+def source_id(package: LockedPackage) -> str:
+    """A source archive's hash, or a git commit. Nothing pins a folder."""
+    if package.hashes:
+        return package.hashes[0]
+    return "a folder" if local_path(package.url or "") else (package.url or "").rpartition("@")[2]
+
+
+def is_file_name(text: str) -> bool:
+    return _FILE_NAME.fullmatch(text) is not None
+
+
+def read_manifest(folder: Path) -> list[Entry]:
+    """Empty for a folder of wheels that envforge did not write."""
+    path = folder / MANIFEST
+    if not path.exists():
+        return []
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
+        entries = [Entry(**each) for each in json.loads(path.read_bytes())["files"]]
+        if all(is_file_name(each.filename) and re.fullmatch("[0-9a-f]{64}", each.sha256) for each in entries):
+            return entries
+    hint = "delete it, and run `envforge download` again"
+    raise InputError("damaged-wheelhouse", "this list of files is damaged", hint=hint, origin=Origin(str(path)))
+
+
+def write_manifest(folder: Path, entries: Iterable[Entry]) -> None:
+    files = [each._asdict() for each in sorted(entries, key=lambda each: each.filename)]
+    write_atomically(folder / MANIFEST, json.dumps({"files": files}, indent=1) + "\n")
+
+
+def offline_lock(lock: Lock, entries: Sequence[Entry]) -> Lock:
+    """The same pins with no URL and no index. A source package that became a wheel is pinned as that wheel."""
+
+    def offline(package: LockedPackage) -> LockedPackage:
+        source = (package.name, source_id(package)) if package.from_source else None
+        if built := next((each for each in entries if (each.name, each.built_from) == source), None):
+            files = (DistFile(built.filename, "", built.sha256),)
+            package = dataclasses.replace(package, version=built.version, files=files, from_source=False)
+        return dataclasses.replace(package, url=None, editable=False)
+
+    packages = tuple(map(offline, lock.packages))
+    return dataclasses.replace(
+        lock, packages=packages, index_url=None, extra_index_urls=(), find_links=(), no_index=False
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Wheelhouse:
+    """An opened wheelhouse, to install from."""
+
+    shown: Path  # as the user named it
+    folder: Path
+    entries: Sequence[Entry]
+
+    def completed(self, overlay: Lock) -> Lock:
+        """The lock that `download --standalone` made of this overlay."""
+        if is_lock(self.folder / REQUIREMENTS):
+            saved = read_lock(self.folder / REQUIREMENTS)
+            if not saved.overlay and (saved.inputs, saved.target.name) == (overlay.inputs, overlay.target.name):
+                pins = {name: Version(version).public for name, version in saved.versions.items()}
+                is_runtime = load_matrix().torch.is_runtime
+                own = (each for each in overlay.packages if not is_runtime(each.name))
+                if all(pins.get(each.name) == Version(each.version).public for each in own):
+                    return saved
+        message = f"the lock leans on the image of {overlay.target.name}, and {self.shown} does not complete it"
+        hint = "install it on that image with --system, or download it with --standalone"
+        raise Refusal("not-in-wheelhouse", message, hint=hint)
+
+    def installable(self, lock: Lock) -> Lock:
+        """Refuses before anything is installed if a package has no file here. The installer checks the hashes."""
+        lock = offline_lock(lock, self.entries)
+        needed = (each for each in lock.packages if not (lock.overlay and each.preinstalled))
+        listed = [{"filename": name, "url": ""} for name in os.listdir(self.folder)]
+        missing = [
+            f"{each.name} {each.version}"
+            for each in needed
+            if not any(Version(text) == Version(each.version) for text, _ in pack_versions(each.name, listed).values())
+        ]
+        if missing:
+            message = f"{self.shown} has no file for {', '.join(missing)}"
+            raise Refusal("not-in-wheelhouse", message, hint="run `envforge download` with this lock, on a network")
+        return lock
+
+
+@contextlib.contextmanager
+def open_wheelhouse(path: Path) -> Iterator[Wheelhouse]:
+    """As a folder of links with the files' true names, which Kaggle's upload changes by dropping each `+`."""
+    if not path.exists():
+        raise InputError("no-such-file", f"{path} does not exist", hint="make it with `envforge download -o`")
+    with tempfile.TemporaryDirectory(prefix="envforge-wheelhouse-") as scratch:
+        folder = Path(scratch)
+        if path.is_dir():
+            _link(path.absolute(), folder)
+        else:
+            unpack_tar(path, folder)
+        yield Wheelhouse(path, folder, read_manifest(folder))
+
+
+def _link(original: Path, folder: Path) -> None:
+    true_names = {each.filename.replace("+", ""): each.filename for each in read_manifest(original)}
+    try:
+        for name in os.listdir(original):
+            if not (link := folder / true_names.get(name, name)).is_symlink():
+                link.symlink_to(original / name)
+    except OSError as error:
+        raise InputError("unreadable-file", f"cannot read {original}: {error.strerror}") from error
+
+
+def unpack_tar(path: Path, folder: Path) -> None:
+    """Only plain files, and by their last name alone, so that nothing lands outside `folder`."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tarfile.open(path, "r:") as archive:
+            for member in archive:
+                name = member.name.rpartition("/")[2]
+                if member.isfile() and is_file_name(name) and (content := archive.extractfile(member)):
+                    with (folder / name).open("wb") as file:
+                        shutil.copyfileobj(content, file)
+    except tarfile.TarError as error:
+        message = f"{path} is neither a folder nor a whole tar file"
+        raise InputError("damaged-wheelhouse", message, hint="copy it again, or run `envforge download`") from error
+    except OSError as error:
+        hint = "free some space, or set TMPDIR to a folder that has some"
+        raise DiskError("cannot-write", f"cannot unpack {path}: {error.strerror}", hint=hint) from error
+
+
+def is_our_tar(path: Path) -> bool:
+    with contextlib.suppress(tarfile.TarError, OSError), tarfile.open(path, "r:") as archive:
+        return (first := archive.next()) is not None and first.name == MANIFEST
+    return False
+
+
+def pack_tar(folder: Path, names: Iterable[str], path: Path) -> None:
+    """The same files give the same bytes. `folder` lies beside `path`, which is replaced in one step."""
+    draft = folder / ".draft.tar"
+    try:
+        with tarfile.open(draft, "w") as archive:
+            for name in (MANIFEST, REQUIREMENTS, *sorted(names)):
+                member = tarfile.TarInfo(name)
+                member.size = (folder / name).stat().st_size
+                with (folder / name).open("rb") as content:
+                    archive.addfile(member, content)
+        draft.replace(path)
+    except OSError as error:
+        hint = "free some space; the same command then goes on from here"
+        raise DiskError("cannot-write", f"cannot write {path}: {error.strerror}", hint=hint) from error
