@@ -57,6 +57,7 @@ def lock(
     exclude_newer: str | None = None,
     no_build: bool = False,
     as_of: str | None = None,
+    quick: bool = False,
     locked: bool = False,
     index_url: str | None = None,
     offline: bool = False,
@@ -72,7 +73,7 @@ def lock(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
-        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of),
+        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of, quick),
     )
     return lock_to_file(request, SaveOptions(_text(output) or STDOUT, format, locked), Reporter())
 
@@ -86,6 +87,7 @@ def check(
     fix: bool = False,
     strict: bool = False,
     ignore: Texts = (),
+    quick: bool = False,
     index_url: str | None = None,
     offline: bool = False,
     **machine: Unpack[Machine],
@@ -98,7 +100,7 @@ def check(
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
     )
-    return run_check(request, CheckOptions(_text(env), fix, strict, _texts(ignore)), Reporter())
+    return run_check(request, CheckOptions(_text(env), fix, strict, _texts(ignore), quick=quick), Reporter())
 
 
 def explain(log: Text, *, env: Text | None = None) -> ExplainResult:

@@ -20,11 +20,13 @@ from packaging.version import Version
 from envforge.core.distributions import DistFile, Metadata, UnusableFile
 from envforge.index.cache import Cache
 from envforge.index.client import Index
+from envforge.index.downloads import WHOLE_BELOW_BYTES
 from envforge.matrix.model import Matrix
 
 T = TypeVar("T")
 DEFAULT_SINCE = "2023"  # for a package with no floor
 MAX_SOURCE_BYTES = 8 << 20
+SPARSE_READS = 12  # after so many of its files, a small wheel is fetched whole
 SHARED_LIBRARY = re.compile(r"\.so(\.\d+)*$")
 _METADATA_READERS = 12
 _SOURCE_SUFFIXES = (".py", ".pyi")
@@ -48,7 +50,7 @@ class ReleaseStore:
         """The stable releases from the package's floor on, oldest first."""
         listed = self.index.releases(name)
         stable = (each for each in listed if not (each.is_prerelease or each.local or self.matrix.is_older(name, each)))
-        found = ((version, _representative(listed[version])) for version in sorted(stable))
+        found = ((version, representative(listed[version])) for version in sorted(stable))
         since = "" if name in self.matrix.packages and self.matrix.packages[name].floor else DEFAULT_SINCE
         return [
             Release(self, name, version, file, listed[version])
@@ -72,7 +74,7 @@ def read_requirements(releases: Iterable[Release]) -> list[dict[str, Requirement
         return list(pool.map(lambda release: release.requirements, releases))
 
 
-def _representative(files: Sequence[DistFile]) -> DistFile | None:
+def representative(files: Sequence[DistFile]) -> DistFile | None:
     """The Linux x86-64 wheel for the newest ordinary Python, else a pure one, else the source archive."""
 
     def rank(file: DistFile) -> tuple[int, int]:
@@ -96,6 +98,7 @@ class Release:
         self.file, self.files = file, files
         self._opened = contextlib.ExitStack()
         self._zip: zipfile.ZipFile | None = None
+        self._reads = 0
         self._unpacked: dict[str, bytes] | None = None
         self._members: dict[str, Member] | None = None
 
@@ -145,7 +148,8 @@ class Release:
         packed = self.store.cache.read("sources", key)
         if packed is not None:
             return zlib.decompress(packed)
-        data = self._archive().read(path) if self.file.is_wheel else self._sources()[path]
+        with _as_unusable():
+            data = self._archive().read(path) if self.file.is_wheel else self._sources()[path]
         self.store.cache.write("sources", key, zlib.compress(data, 1))
         return data
 
@@ -169,9 +173,12 @@ class Release:
         }
 
     def _archive(self) -> zipfile.ZipFile:
-        if self._zip is None:
+        self._reads += 1
+        if self._zip is None or (self._reads == SPARSE_READS and (self.file.size or 0) < WHOLE_BELOW_BYTES):
             with _as_unusable():
-                content = self._opened.enter_context(self.store.index.open(self.file))
+                content = self._opened.enter_context(
+                    self.store.index.open(self.file, sparse=self._reads < SPARSE_READS)
+                )
                 self._zip = self._opened.enter_context(zipfile.ZipFile(content))
         return self._zip
 

@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from envforge.analysis.code.behaviour import meetings, with_changes
 from envforge.analysis.code.bounds import constraints, missing_names
 from envforge.analysis.code.imports import has_partial_list, imported, meets, optional_imports, unknown_imports
+from envforge.analysis.code.model import Code
 from envforge.analysis.code.pitfalls import with_pitfalls
 from envforge.analysis.code.read import read_code
 from envforge.checks.prediction import Prediction
@@ -31,6 +32,10 @@ class UserCode:
         self._imports = imported(self._code, inputs, target)
         self.bounds = constraints(self._code)
         self.meetings = meetings(self.programs, self._code)
+
+    @property
+    def code(self) -> Code:
+        return self._code
 
     def imports(self, target: Target) -> list[Requirement]:
         """Those to count as used. What Colab's list omits is probably there, at a version that nobody knows."""

@@ -6,26 +6,33 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from packaging.version import Version
+
+from envforge.analysis.inspection.scope import to_inspect, uncovered
 from envforge.checks.advice import placed, with_both_ways_out, with_ways_to_a_gpu
 from envforge.checks.environment import environment_findings, one_for_each_cause
 from envforge.checks.prediction import Prediction, Predictor
 from envforge.checks.torch_builds import label_findings, last_release_with, only_on_torch_index, with_labels
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding, worst_first
+from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.index.client import Index
 from envforge.index.selection import Indexes
 from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Matrix
 
 if TYPE_CHECKING:
     from envforge.checks.code import UserCode
+    from envforge.checks.inspected import PredictionInspector
 
 
 class Examination(NamedTuple):
     findings: tuple[Finding, ...]
     versions: dict[str, str]
     prediction: Prediction
+    not_inspected: tuple[str, ...] = ()
 
     @property
     def errors(self) -> list[Finding]:
@@ -34,18 +41,33 @@ class Examination(NamedTuple):
 
 class Examiner:
     def __init__(
-        self, target: Target, index: Index, indexes: Indexes, ignored: frozenset[str], outages: Sequence[Finding] = ()
+        self,
+        target: Target,
+        index: Index,
+        indexes: Indexes,
+        ignored: frozenset[str],
+        outages: Sequence[Finding] = (),
+        inspecting: Reporter | None = None,
     ) -> None:
+        """With no `inspecting` to report its progress to, no wheel is inspected."""
         self.target = target
         self.matrix = load_matrix()
         self._indexes, self._ignored, self._outages = indexes, ignored, outages
         self._build = target.torch_build or indexes.hinted_build
         self.predictor = Predictor(target, index, other_build=self._build is not None)
         self._code: UserCode | None = None
+        self.requested: frozenset[str] | None = None  # by default, all that the inputs name
+        self._index, self._inspecting = index, inspecting
+        self._inspector: PredictionInspector | None = None
 
     def code_bounds(self, inputs: Inputs) -> list[Requirement]:
         code = self._code_of(inputs)
-        return [*code.bounds, *(next(each.bounds()) for each in code.meetings if each.certain)] if code else []
+        known = [*code.bounds, *(next(each.bounds()) for each in code.meetings if each.certain)] if code else []
+        return [*known, *(self._inspector.code_bounds if self._inspector else ())]
+
+    def matrix_for_fixes(self) -> Matrix:
+        """With a rule for each error that inspection has found."""
+        return self._inspector.with_rules(self.matrix) if self._inspector else self.matrix
 
     def _code_of(self, inputs: Inputs) -> UserCode | None:
         if not inputs.programs:
@@ -79,11 +101,31 @@ class Examiner:
         ]
         if code:
             findings = list(code.findings(findings, inputs, prediction, versions, target))
+        found, not_inspected = self._inspect(inputs, prediction, code, target, findings)
+        findings += found
         if self._outages:
             findings = [*map(_despite_outage, findings), *self._outages]
         fallback = Origin(inputs.sources[0]) if inputs.sources else Origin()
         heeded = one_for_each_cause([finding for finding in findings if finding.rule not in self._ignored])
-        return Examination(worst_first(placed(each, prediction, fallback) for each in heeded), versions, prediction)
+        ordered = worst_first(placed(each, prediction, fallback) for each in heeded)
+        return Examination(ordered, versions, prediction, not_inspected)
+
+    def _inspect(
+        self, inputs: Inputs, prediction: Prediction, code: UserCode | None, target: Target, known: Sequence[Finding]
+    ) -> tuple[list[Finding], tuple[str, ...]]:
+        """What inspection adds to the `known` findings, and the requested packages that nothing judged."""
+        named = self.requested
+        if named is None:
+            named = frozenset(name for name, each in prediction.asked.items() if each not in inputs.constraints)
+        versions = {name: Version(each) for name, each in prediction.versions.items() if name in named}
+        left = to_inspect(versions, self.matrix)
+        if self._inspecting is None or prediction.offline_miss or not (left or code):
+            return [], uncovered(named, self.matrix)
+        from envforge.checks.inspected import PredictionInspector
+
+        self._inspector = self._inspector or PredictionInspector(self._index, self._inspecting, self._ignored)
+        findings, inspected = self._inspector.inspect(prediction, left, code.code if code else None, target, known)
+        return findings, uncovered(named - inspected, self.matrix)
 
 
 def _despite_outage(finding: Finding) -> Finding:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.errors import Origin
@@ -73,3 +75,9 @@ def misfits(lock: Lock, path: Path, target: Target) -> Iterator[Finding]:
 def relock_command(path: Path, target: Target) -> str:
     image = f" --image {target.image}" if target.image not in (None, LIVE) and target.overlay else ""
     return f"lock again, with the same target options: envforge lock {shlex.quote(str(path))} -t {target.name}{image}"
+
+
+def requested_by(lock: Lock) -> frozenset[str]:
+    """The packages that its inputs named."""
+    names = (re.match(r"[\w.-]*", text) for text in lock.inputs)
+    return frozenset(canonicalize_name(name[0]) for name in names if name) & frozenset(lock.versions)

@@ -6,9 +6,9 @@ from collections import Counter
 
 import click
 
-from envforge.cli.options import index_options, input_options, output_options, target_options
+from envforge.cli.options import index_options, input_options, output_options, quick_option, target_options
 from envforge.cli.output import Output
-from envforge.cli.render import render_finding
+from envforge.cli.render import describe_not_inspected, render_finding
 from envforge.commands.check import CheckResult, check_each, merge_results, run_check
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError
@@ -26,6 +26,7 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave out this rule's findings. Repeatable.")
 @click.option("--each", is_flag=True, help="Check each input on its own, not all as one install.")
+@quick_option
 @index_options
 @output_options
 def command(
@@ -37,6 +38,7 @@ def command(
     strict: bool,
     ignore: tuple[str, ...],
     each: bool,
+    quick: bool,
     index_settings: IndexSettings,
     output: Output,
 ) -> int:
@@ -45,7 +47,7 @@ def command(
     It works out what pip would install there today, and judges all of it. INPUT is anything that `lock` takes.
     """
     request = Request(input_options, target_options, index_settings)
-    options = CheckOptions(env, fix, strict, ignore)
+    options = CheckOptions(env, fix, strict, ignore, quick=quick)
     if not (each and input_options.named):
         result = run_check(request, options, output)
         _show(result, output)
@@ -81,4 +83,6 @@ def _verdict(result: CheckResult) -> str:
     errors, warnings = (f"{counts[kind] or 'no'} {kind}{'s' * (counts[kind] != 1)}" for kind in ("error", "warning"))
     edited = f"Made {len(result.edits)} edit{'s' * (len(result.edits) != 1)}. " if result.edits else ""
     unproved = "" if counts["error"] else " Nothing was run: `envforge build` proves that it trains."
+    if result.not_inspected and not counts["error"]:
+        unproved = f" {describe_not_inspected(result.not_inspected)}.{unproved}"
     return f"{edited}{errors.capitalize()} and {warnings} on {result.target}.{unproved}"

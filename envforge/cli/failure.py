@@ -25,6 +25,8 @@ def report_failure(error: Exception, json_keys: dict[str, Any] | None) -> int:
         document = {"ok": False, **json_keys, "error": described}
         if findings := getattr(known, "findings", ()):
             document["findings"] = [finding.to_json() for finding in findings]
+        if not_inspected := getattr(known, "not_inspected", ()):
+            document["not_inspected"] = list(not_inspected)
         click.echo(without_secrets(json.dumps(document, indent=2)))
     return known.exit_status
 

@@ -26,9 +26,11 @@ _NO_STAGES: dict[str, Any] = {"device": None, "stages": [], "causes": []}
 COMMANDS = {
     "lock": Command(
         "Pin an environment that trains on a target.",
-        {"packages": [], "remove": [], "download_bytes": 0, "as_of": None, "findings": []},
+        {"packages": [], "remove": [], "download_bytes": 0, "as_of": None, "not_inspected": [], "findings": []},
     ),
-    "check": Command("Say whether requirements will train on a target, and what to change.", {"findings": []}),
+    "check": Command(
+        "Say whether requirements will train on a target, and what to change.", {"findings": [], "not_inspected": []}
+    ),
     "dockerfile": Command("Write a Dockerfile that installs a lock and trains in it.", {"files": [], "findings": []}),
     "build": Command("Install a lock, then train in it.", _NO_STAGES),
     "run": Command("Run a command in the locked environment.", {"lock": None, "steps": None, "attempts": []}),

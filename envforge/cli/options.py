@@ -134,6 +134,8 @@ image_options = _group(
     },
 )
 
+quick_option: Decorator = click.option("--quick", is_flag=True, help="Inspect no wheels: judge by the matrix alone.")
+
 _CHOICES: dict[str, Decorator] = {
     "upgrade": click.option("-U", "--upgrade", is_flag=True, help="Keep none of the earlier lock's pins."),
     "upgrade_packages": click.option(
@@ -145,6 +147,7 @@ _CHOICES: dict[str, Decorator] = {
     "exclude_newer": click.option("--exclude-newer", metavar="DATE", help="Ignore files uploaded after this."),
     "prebuilt": click.option("--prebuilt", is_flag=True, help="Take flash-attn and the like as ready-made wheels."),
     "no_build": click.option("--no-build", is_flag=True, help="Never run a package's code to read its metadata."),
+    "quick": quick_option,
 }
 
 #: Passes `lock_options: LockOptions`, to a command that locks only on the way.

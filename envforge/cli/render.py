@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -14,6 +15,7 @@ from envforge.core.validation import Cause, Stage, ValidationResult
 from envforge.matrix.load import load_matrix
 
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+NAMES_SHOWN = 12
 STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 LOG_LINES = 12
 
@@ -40,7 +42,12 @@ def describe_lock(lock: Lock) -> str:
     if lock.download_bytes:
         parts.append(f"{megabytes(lock.download_bytes)} to download")
     headline = ", ".join(f"{name} {versions[name]}" for name in load_matrix().stacks["headline"] if name in versions)
-    return "; ".join(parts) + (f"\n  {headline}" if headline else "")
+    return "\n  ".join(filter(None, ["; ".join(parts), headline, describe_not_inspected(lock.not_inspected)]))
+
+
+def describe_not_inspected(names: Sequence[str]) -> str:
+    more = f" and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
+    return f"Not inspected, and not in the matrix: {', '.join(names[:NAMES_SHOWN])}{more}" if names else ""
 
 
 def show_validation(result: ValidationResult, output: Output, extra_json: dict[str, Any] | None = None) -> int:

@@ -45,6 +45,7 @@ class CheckResult:
     versions: Mapping[str, str]  # what would be installed, as far as it was worked out
     edits: tuple[str, ...] = ()  # what a fix changed
     diff: str = ""
+    not_inspected: tuple[str, ...] = ()  # requested packages that neither the matrix nor inspection judged
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -54,6 +55,7 @@ class CheckResult:
             "packages": [{"name": name, "version": version} for name, version in sorted(self.versions.items())],
             "edits": list(self.edits),
             "diff": self.diff,
+            "not_inspected": list(self.not_inspected),
         }
 
 
@@ -119,6 +121,7 @@ def merge_results(results: Sequence[CheckResult], request: Request) -> CheckResu
         FrozenDict(),  # the files may differ, so each lists its own
         tuple(edit for result in results for edit in result.edits),
         "".join(result.diff for result in results),
+        tuple(sorted({name for result in results for name in result.not_inspected})),
     )
 
 
@@ -146,7 +149,9 @@ def _check_inputs(
         reporter.status("Working out what pip would install")
         origin = Origin(inputs.sources[0]) if inputs.sources else Origin()
         passed_over = [outage_finding(error, origin) for error in outages]
-        examiner = Examiner(target, index, indexes, _ignored(options), passed_over)
+        examiner = Examiner(target, index, indexes, _ignored(options), passed_over, None if options.quick else reporter)
+        if given.lock:
+            examiner.requested = locks.requested_by(given.lock)
         examination = examiner.examine(inputs)
         if outages and any(error.rule in ABSENCES for error in examination.errors):
             raise outages[0]
@@ -157,7 +162,8 @@ def _check_inputs(
                 *_about_lock(examination, given, target),
                 *changed_inputs(given.lock, given.lock_path, request),
             ]
-            return _result(findings, examination.versions, target, options)
+            result = _result(findings, examination.versions, target, options)
+            return dataclasses.replace(result, not_inspected=examination.not_inspected)
         as_of = None if examination.prediction.offline_miss else infer_date(inputs, index)
         edits: tuple[Edit, ...] = ()
         diff = ""
@@ -169,7 +175,7 @@ def _check_inputs(
     if as_of:
         findings += newer_than_project(examination.prediction, as_of, lock_command(request, as_of, target), origin)
     result = _result(findings, examination.versions, target, options)
-    return dataclasses.replace(result, edits=tuple(map(str, edits)), diff=diff)
+    return dataclasses.replace(result, edits=tuple(map(str, edits)), diff=diff, not_inspected=examination.not_inspected)
 
 
 def _target(request: Request, options: CheckOptions, given: CommandInputs, reporter: Reporter) -> Target:

@@ -63,6 +63,11 @@ class LockResult:
     def as_of(self) -> ProjectDate | None:
         return self.lock.as_of
 
+    @property
+    def not_inspected(self) -> tuple[str, ...]:
+        """The requested packages that neither the matrix nor inspection judged."""
+        return self.lock.not_inspected
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
@@ -80,6 +85,7 @@ class LockResult:
             "remove": list(self.remove),
             "download_bytes": self.download_bytes,
             "as_of": self.as_of and self.as_of.to_json(),
+            "not_inspected": list(self.not_inspected),
             "findings": [finding.to_json() for finding in self.findings],
             **({} if self.path else {"text": self.text}),
         }

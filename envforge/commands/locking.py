@@ -75,7 +75,8 @@ def _lock(
         from envforge.remedies.search import with_remedies
 
         locker.reporter.status("Looking for a way out")
-        raise NoSolution(with_remedies(failure, inputs, target, locker.quiet().lock)) from None
+        finding = with_remedies(failure, inputs, target, locker.quiet().lock)
+        raise NoSolution(finding, locker.not_inspected(inputs, target)) from None
     if code:
         relock = functools.partial(locker.quiet().lock, target=target, previous=previous)
         lock, findings = steered(Locked(lock, findings), code.meetings, inputs, previous, relock)

@@ -92,7 +92,7 @@ def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 class NoSolution(Refusal):
     """`findings` holds the conflict as one finding, placed at the user's own line."""
 
-    def __init__(self, finding: Finding) -> None:
+    def __init__(self, finding: Finding, not_inspected: tuple[str, ...] = ()) -> None:
         symptom = f"\n  you would see: {finding.symptom}" if finding.symptom else ""
         super().__init__("no-solution", finding.message + symptom, hint=finding.fix, origin=finding.origin)
-        self.findings = (finding,)
+        self.findings, self.not_inspected = (finding,), not_inspected

@@ -87,6 +87,7 @@ class Lock:
     exclude_newer: str | None = None
     as_of: ProjectDate | None = None
     learned: tuple[LearnedBound, ...] = ()
+    not_inspected: tuple[str, ...] = field(default=(), compare=False)  # requested, and not judged. No format holds it
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.
     logins: tuple[str, ...] = field(default=(), repr=False, compare=False)
 

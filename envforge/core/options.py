@@ -72,6 +72,7 @@ class CheckOptions:
     fix: bool = False
     strict: bool = False
     ignore: tuple[str, ...] = ()
+    quick: bool = False  # inspect no wheels
 
 
 @dataclass(frozen=True)

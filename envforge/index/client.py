@@ -138,10 +138,13 @@ class Index:
         )
         return self._jobs.once(("direct", url, build, python), partial(sources.pin, url, build=build, python=python))
 
-    def open(self, file: DistFile) -> contextlib.AbstractContextManager[IO[bytes]]:
-        """A seekable view of a file. A large one is read by ranges, and so is not checked against its hash."""
+    def open(self, file: DistFile, *, sparse: bool = False) -> contextlib.AbstractContextManager[IO[bytes]]:
+        """A seekable view of a file. A large one is read by ranges, and so is not checked against its hash.
+
+        `sparse` says that little of it will be read, which makes ranges the cheaper way for a small one too.
+        """
         self._sources(None)
-        return self._downloads.open(file)
+        return self._downloads.open(file, sparse=sparse)
 
     def save(self, url: str, path: Path, hashes: Collection[str], progress: Callable[[int], None]) -> str:
         """Download to `path`, resuming an earlier attempt, and return the hash, which is one of `hashes`."""

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 _MAGIC = (b"PK", b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
-_WHOLE_BELOW_BYTES = 16 << 20  # one request is then cheaper than many
+WHOLE_BELOW_BYTES = 16 << 20  # one request is then cheaper than many
 _TAIL_BYTES = 66_000  # holds a zip file's end record behind the longest possible comment
 _READ_AHEAD_BYTES = 128 << 10
 _RANGE_REFUSED = (400, 405, 416, 501)
@@ -66,10 +66,10 @@ class Downloads:
         return digest
 
     @contextlib.contextmanager
-    def open(self, file: DistFile) -> Iterator[IO[bytes]]:
+    def open(self, file: DistFile, *, sparse: bool = False) -> Iterator[IO[bytes]]:
         """A seekable view of `file`, read in ranges if it may be large."""
         with scratch_file() as scratch:
-            if local_path(file.url) or (file.size is not None and file.size < _WHOLE_BELOW_BYTES):
+            if local_path(file.url) or (not sparse and file.size is not None and file.size < WHOLE_BELOW_BYTES):
                 self.download(file, scratch)
                 scratch.seek(0)
                 yield scratch

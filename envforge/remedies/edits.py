@@ -172,7 +172,7 @@ def _bound(name: str, state: Examination, working: Working, examiner: Examiner, 
     def is_sound(version: Version) -> bool:
         if not all(covers(each.bound.versions, version) for each in code if each.bound and each.name == name):
             return False
-        findings = assess({**others, name: str(version)}, examiner.target)
+        findings = assess({**others, name: str(version)}, examiner.target, working.resolved.catalog.policy.matrix)
         return not any(each.severity == "error" and name in each.packages for each in findings)
 
     return f">={next((each for each in releases if found < each < good and is_sound(each)), good)}"

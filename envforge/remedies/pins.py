@@ -41,7 +41,7 @@ class PinMover:
         self._constraints += examiner.code_bounds(inputs)
         torch = prediction.asked.get("torch")
         torch_is_fine = not any(error.packages == ("torch",) for error in examination.errors)
-        policy = self._predictor.policy(inputs)
+        policy = dataclasses.replace(self._predictor.policy(inputs), matrix=examiner.matrix_for_fixes())
         if torch and pinned_build(torch, self._matrix) and torch_is_fine:
             # Its own build suits the hardware, whether or not the default index's does.
             policy = dataclasses.replace(policy, target=dataclasses.replace(policy.target, gpus=(), driver=None))

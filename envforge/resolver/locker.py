@@ -6,14 +6,16 @@ import contextlib
 import copy
 import dataclasses
 import datetime
+import functools
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envforge.analysis.inspection.scope import to_inspect, uncovered
 from envforge.core.dates import NOW, ProjectDate
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
@@ -40,6 +42,9 @@ from envforge.resolver.prebuilt import extension_index, is_prebuilt
 from envforge.resolver.resolver import Resolved
 from envforge.resolver.roots import effective, policy_for
 
+if TYPE_CHECKING:
+    from envforge.analysis.inspection.inspector import Inspector
+
 Refine = Callable[[Resolved], tuple[Resolved, list[Finding]]]
 
 
@@ -55,6 +60,8 @@ class Locker:
         self.folder = folder  # where the lock will lie
         self.as_of: ProjectDate | None = None
         self._indexes: dict[IndexSettings, Index] = {}
+        self._inspectors: dict[Index, Inspector] = {}
+        self._inspected: frozenset[str] = frozenset()  # in the latest attempt
         self._open = contextlib.ExitStack()
 
     def __enter__(self) -> Locker:
@@ -71,7 +78,7 @@ class Locker:
 
     def lock(self, inputs: Inputs, target: Target, previous: Lock | None = None) -> Locked:
         """Keeps each pin of `previous` that still fits. Raises Unsolvable."""
-        inputs = _without_implied_bounds(inputs)
+        inputs, self._inspected = _without_implied_bounds(inputs), frozenset()
         options = self.options
         upgrades = [parse_requirement(text, Origin()) for text in options.upgrade_packages]
         if any(requirement.url for requirement in upgrades):
@@ -95,7 +102,7 @@ class Locker:
             requirements=[_at_locked_commit(requirement, previous, policy) for requirement in inputs.requirements],
             constraints=[*inputs.constraints, *upgrades],
         )
-        lock, findings = self._resolve(bounded, policy, self.index, self._refined)
+        lock, findings = self._resolve(bounded, policy, self.index, functools.partial(self._refined, bounded))
         in_force = set(map(id, effective(inputs.requirements, target)))
         lock = dataclasses.replace(
             lock,
@@ -107,6 +114,7 @@ class Locker:
             prereleases=inputs.prereleases,
             only_binary=tuple(sorted(inputs.only_binary)),
             no_binary=tuple(sorted(inputs.no_binary)),
+            not_inspected=self.not_inspected(inputs, target),
         )
         if options.standalone and lock.overlay:
             lock, completed = self.complete(lock, previous=policy.previous)
@@ -122,14 +130,37 @@ class Locker:
             target = _without_image(target)
         return dataclasses.replace(policy, target=target, date=as_of.date, date_outranks_image=True)
 
-    def _refined(self, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
+    def _refined(self, inputs: Inputs, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
         """A first solution, improved where a resolver's own first choice is known to be a poor one."""
         if self.as_of and resolved.catalog.policy.date is None:
             resolved = dated_around_the_image(resolved, self.as_of.date)
         resolved, findings = without_antiques(resolved)
         if self.as_of is None and (self.options.as_of or "").lower() != NOW:
             resolved = dated_by_old_pins(resolved)
-        return resolved, findings
+        resolved, steered = self._steered(inputs, resolved)
+        return resolved, [*findings, *steered]
+
+    def _steered(self, inputs: Inputs, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
+        """Round the faults that inspecting its wheels finds."""
+        index, matrix = resolved.catalog.index, resolved.catalog.policy.matrix
+        if self.options.quick or not (inputs.programs or to_inspect(resolved.requested, matrix)):
+            return resolved, []
+        from envforge.analysis.code.read import read_code
+        from envforge.analysis.inspection.inspector import Inspector
+        from envforge.resolver.steering import steer
+
+        if index not in self._inspectors:
+            self._inspectors[index] = Inspector(index, self.reporter)
+        inspector = self._inspectors[index]
+        try:
+            return steer(resolved, inspector, read_code(inputs) if inputs.programs else None)
+        finally:
+            self._inspected = inspector.latest.inspected
+
+    def not_inspected(self, inputs: Inputs, target: Target) -> tuple[str, ...]:
+        """The requested packages that neither the matrix nor the latest attempt's inspection judged."""
+        named = {each.name for each in effective(inputs.requirements, target) if each.name}
+        return uncovered(named - self._inspected, load_matrix())
 
     def complete(self, overlay: Lock, previous: Mapping[str, Version] | None = None) -> Locked:
         """For an empty machine: the same pins, and the runtime of a build of torch that fits."""

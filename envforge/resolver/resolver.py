@@ -31,6 +31,12 @@ class Resolved:
     reader: DependencyReader
     roots: Sequence[Dependency]
 
+    @property
+    def requested(self) -> dict[str, Version]:
+        """What the inputs name or import."""
+        pins = (self.job.pins[root.name] for root in self.roots if root.requirement and not root.optional)
+        return {pin.name: pin.version for pin in pins if pin.version}
+
     def again(self, policy: Policy, limits: Sequence[Dependency] = (), max_steps: int | None = None) -> Resolved:
         """The same roots under another policy, or further limits. Raises Conflict, or Refusal at the step limit."""
         return Resolver(self.catalog.index, policy, [*self.roots, *limits]).resolve(max_steps)

@@ -124,7 +124,7 @@ class Expressions(abc.ABC):
             callee = self.evaluate(node.func, context)
         arguments, keywords = self._arguments(node, context)
         if isinstance(receiver, (Const, VersionOf)) and isinstance(node.func, ast.Attribute):
-            return method_result(receiver, node.func.attr, arguments)
+            return self.method_result(receiver, node.func.attr, arguments)
         name = callee.name if isinstance(callee, Ref) else callee.node.name if isinstance(callee, Function) else ""
         if name == "builtins.super" and isinstance(own := context.scope.get("self"), Instance):
             return Instance(own.of, context.scope.owner)
@@ -136,6 +136,9 @@ class Expressions(abc.ABC):
         for keyword, condition in keywords.items() if isinstance(callee, Ref) else ():
             self.record("keyword", name, context.given(condition), keyword)
         return self.call(callee, arguments, context)
+
+    def method_result(self, receiver: Value, method: str, arguments: Arguments) -> Value:
+        return method_result(receiver, method, arguments)
 
     def call(self, callee: Value, arguments: Arguments, context: Context) -> Value:
         # A method that is handed over, as Trainer hands over its training loop, is there to be called.
@@ -206,7 +209,9 @@ class Expressions(abc.ABC):
         return DictValue({name: (ALWAYS, value) for key, value in pairs if (name := text_of(key))})
 
     def _subscript(self, node: ast.Subscript, context: Context) -> Value:
-        container, key = self.evaluate(node.value, context), self.evaluate(node.slice, context)
+        return self.item(self.evaluate(node.value, context), self.evaluate(node.slice, context))
+
+    def item(self, container: Value, key: Value) -> Value:
         if isinstance(container, InstallCheck) and key in (Const(0), Const(1)):
             return self.environment.version_of(container.package or "") if key.value else container
         if isinstance(container, VersionOf):

@@ -38,7 +38,7 @@ _INSTALL_CHECKS = {
 _STRING_METHODS = {"upper", "lower", "split", "strip", "replace"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class AssumedEnvironment:
     """The environment that a trace assumes: the package, its dependencies, and perhaps the other covered packages."""
 

@@ -115,7 +115,7 @@ class Statements(Expressions):
 
     def _augassign_statement(self, node: ast.AugAssign, context: Context, path: PathCondition) -> None:
         self.evaluate(node.value, context)
-        _forget([node], context.scope)
+        forget([node], context.scope)
 
     def _bind(self, target: ast.expr, value: Value, context: Context) -> None:
         if isinstance(target, ast.Name):
@@ -197,8 +197,8 @@ class Statements(Expressions):
         self, body: Sequence[ast.stmt], test: ast.expr, ruled_out: PathCondition, scope: Scope
     ) -> PathCondition:
         """A branch that may or may not run. If it leaves, assume that it does not, unless it looks like a guard."""
-        _forget(body, scope)
-        if not any(isinstance(each, _EXITS) for each in _own_nodes(body)):
+        forget(body, scope)
+        if not any(isinstance(each, _EXITS) for each in own_nodes(body)):
             return NEVER
         self._frame.unsure = True
         is_guard = isinstance(body[-1], _EXITS) and not isinstance(body[-1], ast.Raise)
@@ -208,9 +208,9 @@ class Statements(Expressions):
         swallows = any(not isinstance(handler.body[-1], ast.Raise) for handler in node.handlers)
         inside = context._replace(guarded=context.guarded or swallows)
         exits = self.block([*node.body, *node.orelse], inside, path)
-        if swallows and any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in _own_nodes(node.body)):
+        if swallows and any(isinstance(each, (ast.Import, ast.ImportFrom)) for each in own_nodes(node.body)):
             # Whether that import works is not known, and so neither is anything that depends on it.
-            _forget([*node.body, *node.handlers, *node.orelse], context.scope)
+            forget([*node.body, *node.handlers, *node.orelse], context.scope)
             self._frame.unsure = True
         self.block(node.finalbody, context, path)
         return NEVER if swallows and not isinstance(node.body[-1], ast.Return) else exits
@@ -218,7 +218,7 @@ class Statements(Expressions):
     def _with_statement(self, node: ast.With, context: Context, path: PathCondition) -> PathCondition:
         for item in node.items:
             self.evaluate(item.context_expr, context)
-        _forget(node.items, context.scope)
+        forget(node.items, context.scope)
         suppressed = any("suppress" in ast.dump(item) for item in node.items)
         return self.block(node.body, context._replace(guarded=context.guarded or suppressed), path)
 
@@ -228,11 +228,11 @@ class Statements(Expressions):
         for item in map(Const, items.value) if known else [None]:
             self._bind(node.target, item, context)
             self.block(node.body, context, path)
-        _forget([node], context.scope)
-        self._frame.unsure |= any(isinstance(each, ast.Return) for each in _own_nodes(node.body))
+        forget([node], context.scope)
+        self._frame.unsure |= any(isinstance(each, ast.Return) for each in own_nodes(node.body))
 
     def _while_statement(self, node: ast.stmt, context: Context, path: PathCondition) -> None:
-        _forget([node], context.scope)
+        forget([node], context.scope)
         self._frame.unsure = True
 
     _match_statement = _asyncfor_statement = _asyncwith_statement = _trystar_statement = _while_statement
@@ -249,7 +249,7 @@ def _result(frame: Frame) -> Value:
     return Truth(true, false)
 
 
-def _own_nodes(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
+def own_nodes(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
     """All that is inside, apart from the bodies of functions and classes."""
     stack = list(body)
     while stack:
@@ -259,8 +259,8 @@ def _own_nodes(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
             stack.extend(ast.iter_child_nodes(node))
 
 
-def _forget(body: Sequence[ast.AST], scope: Scope) -> None:
-    for node in _own_nodes(body):
+def forget(body: Sequence[ast.AST], scope: Scope) -> None:
+    for node in own_nodes(body):
         if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
             scope.names[node.id] = None
         elif isinstance(node, (ast.FunctionDef, ast.ClassDef)):

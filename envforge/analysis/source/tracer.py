@@ -68,11 +68,17 @@ class Tracer(Statements):
     def unit(self) -> str:
         return self._units[-1]
 
+    def is_own(self, name: str) -> bool:
+        return name.partition(".")[0] in self._names.paths
+
+    def origin_of(self, node: ast.ImportFrom, scope: Scope) -> str:
+        return absolute(node, scope.module, is_package="/__init__." in (self._names.source_path(scope.module) or ""))
+
     def record(self, kind: str, name: str, context: Context, keyword: str = "") -> None:
         top = name.partition(".")[0]
         if context.guarded or context.condition == NEVER:
             return
-        if kind != "raise" and top in self._names.paths:
+        if kind != "raise" and self.is_own(name):
             self._reach(name, context)
         elif kind == "raise" or not (top in sys.stdlib_module_names or top == "builtins"):
             uses, use = self._uses[self.unit()], ExternalUse(kind, name, keyword, context.scope.module)
@@ -86,8 +92,7 @@ class Tracer(Statements):
                 top = alias.name.partition(".")[0]
                 scope.names[alias.asname or top] = Ref(alias.name if alias.asname else top)
             return
-        is_package = "/__init__." in (self._names.source_path(scope.module) or "")
-        origin = absolute(node, scope.module, is_package=is_package)
+        origin = self.origin_of(node, scope)
         self.record("import", origin, context)
         for alias in node.names:
             if origin == "__future__":
@@ -99,7 +104,7 @@ class Tracer(Statements):
                 scope.names.update({name: Ref(f"{origin}.{name}") for name in self._names.public_names(origin, 1)})
 
     def resolved(self, value: Value, hops: int = 0) -> Value:
-        if not isinstance(value, Ref) or value.name.partition(".")[0] not in self._names.paths:
+        if not isinstance(value, Ref) or not self.is_own(value.name):
             return value
         found = self._names.find(value.name)
         if not isinstance(found, Found):

@@ -1,0 +1,1 @@
+"""Follow the imports of named packages and of the user's code through the chosen wheels. Nothing is run."""

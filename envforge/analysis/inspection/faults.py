@@ -1,0 +1,157 @@
+"""A confirmed fault, as the rule or bound that steers round it and as the finding that reports it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import PurePath
+
+from packaging.version import Version
+
+from envforge.analysis.code.bounds import REMOVED, TOO_NEW
+from envforge.analysis.inspection.model import Need, settings
+from envforge.core.errors import Origin
+from envforge.core.findings import Finding, Remedy, RemedyKind, Severity
+from envforge.core.requirements import Bound, Requirement
+from envforge.core.versions import ANY, as_requirement, covers, in_words, lowest
+from envforge.matrix.model import Matrix, Rule
+
+_RULE_ENDINGS = {"keyword": "keyword", "call": "check", "raise": "check"}
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`package`, or the user's code if that is "", works only beside the `allowed` releases of `provider`."""
+
+    package: str
+    version: Version | None
+    step: str
+    need: Need
+    provider: str  # "" for a module whose distribution is not known
+    found: Version | None  # None if the provider is not installed
+    allowed: str
+    is_certain: bool  # every run that imports it fails
+    is_used: bool  # False if there is code, and it does not lead to this import
+    versions: str = ""  # the releases of `package` that share the fault, if they were looked for
+    origin: Origin = field(default_factory=Origin)  # in the user's code
+
+    @property
+    def severity(self) -> Severity:
+        return "error" if self.is_certain and self.is_used and self.provider else "warning"
+
+    @property
+    def needs_older(self) -> bool:
+        return self.found is not None and lowest(self.allowed) <= self.found and not covers(self.allowed, _LATEST)
+
+    @property
+    def rule(self) -> Rule:
+        versions = self.versions or f"=={self.version and self.version.base_version}.*"
+        if not self.versions and self.version and not self.version.is_prerelease:
+            versions = f"=={self.version.public}"
+        return Rule(
+            self._id,
+            self.package,
+            versions,
+            f"{self.package} {{version}} {self._claim}",
+            self._evidence,
+            self.provider,
+            self.allowed,
+            required=self.found is None,
+            symptom=self._symptom,
+            derived=True,
+        )
+
+    @property
+    def bound(self) -> Requirement:
+        """For the user's code: the constraint that it sets."""
+        return Bound(self.allowed, self.need.spelled, place_of(self.origin)).on(self.provider, self.origin)
+
+    @property
+    def statement(self) -> str:
+        if self.package:
+            return self.rule.statement(self.version and self.version.public)
+        return f"{place_of(self.origin)} uses {self.need.spelled}, which needs {self.provider} {in_words(self.allowed)}"
+
+    def finding(self) -> Finding:
+        """For an environment that has the fault."""
+        found = self.found.public if self.found else "missing"
+        if self.package:
+            message = self.statement + (f", but {self.provider} is {found}" if self.provider else "")
+        else:
+            message = f"{self.provider} {found} has no {self.need.spelled}: it is in {in_words(self.allowed)}"
+        packages = tuple(filter(None, (self.package, self.provider)))
+        finding = Finding(self._id, self.severity, packages, message, "", self._symptom, self._evidence, self.origin)
+        if not self.is_certain:
+            finding = finding.with_remark("only some runs may get there")
+        elif not self.is_used:
+            finding = finding.with_remark("the code that was read does not import it")
+        missing = self.provider if self.provider and self.found is None else None
+        return dataclasses.replace(finding, missing=missing).with_remedies(self._remedies)
+
+    @property
+    def _remedies(self) -> list[Remedy]:
+        if not self.provider:
+            return [Remedy(RemedyKind.OTHER, f"name the package that supplies it, or use another {self.package}")]
+        bound = Remedy(RemedyKind.REQUIREMENT, as_requirement(self.provider, self.allowed), self.provider)
+        return [bound] if self.package else [bound, Remedy(RemedyKind.CODE, f"do without {self.need.spelled}")]
+
+    @property
+    def _id(self) -> str:
+        if not self.package:
+            return REMOVED if self.needs_older else TOO_NEW
+        ending = "undeclared" if self.found is None else _RULE_ENDINGS.get(self.need.kind, "import")
+        return "-".join(filter(None, (self.package, self.provider, ending)))
+
+    @property
+    def _claim(self) -> str:
+        need, needs = self.need, f"{self.provider} {{allowed}}"
+        if not self.provider:
+            return f"imports {need.name}, which nothing is known to install"
+        if self.found is None:
+            return f"imports {need.name} without declaring {self.provider if self.allowed == ANY else needs}"
+        if need.kind == "raise":
+            return f"refuses to run without {needs}"
+        verb = {"import": "imports", "from": "imports", "keyword": "calls", "call": "calls"}.get(need.kind, "uses")
+        return f"{verb} {need.spelled}, which needs {needs}"
+
+    @property
+    def _evidence(self) -> str:
+        if self.package:
+            return f"inspected: {self.need.path} line {self.need.line}, in {self.package} {self.version}"
+        return f"inspected: the source of {self.provider}'s releases"
+
+    @property
+    def _symptom(self) -> str:
+        need = self.need
+        owner, _, last = need.name.removesuffix(".__init__").rpartition(".")
+        if need.kind == "call":
+            return str(settings()["calls"][need.name]["symptom"])
+        if need.kind == "raise" and need.detail == "require_version":
+            return f"ImportError: {need.name} is required for a normal functioning of this module"
+        return {
+            "import": f"ModuleNotFoundError: No module named '{need.name}'",
+            "from": f"ImportError: cannot import name '{last}' from '{owner}'",
+            "attribute": f"AttributeError: '{owner}' has no attribute '{last}'",
+            "field": f"AttributeError: '{owner.rpartition('.')[2]}' object has no attribute '{last}'",
+            "keyword": f"TypeError: {last}() got an unexpected keyword argument '{need.detail}'",
+            "raise": f"{need.name}: {' '.join(need.detail.split())[:100]}".removesuffix(": "),
+        }[need.kind]
+
+
+_LATEST = Version("99999")
+
+
+def place_of(origin: Origin) -> str:
+    file = PurePath(origin.file or "").name.replace(",", "")
+    return f"{file} cell {origin.cell}" if origin.cell else f"{file} line {origin.line}"
+
+
+def with_rules(matrix: Matrix, faults: Iterable[Fault]) -> Matrix:
+    """The matrix, with a rule for each fault between two packages."""
+    added: dict[str, list[Rule]] = {}
+    for fault in faults:
+        if fault.package and fault.provider:
+            added.setdefault(fault.package, list(matrix.rules.get(fault.package, ()))).append(fault.rule)
+    return dataclasses.replace(matrix, rules=ChainMap(added, matrix.rules)) if added else matrix  # type: ignore[arg-type]
