@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
 
-from envforge.analysis.inspection.scope import to_inspect, uncovered
 from envforge.checks.advice import placed, with_both_ways_out, with_ways_to_a_gpu
 from envforge.checks.environment import environment_findings, one_for_each_cause
 from envforge.checks.prediction import Prediction, Predictor
@@ -22,6 +21,7 @@ from envforge.index.client import Index
 from envforge.index.selection import Indexes
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix
+from envforge.matrix.scope import to_inspect, uncovered
 
 if TYPE_CHECKING:
     from envforge.checks.code import UserCode

@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envforge.analysis.inspection.scope import to_inspect, uncovered
 from envforge.core.dates import NOW, ProjectDate
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
@@ -32,6 +31,7 @@ from envforge.index.client import Index
 from envforge.index.selection import choose_indexes, indexes_of, logins_in, with_login, with_shipped_wheels
 from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.load import load_matrix
+from envforge.matrix.scope import to_inspect, uncovered
 from envforge.resolver.antiques import without_antiques
 from envforge.resolver.channels import resolve
 from envforge.resolver.dating import dated_around_the_image, dated_by_old_pins
@@ -41,6 +41,7 @@ from envforge.resolver.policy import Policy
 from envforge.resolver.prebuilt import extension_index, is_prebuilt
 from envforge.resolver.resolver import Resolved
 from envforge.resolver.roots import effective, policy_for
+from envforge.resolver.steering_notes import with_steering_notes
 
 if TYPE_CHECKING:
     from envforge.analysis.inspection.inspector import Inspector
@@ -116,6 +117,7 @@ class Locker:
             no_binary=tuple(sorted(inputs.no_binary)),
             not_inspected=self.not_inspected(inputs, target),
         )
+        lock = with_steering_notes(lock, findings, None if options.upgrade else previous)
         if options.standalone and lock.overlay:
             lock, completed = self.complete(lock, previous=policy.previous)
             findings = (*completed, *(each for each in findings if each.rule not in ("platform-pin", "replaces-torch")))

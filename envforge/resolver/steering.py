@@ -8,17 +8,20 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from packaging.version import Version
+
 from envforge.analysis.code.model import Code
 from envforge.analysis.inspection.faults import Fault, with_rules
 from envforge.analysis.inspection.inspector import Inspection, Inspector
 from envforge.analysis.inspection.model import Installed
-from envforge.analysis.inspection.scope import to_inspect
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding, NoSolution
 from envforge.core.versions import covers
+from envforge.matrix.scope import to_inspect
 from envforge.resolver.channels import Unsolvable
 from envforge.resolver.model import Candidate, Conflict, Dependency, DependencyKind, exactly
 from envforge.resolver.resolver import Resolved, Resolver
+from envforge.resolver.steering_notes import STEERED
 
 MAX_ROUNDS = 12
 TRIAL_STEPS = 5_000
@@ -176,16 +179,16 @@ class _Steering:
                 was = before[name].version if name in before else fault.found if name == fault.provider else None
                 if name in after and name not in said and after[name].version != was:
                     said.add(name)
-                    change = f"{after[name]}, not {was}" if was else f"added {after[name]}"
-                    found = fault.finding()
-                    yield Finding(
-                        "steered",
-                        "info",
-                        (name, *(each for each in found.packages if each != name)),
-                        f"{change}: {fault.statement}",
-                        evidence=found.evidence,
-                        origin=found.origin,
-                    )
+                    yield _explanation(fault, after[name], was)
+
+
+def _explanation(fault: Fault, pin: Candidate, was: Version | None) -> Finding:
+    found = fault.finding()
+    packages = tuple(dict.fromkeys((pin.name, *found.packages)))
+    finding = Finding(STEERED, "info", packages, fault.statement, evidence=found.evidence, origin=found.origin)
+    if was is None:
+        return dataclasses.replace(finding, missing=pin.name).with_remark(f"so {pin} is added")
+    return finding.with_remark(f"so {pin.name} is {pin.version}, not {was}")
 
 
 def _hold(pin: Candidate) -> Dependency:

@@ -42,7 +42,8 @@ class VersionedUse(NamedTuple):
 
 
 def versioned_uses(code: Code) -> Iterator[VersionedUse]:
-    for use in code.uses:
+    # An instance's fields are set by running code, which the history does not record.
+    for use in (each for each in code.uses if each.kind != "field"):
         needs = history.package_of(use.dotted) and history.availability(use.dotted, use.keyword)
         # Where the answer is only that of a shorter name, the use that reached that name has it already.
         if needs and (not use.base or needs != history.availability(use.base)):

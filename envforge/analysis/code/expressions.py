@@ -198,8 +198,12 @@ class Evaluator:
             owner = self.scope.get(f"{root.id}.{parts.pop(0)}")
         if not parts:
             return owner
-        # An instance's other attributes are set by running code, which the history does not record.
-        if not isinstance(owner, Named) or parts[0] in owner.own or (owner.instance and (parts[1:] or not called)):
+        if not isinstance(owner, Named) or parts[0] in owner.own:
+            return None
+        if owner.instance and (parts[1:] or not called):
+            if not owner.own:  # a subclass may set any field
+                read = dataclasses.replace(owner, paths=tuple(f"{path}.{parts[0]}" for path in owner.paths))
+                self.record(read, "field", self.at(node.end_lineno or node.lineno), depth=1)
             return None
         if parts == ["__init__"]:
             return Named(owner.paths, caveat=owner.caveat)

@@ -10,7 +10,7 @@ from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 from envforge.core.requirements import Program
 
-UseKind = Literal["module", "import", "attribute", "star", "method", "keyword"]
+UseKind = Literal["module", "import", "attribute", "star", "method", "field", "keyword"]
 
 
 class Scope(NamedTuple):

@@ -13,7 +13,7 @@ _KINDS: dict[str, Kind] = {
     "module": "import",
     "import": "from",
     "attribute": "attribute",
-    "method": "field",
+    "method": "attribute",
     "field": "field",
     "keyword": "keyword",
 }

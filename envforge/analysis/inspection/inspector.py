@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from packaging.version import Version
 
-from envforge.analysis import history
 from envforge.analysis.code.model import Code
 from envforge.analysis.inspection.code import CodeNeeds, needs_of
 from envforge.analysis.inspection.confirm import Confirmer
 from envforge.analysis.inspection.environment import Environment
 from envforge.analysis.inspection.faults import Fault
+from envforge.analysis.inspection.known import is_known_missing
 from envforge.analysis.inspection.model import ANALYSIS_VERSION, Clock, Installed, Need, OutOfTime, Suspect, settings
 from envforge.analysis.inspection.search import releases_meeting
 from envforge.analysis.inspection.walk import Walk
@@ -28,7 +28,6 @@ from envforge.core.errors import DiskError, NetworkError, Origin
 from envforge.core.findings import Finding
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
-from envforge.core.versions import covers
 from envforge.index.client import Index
 from envforge.matrix.load import load_matrix
 
@@ -155,7 +154,7 @@ class Inspector:
             found = environment.packages[provider].version if provider in environment.packages else None
             name = need.name if found else need.name.partition(".")[0]
             is_echo = need.kind != "raise" and is_within(name, (each for by, each in missing if by == package))
-            is_known = not package and found and _history_says_so(need, provider, found)
+            is_known = not package and found and is_known_missing(need, provider, found)
             if not (is_echo or is_known or (package and searches[package, provider] >= SUSPECTS_FOR_A_PAIR)):
                 searches[package, provider] += 1
                 if allowed := confirmer.allowed(suspect):
@@ -178,9 +177,3 @@ def _without_automatic_collection() -> Iterator[None]:
         parse.cache_clear()
         if was_enabled:
             gc.enable()
-
-
-def _history_says_so(need: Need, provider: str, version: Version) -> bool:
-    """The shipped history of names reports this use already, and knows its new spelling."""
-    known = history.availability(need.name, need.detail or None)
-    return known is not None and known.package == provider and not covers(known.versions, version)

@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.analysis.inspection.environment import Environment, is_standard
+from envforge.analysis.inspection.known import is_known_sound
 from envforge.analysis.inspection.model import Clock, Need, Suspect, settings
 from envforge.analysis.inspection.traces import Trace
 from envforge.analysis.inspection.wheels import Wheel, is_within
@@ -130,7 +131,7 @@ class Walk:
             yield from self._without_owner(package, need)
         elif need.kind == "call":
             yield from () if covers(need.detail, wheel.version) else [wheel.name]
-        elif (answer := wheel.answer(need)).is_missing:
+        elif not is_known_sound(need, wheel.name, wheel.version) and (answer := wheel.answer(need)).is_missing:
             missing = ".".join(need.name.split(".")[: answer.found + 1])
             yield from () if environment.is_shared(missing, wheel.name) else [wheel.name]
         elif self._is_followed(wheel.name, even_if_covered=even_if_covered):

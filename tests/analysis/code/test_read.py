@@ -63,13 +63,16 @@ def test_a_use_is_found(uses, source, expected):
         "options = dict(k=1)\noptions.pop('k')\nTool(**options)",
         "options = {}\nif x:\n    options['k'] = 1\nTool(**options)",
         "lib.gone = 1\nlib.gone()",
-        "Tool().state.step",
         "%%bash\nlib.f()",
         "'''\nlib.f()\n'''  # lib.g()",
     ],
 )
 def test_what_is_guarded_shadowed_or_unreached_binds_nothing(uses, source):
     assert uses(HEAD, source) == {"lib", "lib.Tool"}
+
+
+def test_of_an_instances_field_only_the_field_itself_is_a_use():
+    assert uses(HEAD, "Tool().state.step") == {"lib", "lib.Tool", "lib.Tool.state"}
 
 
 def test_a_keyword_is_placed_at_its_own_cell_and_line(notebook):

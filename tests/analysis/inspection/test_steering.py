@@ -25,7 +25,8 @@ def test_lock_takes_the_newest_release_that_has_the_name_and_says_why(app, lock)
     outcome = lock("app")
     assert versions_in(outcome)["lib"] == "1.4"
     [steered] = [each for each in outcome.json["findings"] if each["rule"] == "steered"]
-    assert steered["message"] == "lib 1.4, not 3.0: app 1.0 imports lib.old, which needs lib >=1.1,<2.0"
+    assert steered["message"] == "app 1.0 imports lib.old, which needs lib >=1.1,<2.0 (so lib is 1.4, not 3.0)"
+    assert "inspection: app 1.0 imports lib.old which needs" in Path(outcome.json["path"]).read_text()
     assert "app/__init__.py line 2" in steered["evidence"]
     assert outcome.json["not_inspected"] == []
 

@@ -1,4 +1,4 @@
-"""Which requested packages are left to inspection. It imports little, since most locks have none."""
+"""Which requested packages the matrix leaves to inspection."""
 
 from __future__ import annotations
 

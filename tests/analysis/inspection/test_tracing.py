@@ -1,0 +1,192 @@
+"""What counts as a fault in a package's source. A false error costs more than a miss."""
+
+import textwrap
+
+import pytest
+
+from support.stack import versions_in
+
+CERTAIN = {
+    "attribute": "import lib\nvalue = lib.old",
+    "base class": "import lib\nclass Mine(lib.old): ...",
+    "decorator": "import lib as l\n@l.old\ndef f(): ...",
+    "default": "import lib\ndef f(x=lib.old): ...",
+    "annotation": "import lib\ndef f(x: lib.old): ...",
+    "called at import": "import lib\ndef setup():\n    lib.old()\nsetup()",
+    "handler that raises": "try:\n    from lib import old\nexcept ImportError:\n    raise RuntimeError('no')",
+    "installed": "import importlib.util\nif importlib.util.find_spec('lib'):\n    from lib import old",
+    "this Python": "import sys\nif sys.version_info >= (3, 9):\n    from lib import old",
+    "version taken apart": """
+        import lib
+        def parts():
+            pieces = lib.__version__.split(".")
+            if len(pieces) < 2:
+                return None
+            try:
+                major = int(pieces[0])
+            except ValueError:
+                return None
+            return major, 0
+        def check():
+            found = parts()
+            if found is None:
+                return
+            major, _ = found
+            if major >= 1:
+                lib.old()
+        check()
+    """,
+}
+HARMLESS = {
+    "try": "try:\n    from lib import old\nexcept ImportError:\n    old = None",
+    "suppress": "import contextlib\nwith contextlib.suppress(ImportError):\n    from lib import old",
+    "lazy": "def later():\n    from lib import old",
+    "method": "import atexit\nclass A:\n    def f(self):\n        from lib import old\natexit.register(A().f)",
+    "type checking": "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from lib import old",
+    "postponed annotation": "from __future__ import annotations\nimport lib\ndef f(x: lib.old): ...",
+    "hasattr": "import lib\nif hasattr(lib, 'old'):\n    lib.old()",
+    "version": "import lib, packaging.version as v\nif v.Version(lib.__version__) < v.Version('2'):\n    lib.old",
+    "unknown test": "import os, lib\nif os.path.exists('x'):\n    lib.old()",
+    "unknown loop": "import os, lib\nfor each in os.listdir():\n    lib.old()",
+    "early return": "import os, lib\ndef f():\n    if os.getpid():\n        return\n    lib.old()\nf()",
+    "handler returns": "def f():\n try:\n  import absent\n except ImportError:\n  return\n from lib import old\nf()",
+    "handler sets a flag": """
+        from importlib.metadata import version
+        try:
+            version("absent")
+            found = True
+        except Exception:
+            found = False
+        if found:
+            from lib import old
+    """,
+    "not installed": "import importlib.util\nif importlib.util.find_spec('absent'):\n    from lib import old",
+    "other system": "import sys\nif sys.platform == 'win32':\n    from lib import old",
+    "patched": "import lib\nif not hasattr(lib, 'old'):\n    lib.old = lib.new\nlib.old()",
+    "main": "if __name__ == '__main__':\n    from lib import old",
+    "in no release": "from lib import misread",
+    "unparsed": "from lib import old\nnot ) Python",
+}
+
+
+def lib_chosen(lock):
+    outcome = lock("app")
+    assert not [each for each in outcome.json["findings"] if each["severity"] != "info" and "app" in each["packages"]]
+    return versions_in(outcome)["lib"]
+
+
+@pytest.mark.parametrize("case", [*CERTAIN, *HARMLESS])
+def test_only_what_is_certain_to_run_counts(case, publish, lib, lock, stack):
+    stack.add("packaging", "25.0")
+    publish("app", {"1.0": textwrap.dedent({**CERTAIN, **HARMLESS}[case])}, requires=["lib", "packaging"])
+    assert lib_chosen(lock) == ("1.4" if case in CERTAIN else "3.0")
+
+
+LAZY = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from .part import A\ndef __getattr__(name): ...\n"
+
+
+@pytest.mark.parametrize(
+    ("importer", "init", "chosen"),
+    [
+        ("import middle", LAZY, "3.0"),
+        ("from middle import A", LAZY, "1.4"),
+        ("from middle import A", "try:\n    from .part import A\nexcept ImportError:\n    A = None\n", "3.0"),
+        ("import middle", "import pkgutil\n__all__ = ['part']\nload(pkgutil.walk_packages(__path__))\n", "1.4"),
+    ],
+)
+def test_a_submodule_counts_only_if_it_is_loaded(importer, init, chosen, publish, lib, lock):
+    publish("middle", {"1.0": {"__init__.py": init, "part.py": "from lib import old\nA = 1\n"}}, requires=["lib"])
+    publish("app", {"1.0": importer}, requires=["middle"])
+    assert lib_chosen(lock) == chosen
+
+
+@pytest.mark.parametrize(
+    ("later", "chosen"),
+    [
+        ("def __getattr__(name):\n    return find(name)\n", "2.0"),
+        ("from .moved import fallback\n__getattr__ = fallback()\n", "2.0"),
+        ("def __getattr__(name):\n    if name == 'old':\n        return 1\n", "2.0"),
+        ("def __getattr__(name):\n    if name == 'other':\n        return 1\n    raise AttributeError(name)\n", "1.0"),
+        ("for name in table():\n    globals()[name] = 1\n", "2.0"),
+        ("def setup():\n    global old\n    old = 1\nsetup()\n", "2.0"),
+        ("from elsewhere import *\n", "2.0"),
+        ({"__init__.py": "from ._core import *\n", "_core.cpython-312-x86_64-linux-gnu.so": b"\x7fELF"}, "2.0"),
+        ("not ) Python\n", "2.0"),
+    ],
+)
+def test_a_name_that_may_be_made_at_run_time_is_not_missing(later, chosen, publish, lock):
+    publish("lib", {"1.0": "old = 1\n", "2.0": later})
+    publish("app", {"1.0": "from lib import old\n"}, requires=["lib"])
+    assert versions_in(lock("app"))["lib"] == chosen
+
+
+@pytest.mark.parametrize(("later", "chosen"), [("", "1.0"), ("import sys\nsys.modules['lib.old'] = sys\n", "2.0")])
+def test_a_module_is_missing_unless_it_is_registered(later, chosen, publish, lock):
+    publish("lib", {"1.0": {"__init__.py": "", "old.py": ""}, "2.0": later})
+    publish("app", {"1.0": "import lib.old\n"}, requires=["lib"])
+    assert lib_chosen(lock) == chosen
+
+
+def test_a_module_that_moved_to_another_wheel_is_not_missing(publish, stack, lock):
+    publish("lib", {"1.0": {"__init__.py": "", "old.py": ""}})
+    publish("lib", {"2.0": ""}, requires=["lib-extras"])
+    stack.add("lib-extras", "1.0", files={"lib/old.py": ""})
+    publish("app", {"1.0": "import lib.old\n"}, requires=["lib"])
+    assert lib_chosen(lock) == "2.0"
+
+
+@pytest.mark.parametrize(
+    ("later", "chosen"),
+    [
+        ("def make(width): ...\n", "1.0"),
+        ("def make(width, **others): ...\n", "2.0"),
+        ("from .compat import renamed\n@renamed\ndef make(width): ...\n", "2.0"),
+        ("from elsewhere import wrap\n@wrap\ndef make(width): ...\n", "2.0"),
+        ("import dataclasses, elsewhere\n@dataclasses.dataclass\nclass make(elsewhere.Base):\n    width: int\n", "2.0"),
+    ],
+)
+def test_keywords(later, chosen, publish, lock):
+    compat = "def renamed(function):\n    return alias(function, 'size')\n"
+    publish("lib", {"1.0": "def make(size): ...\n", "2.0": {"__init__.py": later, "compat.py": compat}})
+    publish("app", {"1.0": "import lib\nlib.make(size=1)\n"}, requires=["lib"])
+    assert versions_in(lock("app"))["lib"] == chosen
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "low, high = digit_version('1.1.0rc4'), digit_version('2.0')\n"
+        "found = digit_version(lib.__version__)\nassert found >= low and found < high, 'wrong lib'",
+        "found = tuple(int(part) for part in lib.__version__.split('.')[:2])\n"
+        "if (found < (1, 1) or found > (1, 4)) and os.environ.get('SKIP', '0') != '1':\n    raise ImportError('no')",
+        "if not parse('1.1') <= parse(importlib.metadata.version('lib')) < parse('2'):\n    raise RuntimeError",
+    ],
+)
+def test_a_version_check_in_code_is_a_bound(source, publish, lib, lock, check):
+    publish("app", {"1.0": f"import os, lib, importlib.metadata\n{source}\n"}, requires=["lib"])
+    assert lib_chosen(lock) == "1.4"
+    [error] = [each for each in check("app", "lib==1.0").json["findings"] if each["severity"] == "error"]
+    assert (error["rule"], error["fix"]) == ("app-lib-check", "lib>=1.1,<2.0")
+
+
+@pytest.mark.parametrize(
+    ("source", "fix"),
+    [
+        ("from google.protobuf import descriptor\ndescriptor.FieldDescriptor(name='a')\n", "protobuf<3.21"),
+        (
+            "from google.protobuf import runtime_version as v\n"
+            "v.ValidateProtobufRuntimeVersion(v.Domain.PUBLIC, 6, 31, 1, '', 'a.proto')\n",
+            "protobuf>=6.31.1",
+        ),
+    ],
+)
+def test_generated_protobuf_code_bounds_protobuf(source, fix, publish, stack, check):
+    files = {
+        "google/protobuf/__init__.py": "",
+        "google/protobuf/descriptor.py": "class FieldDescriptor:\n    def __init__(self, name): ...\n",
+        "google/protobuf/runtime_version.py": "Domain = 1\ndef ValidateProtobufRuntimeVersion(*given): ...\n",
+    }
+    stack.add("protobuf", "5.29.0", files=files)
+    publish("app", {"1.0": {"__init__.py": "from . import a_pb2\n", "a_pb2.py": source}}, requires=["protobuf"])
+    [error] = [each for each in check("app").json["findings"] if each["severity"] == "error"]
+    assert (error["fix"], "app/a_pb2.py line 2" in error["evidence"]) == (fix, True)
