@@ -26,6 +26,7 @@ def isolated(request, tmp_path_factory, monkeypatch):
     for mirror in ("ENVFORGE_COLAB_LISTS", "ENVFORGE_EXTENSION_INDEX"):
         monkeypatch.delenv(mirror, raising=False)
     monkeypatch.setenv("ENVFORGE_TRACEBACK", "1")
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
     monkeypatch.chdir(request.getfixturevalue("tmp_path"))
     if request.node.get_closest_marker("real") is None:
         for name in [name for name in os.environ if name.startswith(("PIP_", "UV_"))]:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
 import click
 
 from envforge.cli.options import index_options, input_options, output_options, quick_option, target_options
 from envforge.cli.output import Output
 from envforge.cli.render import describe_not_inspected, render_finding
+from envforge.cli.settings import each_target, request_of
 from envforge.commands.check import CheckResult, check_each, merge_results, run_check
-from envforge.core.distributions import IndexSettings
+from envforge.commands.several_targets import for_its_hardware
 from envforge.core.errors import InputError
 from envforge.core.options import CheckOptions, InputOptions, Request
-from envforge.core.target import TargetOptions
 
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -32,27 +33,41 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 def command(
     *,
     input_options: InputOptions,
-    target_options: TargetOptions,
     env: str | None,
     fix: bool,
     strict: bool,
     ignore: tuple[str, ...],
     each: bool,
     quick: bool,
-    index_settings: IndexSettings,
     output: Output,
+    **_: Any,  # each target has its own
 ) -> int:
     """Say whether requirements will train on a target, and what to change.
 
     It works out what pip would install there today, and judges all of it. INPUT is anything that `lock` takes.
     """
-    request = Request(input_options, target_options, index_settings)
     options = CheckOptions(env, fix, strict, ignore, quick=quick)
-    if not (each and input_options.named):
+    requests = [request_of(values) for values in each_target()]
+    if len(requests) == 1:
+        status, document = _check(requests[0], options, output, each=each)
+        output.json(document)
+        return status
+    if "-" in input_options.named:
+        raise click.UsageError("standard input can be checked for only one target")
+    statuses, documents = zip(
+        *(_check(for_its_hardware(one), options, output, each=each) for one in requests), strict=True
+    )
+    findings = [finding for document in documents for finding in document["findings"]]
+    output.json(documents[0] | {"ok": not any(statuses), "findings": findings, "targets": documents})
+    return max(map(int, statuses))
+
+
+def _check(request: Request, options: CheckOptions, output: Output, *, each: bool) -> tuple[int, dict[str, Any]]:
+    """The exit status and the JSON object, for one target."""
+    if not (each and request.inputs.named):
         result = run_check(request, options, output)
         _show(result, output)
-        output.json(result.to_json())
-        return 0 if result.ok else 1
+        return 0 if result.ok else 1, result.to_json()
     checked = []
     for file in check_each(request, options, output):
         checked.append(file)
@@ -62,10 +77,8 @@ def command(
             output.result(render_finding(file.result.findings[0]))
     merged = merge_results([file.result for file in checked], request)
     files = [{"file": name, "ok": own.ok, "packages": own.to_json()["packages"]} for name, own, _ in checked]
-    output.json({**merged.to_json(), "files": files})
-    if not all(file.is_readable for file in checked):
-        return InputError.exit_status
-    return 0 if merged.ok else 1
+    is_readable = all(file.is_readable for file in checked)
+    return int(not merged.ok) if is_readable else InputError.exit_status, {**merged.to_json(), "files": files}
 
 
 def _show(result: CheckResult, output: Output, label: str = "") -> None:

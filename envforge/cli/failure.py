@@ -9,7 +9,9 @@ from typing import Any
 
 import click
 
+from envforge.cli.annotations import annotation
 from envforge.core.errors import DiskError, EnvforgeError, InputError, Interrupted
+from envforge.core.findings import Finding
 from envforge.core.url_variables import without_secrets
 
 
@@ -20,6 +22,9 @@ def report_failure(error: Exception, json_keys: dict[str, Any] | None) -> int:
         return error.exit_code
     known = _as_known(error)
     click.echo(without_secrets(f"error: {known}" + (f"\nhint: {known.hint}" if known.hint else "")), err=True)
+    own = Finding(known.id, "error", (), known.message, known.hint or "", origin=known.origin)
+    if mark := annotation(next(iter(getattr(known, "findings", ())), own)):
+        click.echo(without_secrets(mark), err=True)
     if json_keys is not None:
         described = {"id": known.id, "message": known.message, "hint": known.hint, **known.origin._asdict()}
         document = {"ok": False, **json_keys, "error": described}

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from typing import get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import click
 
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
 from envforge.cli.output import Output
 from envforge.cli.render import describe_lock, render_finding
-from envforge.core.distributions import IndexSettings
-from envforge.core.options import Format, InputOptions, LockOptions, Request, SaveOptions
-from envforge.core.target import TargetOptions
+from envforge.cli.settings import each_target, request_of
+from envforge.core.options import Format, SaveOptions
+
+if TYPE_CHECKING:
+    from envforge.commands.lock import LockResult
+    from envforge.commands.lock_targets import LockResults
 
 CHANGES_SHOWN = 15
 
 
 @click.command("lock")
 @input_options
+@click.option("--add", metavar="REQ", multiple=True, help="Add this to the input file, or change it there. Repeatable.")
+@click.option("--remove", metavar="NAME", multiple=True, help="Remove this from the input file. Repeatable.")
 @target_options
 @click.option(
     "-o", "--output", "file", type=click.Path(allow_dash=True), help="Default: requirements.TARGET.txt. `-` prints it."
@@ -28,42 +33,61 @@ CHANGES_SHOWN = 15
 @click.option("--force", is_flag=True, help="Replace a file that envforge did not write.")
 @index_options
 @output_options
-def command(
-    *,
-    input_options: InputOptions,
-    target_options: TargetOptions,
-    file: str | None,
-    kind: Format | None,
-    lock_options: LockOptions,
-    locked: bool,
-    force: bool,
-    index_settings: IndexSettings,
-    output: Output,
-) -> int:
-    """Pin an environment that trains on a target.
+def command(*, add: tuple[str, ...], remove: tuple[str, ...], locked: bool, output: Output, **_: Any) -> int:
+    """Pin an environment that trains on a target, or on several: -t a,b.
 
     INPUT is a requirements file, pyproject.toml, notebook, earlier lock, `-` for stdin, or a requirement such as
     "trl>=1". With none: requirements.in, pyproject.toml, requirements.txt, else torch, transformers and accelerate.
     """
-    from envforge.commands.lock import lock_to_file
+    from envforge.commands.input_edits import InputEdits
+    from envforge.commands.lock_targets import lock_targets
 
-    request = Request(input_options, target_options, index_settings, lock_options)
-    result = lock_to_file(request, SaveOptions(file, kind, locked, force), output)
+    if locked and (add or remove):
+        raise click.UsageError("--locked writes nothing, so it excludes --add and --remove")
+    asked = [
+        (request_of(values), SaveOptions(values["file"], values["kind"], locked, values["force"]))
+        for values in each_target()
+    ]
+    results = lock_targets(asked, InputEdits(add, remove), output)
+    for result in results.results:
+        _show(result, output, locked=locked)
+    if results.differences and not locked:
+        _show_differences(results, output)
+    output.json(results.to_json())
+    return 0 if results.ok else 1
+
+
+def _show(result: LockResult, output: Output, *, locked: bool) -> None:
+    # A complete lock may well go into a venv or an image, where nothing is preinstalled.
+    general = result.findings if result.lock.overlay else result.findings_for_an_empty_machine
     for finding in result.findings:
-        show = output.result if finding.severity == "error" else output.note
+        show = output.result if finding.severity == "error" else output.note if finding in general else output.detail
         show(render_finding(finding, with_evidence=output.verbose))
-    if result.ok:
-        for position, change in enumerate(result.changes):
-            (output.note if position < CHANGES_SHOWN else output.detail)(f"  {change}")
-        if len(result.changes) > CHANGES_SHOWN and not output.verbose:
-            output.note(f"  ... and {len(result.changes) - CHANGES_SHOWN} more changes (-v lists them)")
-        summary = describe_lock(result.lock)
-        if locked:
-            output.result(f"{result.path or 'The lock'} is up to date")
-        elif result.path:
-            output.result(f"Wrote {result.path}: {summary}")
-        else:
-            output.note(f"Locked {summary}")
-            output.result(result.text.removesuffix("\n"))
-    output.json(result.to_json())
-    return 0 if result.ok else 1
+    if not result.ok:
+        return
+    if result.remove and not (result.lock.overlay or locked):
+        output.note(
+            f"Only in {result.lock.target.name}'s own Python, first remove: {' '.join(result.remove)} (-v says why)"
+        )
+    for position, change in enumerate(result.changes):
+        (output.note if position < CHANGES_SHOWN else output.detail)(f"  {change}")
+    if len(result.changes) > CHANGES_SHOWN and not output.verbose:
+        output.note(f"  ... and {len(result.changes) - CHANGES_SHOWN} more changes (-v lists them)")
+    summary = describe_lock(result.lock)
+    if locked:
+        output.result(f"{result.path or 'The lock'} is up to date")
+    elif result.path:
+        output.result(f"Wrote {result.path}: {summary}")
+    else:
+        output.note(f"Locked {summary}")
+        output.result(result.text.removesuffix("\n"))
+
+
+def _show_differences(results: LockResults, output: Output) -> None:
+    targets = [result.lock.target.name for result in results.results]
+    rows = (
+        [each.name, *(each.versions.get(target, "-") for target in targets), each.reason]
+        for each in results.differences
+    )
+    output.result("")
+    output.table(["differs", *targets, "why"], rows)

@@ -35,6 +35,8 @@ COMMANDS = {
     "build": Command("Install a lock, then train in it.", _NO_STAGES),
     "run": Command("Run a command in the locked environment.", {"lock": None, "steps": None, "attempts": []}),
     "download": Command("Save a lock's files, to install them with no network.", {"files": [], "findings": []}),
+    "why": Command("Say who needs a locked package, and what holds its version.", {"locks": []}),
+    "diff": Command("Say what changed between two locks.", {"changes": [], "settings": []}),
     "validate": Command("Prove an environment with a real training step.", _NO_STAGES),
     "explain": Command("Name the likely causes of a failure, from its log.", {"causes": []}),
     "targets": Command("List the machines that envforge knows.", {}),
@@ -52,7 +54,9 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         command: click.Command = importlib.import_module(f"envforge.cli.{cmd_name}").command
-        return command
+        from envforge.cli.settings import with_settings
+
+        return with_settings(command)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

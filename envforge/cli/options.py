@@ -58,6 +58,12 @@ def _complete_target(context: click.Context, parameter: click.Parameter, start: 
     return [name for name in TARGET_NAMES if name.startswith(start)] or [CompletionItem(start, type="file")]
 
 
+def _last_target(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> str | None:
+    if len(set(names)) > 1 and not context.resilient_parsing:
+        click.echo(f"warning: only the last -t counts. lock and check take several as -t {','.join(names)}", err=True)
+    return names[-1] if names else None
+
+
 #: Passes `target_options: TargetOptions`.
 target_options = _group(
     "target_options",
@@ -67,6 +73,8 @@ target_options = _group(
             "-t",
             "--target",
             metavar="TARGET",
+            multiple=True,
+            callback=_last_target,
             shell_complete=_complete_target,
             help="colab-gpu, colab-tpu, gcp-vm, cpu, local, or a target file.",
         ),

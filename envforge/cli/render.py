@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from envforge.cli.annotations import annotation
 from envforge.cli.output import Output
+from envforge.commands.changes import named_packages
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
 from envforge.core.reporting import megabytes
@@ -18,6 +21,7 @@ SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
 NAMES_SHOWN = 12
 STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 LOG_LINES = 12
+LINE_WIDTH = 118
 
 
 def render_finding(finding: Finding, *, with_evidence: bool = True) -> str:
@@ -30,7 +34,8 @@ def render_finding(finding: Finding, *, with_evidence: bool = True) -> str:
         "fix": finding.fix,
         "evidence": finding.evidence if with_evidence else "",
     }
-    return "\n".join([heading, *(f"    {label:<15} {text}" for label, text in details.items() if text)])
+    lines = [heading, *(f"    {label:<15} {text}" for label, text in details.items() if text), annotation(finding)]
+    return "\n".join(filter(None, lines))
 
 
 def describe_lock(lock: Lock) -> str:
@@ -41,7 +46,9 @@ def describe_lock(lock: Lock) -> str:
         parts.append(f"{kept} kept from the image, {replaced} replaced, {len(packages) - kept - replaced} new")
     if lock.download_bytes:
         parts.append(f"{megabytes(lock.download_bytes)} to download")
-    headline = ", ".join(f"{name} {versions[name]}" for name in load_matrix().stacks["headline"] if name in versions)
+    names = dict.fromkeys([*load_matrix().stacks["headline"], *named_packages(lock)])
+    pins = ", ".join(f"{name}={versions[name]}" for name in names if name in versions)
+    headline = "\n  ".join(textwrap.wrap(pins, LINE_WIDTH, break_on_hyphens=False)).replace("=", " ")
     return "\n  ".join(filter(None, ["; ".join(parts), headline, describe_not_inspected(lock.not_inspected)]))
 
 

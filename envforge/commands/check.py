@@ -68,6 +68,7 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
         warn_of_old_list(target, request.target, reporter)
     inputs = with_projects_opened(given.inputs_on(target))
+    inputs = dataclasses.replace(inputs, constraints=[*inputs.constraints, *inputs.pins])
     if given.lock and given.lock_path:
         if misfits := list(locks.misfits(given.lock, given.lock_path, target)):
             return _result(misfits, {}, target, options)

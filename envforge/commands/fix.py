@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import NamedTuple
 
 from envforge.checks.examiner import Examination, Examiner
@@ -41,7 +42,9 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
     if not edits or len(examiner.examine(with_edits(inputs, edits)).errors) >= len(before.errors):
         reporter.note("Nothing was changed" if planned else "Found no edit to these requirements that clears an error")
         if refused and inputs.programs and not inputs.requirements:
-            reporter.note(f"`envforge lock {' '.join(inputs.sources[:1])}` writes these bounds to a file of their own")
+            reporter.note(
+                f"`envforge lock {shlex.join(inputs.sources[:1])}` writes these bounds to a file of their own"
+            )
         return unchanged
     kept = False
     try:
@@ -52,6 +55,7 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
             written = with_edits(inputs, edits)
         else:
             written = with_projects_opened(read_command_inputs(request, Reporter()).inputs_on(examiner.target))
+            written.constraints = [*written.constraints, *written.pins]
         after = examiner.examine(written)
         kept = len(after.errors) < len(before.errors)
     finally:

@@ -68,6 +68,10 @@ class LockResult:
         """The requested packages that neither the matrix nor inspection judged."""
         return self.lock.not_inspected
 
+    @property
+    def findings_for_an_empty_machine(self) -> tuple[Finding, ...]:
+        return _for_an_empty_machine(self.findings, self.lock)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
@@ -133,6 +137,10 @@ class LockJob:
         changes = tuple(map(str, changes_between(earlier, lock))) if earlier else ()
         if earlier and path and not self.given.lock:
             findings = (*dropped_settings(earlier, lock, path, self.request), *findings)
+        if self.request.lock.upgrade_packages:
+            from envforge.commands.obstacles import held_back
+
+            findings = (*findings, *held_back(lock, path or default_path(self.target.name, kind), self.request))
         if self.save.locked:
             stale = staleness(path or default_path(self.target.name, kind), earlier, lock, kind, changes)
             return LockResult(not stale, lock, (*stale, *findings), text, path, changes)
@@ -225,8 +233,12 @@ def obtain_lock(
     lock, findings = relock(given, target, request, reporter, previous=previous)
     if gaps := [dataclasses.replace(each, severity="error") for each in findings if each.rule == MISSING_PIN]:
         raise BrokenLock(gaps)
-    absent = set(lock.remove if standalone else ())  # a new venv or image has nothing to remove
-    return Locked(lock, tuple(finding for finding in findings if absent.isdisjoint(finding.packages)))
+    return Locked(lock, _for_an_empty_machine(findings, lock) if standalone else findings)
+
+
+def _for_an_empty_machine(findings: tuple[Finding, ...], lock: Lock) -> tuple[Finding, ...]:
+    """A new venv or image has nothing to remove."""
+    return tuple(finding for finding in findings if set(lock.remove).isdisjoint(finding.packages))
 
 
 def lone_lock(request: Request) -> Lock | None:
@@ -242,15 +254,23 @@ def lone_lock(request: Request) -> Lock | None:
 
 
 def lock_here(request: Request) -> Path | None:
-    settings = read_settings()
-    if (chosen := settings and settings.lock_path(request.target.target)) and is_lock(chosen):
-        return chosen
-    name = load_target(request.target).name if request.target.target else "*"
+    locks = locks_here(request)
+    if len(locks) > 1:
+        names = ", ".join(map(str, locks))
+        raise InputError("usage", f"this folder has several locks: {names}", hint="name one, or give -t")
+    return next(iter(locks), None)
+
+
+def locks_here(request: Request) -> list[Path]:
+    """The target's, else all: those that the project's settings place, and those in the first format that has any."""
+    settings, target = read_settings(), request.target.target
+    names = [target] if target or not (settings and settings.targets) else [*settings.targets]
+    placed = map(settings.lock_path, names) if settings else ()
+    locks = [path for path in placed if path and is_lock(path)]
+    if target and locks:
+        return locks
+    name = load_target(request.target).name if target else "*"
     for kind in get_args(Format):
-        locks = sorted(path for path in Path().glob(str(default_path(name, kind))) if is_lock(path))
-        if len(locks) > 1:
-            names = ", ".join(map(str, locks))
-            raise InputError("usage", f"this folder has several locks: {names}", hint="name one, or give -t")
-        if locks:
-            return locks[0]
-    return None
+        if usual := sorted(path for path in Path().glob(str(default_path(name, kind))) if is_lock(path)):
+            return list(dict.fromkeys([*locks, *usual]))
+    return locks

@@ -33,11 +33,20 @@ def trusted(lock: Lock, path: Path, request: Request, reporter: Reporter) -> Loc
     """The lock, with the logins that its input files give and a warning if they have changed. Raises BrokenLock."""
     require_variables(lock, path)
     inputs = _inputs_today(lock, path, request)
-    if isinstance(inputs, Inputs):
-        lock = dataclasses.replace(lock, logins=logins_in(choose_indexes(request.index, inputs).settings, inputs))
+    lock = _with_logins_of(inputs, lock, request)
     if gaps := missing_pins(lock, path, request, reporter):
         raise BrokenLock(gaps)
     return Locked(lock, tuple(_staleness(lock, path, inputs)))
+
+
+def with_logins(lock: Lock, path: Path, request: Request) -> Lock:
+    return _with_logins_of(_inputs_today(lock, path, request), lock, request)
+
+
+def _with_logins_of(inputs: Inputs | InputError | None, lock: Lock, request: Request) -> Lock:
+    if not isinstance(inputs, Inputs):
+        return lock
+    return dataclasses.replace(lock, logins=logins_in(choose_indexes(request.index, inputs).settings, inputs))
 
 
 def changed_inputs(lock: Lock, path: Path, request: Request) -> list[Finding]:

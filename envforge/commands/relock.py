@@ -15,11 +15,12 @@ from envforge.core.findings import Finding, worst_first
 from envforge.core.lock import Lock, Locked, LockedPackage
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs
+from envforge.core.requirements import Inputs, exact_version
 from envforge.core.target import Target
 from envforge.formats.lock_inputs import parse_recorded
 from envforge.index.client import Index
 from envforge.index.selection import indexes_of
+from envforge.matrix.load import load_matrix
 from envforge.resolver.roots import applicable
 
 
@@ -34,7 +35,8 @@ def relock(
     preferred: Mapping[str, str] | None = None,
 ) -> Locked:
     """`lock_inputs`, with a record of the input files. `preferred` versions outrank those of `previous`."""
-    inputs = dataclasses.replace(given.inputs_on(target), preferred=dict(preferred or {}))
+    inputs = given.inputs_on(target)
+    inputs.preferred = {**_foreign_pins(inputs, target, request, previous, reporter), **(preferred or {})}
     cutoff = request.lock.exclude_newer or inputs.exclude_newer or (given.lock and given.lock.exclude_newer)
     request = dataclasses.replace(request, lock=dataclasses.replace(request.lock, exclude_newer=cutoff or None))
     lock, findings = lock_inputs(inputs, target, request, reporter, previous=previous, folder=folder)
@@ -50,9 +52,37 @@ def relock(
     return Locked(dataclasses.replace(lock, record=given.record(folder)), findings)
 
 
+def _foreign_pins(
+    inputs: Inputs, target: Target, request: Request, previous: Lock | None, reporter: Reporter
+) -> dict[str, str]:
+    """Those of a uv.lock or poetry.lock that is an input or, for a first lock, lies beside one."""
+    pins = inputs.pins
+    projects = [Path(source) for source in inputs.sources if Path(source).name == "pyproject.toml"]
+    if request.lock.upgrade or request.lock.as_of:
+        return {}
+    if projects and not (pins or previous):
+        from envforge.formats.foreign_locks import pins_beside
+
+        if found := pins_beside(projects[0]):
+            path, pins = found
+            reporter.note(f"Starting from the pins of {path}")
+    # Replacing the image's torch costs gigabytes, and replacing what the platform pins can break it.
+    matrix = load_matrix()
+    image = target.preinstalled if target.overlay else {}
+    costly = (name for name in image if matrix.is_torch_family(name) or matrix.torch.is_runtime(name))
+    spared = {*costly, *(target.platform_pins if image else ()), *_upgraded(request)}
+    return {
+        pin.name: str(exact_version(pin)) for pin in applicable(pins, target) if pin.name and pin.name not in spared
+    }
+
+
+def _upgraded(request: Request) -> set[str | None]:
+    return {parse_recorded(text, Path()).name for text in request.lock.upgrade_packages}
+
+
 def _with_new_files(previous: Lock, lock: Lock, request: Request) -> list[tuple[LockedPackage, LockedPackage]]:
     """The kept pins that lose one hash and gain another, unless -P names them."""
-    named = {parse_recorded(text, Path()).name for text in request.lock.upgrade_packages}
+    named = _upgraded(request)
     before = {package.name: package for package in previous.packages}
     return [
         (old, new)

@@ -85,7 +85,7 @@ def set_up(
     else:
         result = lock_to_file(request, SaveOptions(), reporter)
         assert result.path
-        lock, findings, path = result.lock, result.findings, result.path
+        lock, findings, path = result.lock, result.findings_for_an_empty_machine, result.path
         reporter.note(f"Locked {path}" + (f": {len(result.changes)} changes" if result.changes else ""))
     for finding in findings:
         announce(finding)

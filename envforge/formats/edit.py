@@ -78,6 +78,8 @@ def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
     kind = format_of(str(path), normalise_newlines(decoded.text))
     if kind == "pylock":
         raise Unwritable("the file is a pylock, so it must be locked again")
+    if kind == "foreign-lock":
+        raise Unwritable("the file is another tool's lock, so it must be locked again")
     if kind == "conda-list":
         raise Unwritable("the file is conda's record of what is installed")
     if decoded.encode(decoded.text) != before:

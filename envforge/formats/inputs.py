@@ -36,7 +36,9 @@ STDIN = "<stdin>"
 _FILE_NAME = re.compile(
     r"(?i)(?!ruamel\.yaml$)[^=<>@;]*\.(txt|in|pip|toml|ipynb|py|ya?ml|lock|cfg|json)|requirements(\.\w*)?|Pipfile"
 )
-Format = Literal["requirements", "notebook", "pyproject", "pylock", "conda", "conda-list", "setup", "script"]
+Format = Literal[
+    "requirements", "notebook", "pyproject", "pylock", "conda", "foreign-lock", "conda-list", "setup", "script"
+]
 Reader = Callable[[str, str, Path, Reading], None]
 _BY_SUFFIX: dict[str, Format] = {".ipynb": "notebook", ".py": "script", ".yml": "conda", ".yaml": "conda"}
 # No line of a requirements file looks like any of these, except the comment that starts a script block.
@@ -51,9 +53,7 @@ _BY_CONTENT: tuple[tuple[Format, str], ...] = (
 _NOT_READ = {
     "pipfile": "pipe in the output of `pipenv requirements`",
     "pipfile.lock": "pipe in the output of `pipenv requirements`",
-    "poetry.lock": "name pyproject.toml, or pipe in the output of `poetry export`",
     "pdm.lock": "name pyproject.toml, or pipe in the output of `pdm export`",
-    "uv.lock": "name pyproject.toml, or pipe in the output of `uv export`",
 }
 
 
@@ -187,7 +187,7 @@ def _read_file(file: str, reading: Reading, *, constraint: bool = False, named: 
     elif constraint:
         own = Reading(include, Inputs(findings=reading.inputs.findings), reading.fetch)
         _reader_for(kind)(text, name, folder, own)
-        for requirement in own.inputs.requirements:
+        for requirement in own.inputs.pins or own.inputs.requirements:
             if requirement.name and not requirement.editable:
                 reading.add(requirement, constraint=True)
     else:
@@ -227,6 +227,8 @@ def format_of(name: str, text: str) -> Format:
     if text.lstrip().startswith("```") and _BY_SUFFIX.get(path.suffix) != "script":
         message = "this file starts with a Markdown code fence"
         raise InputError("unsupported-input", message, hint="delete the fence lines", origin=Origin(name, 1))
+    if path.name in ("uv.lock", "poetry.lock"):
+        return "foreign-lock"
     if path.name in ("setup.py", "setup.cfg"):
         return "setup"
     if path.suffix in _BY_SUFFIX:
@@ -253,6 +255,10 @@ def _reader_for(kind: Format) -> Reader:
         from envforge.formats.pylock import read_pylock
 
         return read_pylock
+    if kind == "foreign-lock":
+        from envforge.formats.foreign_locks import read_foreign_lock
+
+        return read_foreign_lock
     if kind == "conda":
         from envforge.formats.conda import read_environment
 

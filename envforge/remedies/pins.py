@@ -61,7 +61,9 @@ class PinMover:
         is_slow = len(self._requirements) > PINS_IN_A_FREEZE and not self._is_freeze
         trials, most_trials = itertools.count(), MAX_SLOW_TRIALS if is_slow else MAX_TRIALS
         while conflict := self._conflict():
-            originals = [self._original(each) for each in conflict.culprits]
+            # An override is the user's last word, and is not moved.
+            movable = (each for each in conflict.culprits if each.name not in self._policy.overrides)
+            originals = [self._original(each) for each in movable]
             bounded = [each for each in originals if each.specifier and id(each) not in self._instead]
             rising = [each for each in originals if each in freed and (now := self._now(each)) and now.specifier]
             if next(trials) > most_trials or not originals:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 
 from packaging.requirements import Requirement as Declared
@@ -20,7 +19,9 @@ def overridden_roots(requirements: Sequence[Requirement], overrides: Overrides) 
 def _in_place_of(written: Requirement, overrides: Overrides) -> Sequence[Requirement]:
     if written.name is None or written.name not in overrides:
         return [written]
-    return [dataclasses.replace(each, hashes=written.hashes) for each in overrides[written.name]]
+    own = overrides[written.name]
+    # A conflict names its culprits by identity, so an override stays the object that it is.
+    return [written] if any(each is written for each in own) else own
 
 
 def overridden(declared: Declared, overrides: Overrides) -> list[Declared]:

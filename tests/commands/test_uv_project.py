@@ -124,3 +124,49 @@ def test_a_workspace_member_comes_from_its_folder(project, envforge):
     Path("libs/own/pyproject.toml").write_text('[project]\nname = "corp"\nversion = "0.3"\n')
     outcome = envforge("lock", *TARGET, "--json")
     assert (versions_in(outcome)["corp"], "source-ignored" in rules_in(outcome)) == ("0.3", False)
+
+
+@pytest.mark.parametrize("has_project", [True, False])
+def test_uv_lock_is_checked_and_started_from(project, envforge, stack, private, monkeypatch, has_project):
+    project(OWN_SOURCE, "explicit = true")
+    pins = uv_lock(monkeypatch)
+    stack.add("gamma", "4.0")
+    if has_project:
+        assert versions_in(envforge("lock", *TARGET, "-o", "-", "--json")).items() >= pins.items()
+        assert versions_in(envforge("lock", *TARGET, "-o", "-", "-P", "gamma", "--json"))["gamma"] == "4.0"
+    else:
+        Path("pyproject.toml").unlink()
+        private.auth = None
+    assert versions_in(envforge("check", "uv.lock", *TARGET, "--json")) == pins
+    assert versions_in(envforge("lock", "uv.lock", *TARGET, "--json")).items() >= pins.items()
+
+
+def poetry_lock(**packages):
+    entries = (
+        f'[[package]]\nname = "{name}"\nversion = "{version}"\noptional = false\ngroups = ["main"]\n{more}\n'
+        for name, (version, more) in packages.items()
+    )
+    Path("poetry.lock").write_text("".join(entries) + '[metadata]\nlock-version = "2.1"\n')
+
+
+def test_poetry_lock_gives_its_pins_and_its_private_index(envforge, private):
+    private.auth = None
+    source = f'[package.source]\ntype = "legacy"\nurl = "{private.url}"\nreference = "own"'
+    poetry_lock(corp=("1.0", source), gamma=("1.0", ""), windows=("1.0", "markers = \"os_name == 'nt'\""))
+    for command in ("check", "lock"):
+        versions = versions_in(envforge(command, "poetry.lock", *TARGET, "--json"))
+        assert (versions["corp"], versions["gamma"], "windows" in versions) == ("1.0", "1.0", False)
+
+
+def test_a_pin_that_breaks_a_rule_is_found_at_its_line_and_gives_way(envforge, stack):
+    poetry_lock(peft=("0.20.0", ""), torchao=("0.10.0", ""))
+    finding = envforge("check", "poetry.lock", *TARGET, "--json").json["findings"][0]
+    assert (finding["severity"], finding["file"], finding["line"] in (2, 8)) == ("error", "poetry.lock", True)
+    assert versions_in(envforge("lock", "poetry.lock", *TARGET, "--json"))["torchao"] == "0.18.0"
+
+
+@pytest.mark.parametrize("text", ["", "package = [1]", "[[package]]\nversion = '1'", "[[package]]\nname = 1", "<<<"])
+def test_a_broken_foreign_lock_is_bad_input(envforge, text):
+    Path("uv.lock").write_text(text)
+    outcome = envforge("check", "uv.lock", *TARGET)
+    assert (outcome.status, "uv.lock" in outcome.stderr) == (2, True)

@@ -29,11 +29,11 @@ def test_content_decides_when_the_name_does_not(read, texts, text):
 
 @pytest.mark.parametrize(
     ("argument", "hint"),
-    [("requirement.txt", "requirements.txt"), ("discord.py", "discord-py"), ("uv.lock", "uv export"), ("", "unset")],
+    [("requirement.txt", "requirements.txt"), ("discord.py", "discord-py"), ("pdm.lock", "pdm export"), ("", "unset")],
 )
 def test_bad_arguments_get_a_hint(save, argument, hint):
     save("requirements.txt", "")
-    save("uv.lock", "")
+    save("pdm.lock", "")
     with pytest.raises(InputError) as caught:
         read_inputs([argument])
     assert hint in caught.value.hint

@@ -1,0 +1,199 @@
+"""Give a command the project's settings, for each option that its command line leaves out."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import os
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+from click.core import ParameterSource
+
+from envforge.cli.help import GroupedHelp
+from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError, did_you_mean
+from envforge.core.options import InputOptions, LockOptions, Request
+from envforge.core.target import TargetOptions
+from envforge.formats.settings import Setting, Settings, read_settings
+
+Values = dict[str, Any]  # by the name of click's parameter
+T = TypeVar("T", InputOptions, TargetOptions, IndexSettings, LockOptions)
+
+_FOR_SEVERAL_TARGETS = ("lock", "check")
+# Each of these asks for something once. As a default it would happen at every run, unasked.
+_NO_SETTINGS = {"upgrade", "upgrade-package", "add", "remove", "fix", "fix-code", "force", "json", "help", "version"}
+_OF_THE_PROJECTS_INPUTS = {"requirement", "extra", "group"}
+_USERS_COMMAND = "command"  # what `run` takes after `--`
+_EACH_TARGET = "envforge.each_target"
+
+
+def with_settings(command: click.Command) -> click.Command:
+    callback = command.callback
+    if callback is None or isinstance(command, click.Group):
+        return command
+
+    def invoke(**_: Any) -> Any:
+        context = click.get_current_context()
+        context.meta[_EACH_TARGET] = variants = _values_for_each_target(context)
+        return callback(**variants[0])
+
+    configured = copy.copy(command)
+    configured.callback, configured.context_class = invoke, GroupedHelp
+    return configured
+
+
+def each_target() -> list[Values]:
+    """The running command's parameters, once for each of its targets."""
+    variants: list[Values] = click.get_current_context().meta[_EACH_TARGET]
+    return variants
+
+
+def request_of(values: Values) -> Request:
+    def bundle(kind: Callable[..., T]) -> T:
+        names = (field.name for field in dataclasses.fields(kind()))
+        return kind(**{name: values[name] for name in names if name in values})
+
+    return Request(bundle(InputOptions), bundle(TargetOptions), bundle(IndexSettings), bundle(LockOptions))
+
+
+def _values_for_each_target(context: click.Context) -> list[Values]:
+    given, name = context.params, context.command.name or ""
+    # The project's targets are for the commands that work on its inputs or locks.
+    is_about_the_project = "index_url" in given
+    settings = read_settings()
+    chosen = given.get("target")
+    targets: Sequence[str | None] = [chosen]
+    if is_about_the_project and chosen and "," in chosen and not os.path.isfile(chosen):
+        targets = list(dict.fromkeys(filter(None, map(str.strip, chosen.split(","))))) or [chosen]
+        if name not in _FOR_SEVERAL_TARGETS:
+            raise click.UsageError(f"{name} takes one target; only lock and check take several")
+    if settings is None:
+        return [given | ({"target": target} if "target" in given else {}) for target in targets]
+    _require_known_keys(settings, context)
+    named = (*given.get("arguments", ()), *given.get("requirement_files", ()), *filter(None, [given.get("lock")]))
+    common = [*(settings.common() if is_about_the_project else ()), *settings.of_command(name)]
+    if _has_a_lock(named) and not chosen:  # it knows its own target and inputs
+        recorded = {"target", "output", "format", *_keys_of(context, TargetOptions, InputOptions, LockOptions)}
+        return [_filled(context, [each for each in common if each.key not in recorded])]
+    if is_about_the_project and "target" in given and not chosen:
+        targets = _default_targets(settings, common, context)
+    is_other_input = bool(named) and not set(named) & {*settings.inputs, "pyproject.toml"}
+    variants = []
+    for target in targets:
+        own = [each for each in settings.of_target(target) if each.key != "output" or name == "lock"]
+        entries = [each for each in (*common, *(own if is_about_the_project else ())) if each.key != "target"]
+        entries = [each for each in entries if not (is_other_input and each.key in _OF_THE_PROJECTS_INPUTS)]
+        variants.append(_filled(context, entries) | ({"target": target} if "target" in given else {}))
+    return variants
+
+
+def _has_a_lock(named: Sequence[str]) -> bool:
+    from envforge.formats.lock_file import is_lock
+
+    return any(is_lock(Path(name)) for name in named)
+
+
+def _default_targets(settings: Settings, common: list[Setting], context: click.Context) -> Sequence[str | None]:
+    """`target` is for a command that takes one, and `targets` for one that takes several."""
+    one = next((str(_single(each)) for each in reversed(common) if each.key == "target"), None)
+    if settings.targets and context.command.name in _FOR_SEVERAL_TARGETS and not context.params.get("env"):
+        return settings.targets
+    if one or not settings.targets:
+        return [one]
+    from envforge.commands.several_targets import nearest_target
+
+    return [nearest_target(settings.targets)]
+
+
+def _options(command: click.Command) -> dict[str, click.Option]:
+    options = (each for each in command.params if isinstance(each, click.Option))
+    named = {flag[2:]: option for option in options for flag in option.opts if flag.startswith("--")}
+    return {key: option for key, option in named.items() if key not in _NO_SETTINGS}
+
+
+def _keys_of(context: click.Context, *kinds: Any) -> Iterator[str]:
+    names = {field.name for kind in kinds for field in dataclasses.fields(kind)}
+    return (key for key, option in _options(context.command).items() if option.name in names)
+
+
+def _filled(context: click.Context, entries: Sequence[Setting]) -> Values:
+    """A later entry outranks an earlier one, and the command line both."""
+    values, options = dict(context.params), _options(context.command)
+    for entry in entries:
+        option = options.get(entry.key)
+        if option and option.name and context.get_parameter_source(option.name) is ParameterSource.DEFAULT:
+            values[option.name] = _converted(entry, option, context)
+        elif entry.key == _USERS_COMMAND and context.params.get("words") == ():
+            values["words"] = _words(entry)
+    return values
+
+
+def _converted(entry: Setting, option: click.Option, context: click.Context) -> Any:
+    if option.is_flag:
+        if not isinstance(entry.value, bool):
+            raise _invalid(entry, "must be true or false", "write it without quotes")
+        return entry.value
+    if isinstance(entry.value, float) and isinstance(option.default, float):  # seconds
+        return entry.value
+    try:
+        return option.type_cast_value(context, _several(entry) if option.multiple else _single(entry))
+    except click.BadParameter as error:
+        raise _invalid(entry, f"is not valid: {error.message}", f"give it what --{entry.key} takes") from None
+
+
+def _single(entry: Setting) -> str:
+    if isinstance(entry.value, bool | float | list | dict):  # 3.10 would be read as 3.1
+        raise _invalid(entry, "must be one string", "put the value in quotes")
+    return str(entry.value)
+
+
+def _several(entry: Setting) -> tuple[str, ...]:
+    values = entry.value if isinstance(entry.value, list) else [entry.value]
+    return tuple(_single(entry._replace(value=value)) for value in values)
+
+
+def _words(entry: Setting) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(entry.value)) if isinstance(entry.value, str) else _several(entry)
+    except ValueError:
+        raise _invalid(entry, "has a quote that is not closed", "close it") from None
+
+
+def _require_known_keys(settings: Settings, context: click.Context) -> None:
+    root = context.find_root()
+    assert isinstance(root.command, click.Group)
+    group, commands = root.command, root.command.list_commands(root)
+
+    def keys_of(name: str) -> set[str]:
+        command = group.get_command(root, name)
+        return {*(_options(command) if command else ()), *([_USERS_COMMAND] if name == "run" else ())}
+
+    for table in settings.tables:
+        if table.key not in commands:
+            raise _invalid(table, "is not a command", did_you_mean(table.key, commands, "see `envforge --help`"))
+    own = context.command.name or ""
+    for entry in settings.of_command(own):
+        _require_among(entry, keys_of(own))
+    for entry in settings.common():
+        if entry.key == "output":
+            raise _invalid(entry, "means something else to each command", "put it in a target's or a command's table")
+    # Only a key that this command lacks is worth loading the other commands for.
+    for entry in (*settings.common(), *(each for name in settings.targets for each in settings.of_target(name))):
+        if entry.key not in keys_of(own) and not any(entry.key in keys_of(name) for name in commands):
+            _require_among(entry, {"inputs", "targets", *(key for name in commands for key in keys_of(name))})
+            raise _invalid(entry, "does not belong in a target's table", "move it above the tables")
+
+
+def _require_among(entry: Setting, keys: set[str]) -> None:
+    if entry.key in _NO_SETTINGS:
+        raise _invalid(entry, "cannot be a setting", f"give --{entry.key} on the command line")
+    if entry.key not in keys:
+        raise _invalid(entry, "is not a setting", did_you_mean(entry.key, keys, "use the long name of an option"))
+
+
+def _invalid(entry: Setting, problem: str, hint: str) -> InputError:
+    return InputError("invalid-settings", f"`{entry.key}` {problem}", hint=hint, origin=entry.origin)

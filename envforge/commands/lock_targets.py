@@ -1,0 +1,152 @@
+"""Lock several targets together, with the same versions wherever the machines allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from envforge.commands.changes import named_packages
+from envforge.commands.input_edits import InputEdits, edited_inputs, with_locks_as_inputs
+from envforge.commands.inputs import CommandInputs, read_command_inputs
+from envforge.commands.lock import LockJob, LockResult
+from envforge.commands.several_targets import for_its_hardware
+from envforge.core.errors import InputError, Refusal
+from envforge.core.findings import worst_first
+from envforge.core.lock import Lock, Locked
+from envforge.core.options import InputOptions, Request, SaveOptions
+from envforge.core.reporting import Reporter
+from envforge.matrix.load import load_matrix
+
+MOST_TRIALS = 12  # each reason in the table of differences takes a resolution
+
+
+class Difference(NamedTuple):
+    name: str
+    versions: dict[str, str]  # by target, for those that have the package
+    reason: str
+
+
+@dataclass(frozen=True)
+class LockResults:
+    results: tuple[LockResult, ...]
+    differences: tuple[Difference, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return all(result.ok for result in self.results)
+
+    def to_json(self) -> dict[str, Any]:
+        """With several targets, the usual keys are the first one's, and the findings are those of all."""
+        first = self.results[0].to_json()
+        if len(self.results) == 1:
+            return first
+        return first | {
+            "ok": self.ok,
+            "findings": [each.to_json() for each in worst_first(f for one in self.results for f in one.findings)],
+            "locks": [result.to_json() for result in self.results],
+            "differences": [difference._asdict() for difference in self.differences],
+        }
+
+
+def lock_targets(asked: Sequence[tuple[Request, SaveOptions]], edits: InputEdits, reporter: Reporter) -> LockResults:
+    """No lock is written, and no input stays edited, unless every target locks."""
+    asked = with_locks_as_inputs(asked) if any(edits) else asked
+    with edited_inputs(asked[0][0], edits, reporter) as with_edits:
+        read: dict[InputOptions, CommandInputs] = {}  # standard input can be read only once
+        jobs = []
+        for request, save in asked:
+            if request.inputs not in read:
+                read[request.inputs] = with_edits(read_command_inputs(request, reporter))
+            own = for_its_hardware(request) if asked[1:] else request
+            jobs.append(LockJob(read[request.inputs], own, save, reporter))
+        paths = [job.path for job in jobs]
+        if jobs[1:] and (None in paths or len(set(paths)) < len(paths)):
+            raise InputError("usage", "each target needs a file of its own", hint="leave out -o, or lock one target")
+        locked = _aligned(jobs, [job.resolve(reporter) for job in jobs], reporter)
+        results = tuple(job.result(each) for job, each in zip(jobs, locked, strict=True))
+        differences = tuple(_differences(jobs, [each.lock for each in locked], reporter))
+    for job, result in zip(jobs, results, strict=True):
+        job.write(result)
+    return LockResults(results, differences)
+
+
+def _aligned(jobs: Sequence[LockJob], locked: list[Locked], reporter: Reporter) -> list[Locked]:
+    """Move the pins towards one another for as long as that leaves fewer differences.
+
+    An image's version leads, since leaving it costs a download. Else the oldest does, since something holds it there.
+    Where the others cannot follow that far back, the newest is tried.
+    """
+    while count := _count(locked):
+        for pick in (min, max):
+            reporter.status("Bringing the targets' versions together")
+            goal = {name: _leading(name, locked, pick) for name in _differing([each.lock for each in locked])}
+            moved = [_towards(goal, job, each) for job, each in zip(jobs, locked, strict=True)]
+            if _count(moved) < count:
+                locked = moved
+                break
+        else:
+            break
+    return locked
+
+
+def _differing(locks: Sequence[Lock]) -> dict[str, set[Version]]:
+    """Builds differ by nature, and with them torch's own libraries."""
+    versions: dict[str, set[Version]] = {}
+    for package in (package for lock in locks for package in lock.packages):
+        versions.setdefault(package.name, set()).add(_public(package.version))
+    is_runtime = load_matrix().torch.is_runtime
+    return {name: each for name, each in versions.items() if len(each) > 1 and not is_runtime(name)}
+
+
+def _count(locked: Sequence[Locked]) -> int:
+    return sum(len(versions) - 1 for versions in _differing([each.lock for each in locked]).values())
+
+
+def _public(version: str) -> Version:
+    return Version(Version(version).public)
+
+
+def _leading(name: str, locked: Sequence[Locked], pick: Callable[[Iterable[Version]], Version]) -> Version:
+    pins = [package for each in locked for package in each.lock.packages if package.name == name]
+    return pick(_public(pin.version) for pin in [each for each in pins if each.preinstalled] or pins)
+
+
+def _towards(goal: dict[str, Version], job: LockJob, locked: Locked) -> Locked:
+    """A pin that cannot follow stays where it is, and a build's label stays with its pin."""
+    pins = {package.name: package for package in locked.lock.packages if not package.preinstalled}
+    moves = {
+        name: str(goal[name]) + "".join(package.version.partition("+")[1:])
+        for name, package in pins.items()
+        if name in goal and goal[name] != _public(package.version)
+    }
+    if not moves:
+        return locked
+    try:
+        return job.resolve(Reporter(), {name: package.version for name, package in pins.items()} | moves)
+    except Refusal:
+        return locked
+
+
+def _differences(jobs: Sequence[LockJob], locks: Sequence[Lock], reporter: Reporter) -> Iterator[Difference]:
+    differing = _differing(locks)
+    first = {*load_matrix().stacks["headline"], *(name for lock in locks for name in named_packages(lock))}
+    for position, name in enumerate(sorted(differing, key=lambda name: (name not in first, name))):
+        reporter.status(f"Finding why {name} differs")
+        having = [(job, lock) for job, lock in zip(jobs, locks, strict=True) if name in lock.versions]
+        goal = _leading(name, [Locked(lock, ()) for lock in locks], max)
+        apart = [(job, lock) for job, lock in having if _public(lock.versions[name]) != goal]
+        reasons = (_reason(name, goal, job, lock) for job, lock in apart) if position < MOST_TRIALS else ()
+        versions = {lock.target.name: lock.versions[name] for _, lock in having}
+        yield Difference(name, versions, "; ".join(reasons) or f"see `envforge why {name}`")
+
+
+def _reason(name: str, goal: Version, job: LockJob, lock: Lock) -> str:
+    from envforge.commands.obstacles import obstacle_to
+
+    if any(package.name == name and package.preinstalled for package in lock.packages):
+        return f"{lock.target.name} keeps its image's"
+    reasons = obstacle_to(name, goal, lock, job.folder, job.request).reasons
+    return f"on {lock.target.name}, {reasons[-1] if reasons else f'{goal} would move other packages'}"

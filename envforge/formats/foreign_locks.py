@@ -1,0 +1,166 @@
+"""uv.lock and poetry.lock: the project's requirements, with the versions that the other tool pinned."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from envforge.core.errors import InputError, Origin
+from envforge.core.requirements import PackageIndex, Requirement
+from envforge.core.text import read_text, without_credentials
+from envforge.formats import poetry
+from envforge.formats.locations import file_url, is_url
+from envforge.formats.pip_options import add_new
+from envforge.formats.pyproject import read_pyproject
+from envforge.formats.reading import Reading
+from envforge.formats.requirement import parse_requirement
+from envforge.formats.toml_document import TomlDocument
+from envforge.index.settings import default_index_url, pypi_url
+
+NAMES = ("uv.lock", "poetry.lock")
+
+
+class _Package(NamedTuple):
+    """An entry of either kind of lock."""
+
+    name: str
+    version: str
+    marker: str  # where it applies
+    registry: str | None
+    location: dict[str, Any]  # of one that is on no index, in the words of `poetry.as_requirement`
+    origin: Origin
+    table: dict[str, Any]
+
+
+def read_foreign_lock(text: str, file: str, folder: Path, reading: Reading) -> None:
+    """The pyproject.toml beside it says what is asked for, and from where. Without one, the lock itself must."""
+    packages, project = _packages(TomlDocument(text, file)), folder / "pyproject.toml"
+    reading.inputs.pins += _pins(packages)
+    if project.is_file():
+        read_pyproject(read_text(project), str(project), folder, reading)
+        reading.inputs.requirements = [_at_its_commit(each, packages) for each in reading.inputs.requirements]
+    else:
+        _read_roots(packages, folder, reading)
+    if not project.is_file() or Path(file).name.lower() != "uv.lock":
+        _read_indexes(packages, folder, reading)
+
+
+def pins_beside(project: Path) -> tuple[Path, list[Requirement]] | None:
+    path = next((project.with_name(name) for name in NAMES if project.with_name(name).is_file()), None)
+    return (path, _pins(_packages(TomlDocument(read_text(path), str(path))))) if path else None
+
+
+def _packages(document: TomlDocument) -> list[_Package]:
+    packages = []
+    for position, table in enumerate(document.get(list, "package")):
+        origin = document.origin("package", "name", index=position)
+        try:
+            source = table.get("source", {})
+            markers = table.get("resolution-markers") or _as_list(table.get("markers"))
+            marker = " or ".join(f"({each})" if markers[1:] else each for each in markers)
+            index = source.get("registry") or (source["url"] if source.get("type") == "legacy" else None)
+            name, version = canonicalize_name(table["name"]), str(table.get("version", ""))
+            location = {} if index else _location(source, bool(table.get("develop")))
+            packages.append(_Package(name, version, marker, index and str(index), location, origin, table))
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise _invalid(origin) from None
+    if not packages:
+        raise _invalid(Origin(document.file))
+    return packages
+
+
+def _as_list(markers: str | dict[str, str] | None) -> list[str]:
+    """Poetry gives one marker, or one for each group. Its test of an extra is for the project, not the machine."""
+    found = [markers] if isinstance(markers, str) else list((markers or {}).values())
+    return [] if any("extra" in each for each in found) else found
+
+
+def _location(source: dict[str, Any], is_editable: bool) -> dict[str, Any]:
+    if "git" in source:
+        url = urlsplit(source["git"])
+        within = {key: values[0] for key, values in parse_qs(url.query).items() if key == "subdirectory"}
+        return {"git": url._replace(query="", fragment="").geturl(), "rev": url.fragment, **within}
+    if source.get("type") == "git":
+        within = {"subdirectory": source["subdirectory"]} if "subdirectory" in source else {}
+        return {"git": source["url"], "rev": source["resolved_reference"], **within}
+    if "url" in source:
+        return {"url": source["url"]} if is_url(source["url"]) else {"path": source["url"], "develop": is_editable}
+    paths = ((key, source[key]) for key in ("editable", "virtual", "directory", "path") if key in source)
+    return next(({"path": str(path), "develop": key == "editable"} for key, path in paths), {})
+
+
+def _pins(packages: list[_Package]) -> list[Requirement]:
+    return [
+        parse_requirement(f"{each.name}=={each.version}" + (f" ; {each.marker}" if each.marker else ""), each.origin)
+        for each in packages
+        if each.version and not each.location
+    ]
+
+
+def _at_its_commit(requirement: Requirement, packages: list[_Package]) -> Requirement:
+    locked = next((each for each in packages if each.name == requirement.name and "git" in each.location), None)
+    if locked is None or not (requirement.url or "").startswith("git+"):
+        return requirement
+    pinned = parse_requirement(poetry.as_requirement(locked.name, locked.location), locked.origin)
+    return dataclasses.replace(requirement, url=pinned.url)
+
+
+def _read_roots(packages: list[_Package], folder: Path, reading: Reading) -> None:
+    locations = {each.name: each.location for each in packages}
+    root = next((each for each in packages if each.location.get("path") == "."), None)
+    origins = {each.name: each.origin for each in packages}
+    try:
+        entries = list(_uv_roots(root, reading) if root else _poetry_roots(packages, reading))
+        lines = [(name, poetry.as_requirement(name, locations.get(name, {}) | entry)) for name, entry in entries]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise _invalid((root or packages[0]).origin) from None
+    for name, line in lines:
+        origin = origins.get(name, packages[0].origin)
+        if requirement := reading.parse(line.removeprefix("-e "), origin, (folder,), editable=line.startswith("-e ")):
+            reading.add(requirement)
+
+
+def _uv_roots(root: _Package, reading: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
+    extras, groups = root.table.get("optional-dependencies", {}), root.table.get("dev-dependencies", {})
+    reading.offered_extras.update(extras)
+    reading.offered_groups.update(groups)
+    chosen = [*(extras.get(name, []) for name in reading.extras), *(groups.get(name, []) for name in reading.groups)]
+    for entry in (entry for entries in (root.table.get("dependencies", []), *chosen) for entry in entries):
+        yield canonicalize_name(entry["name"]), {"extras": entry.get("extra"), "markers": entry.get("marker", "")}
+
+
+def _poetry_roots(packages: list[_Package], reading: Reading) -> Iterator[tuple[str, dict[str, Any]]]:
+    """The lock does not say which were asked for. Those that no other package needs must have been."""
+    needed = {canonicalize_name(name) for each in packages for name in each.table.get("dependencies", ())}
+    for each in packages:
+        groups = each.table.get("groups") or [each.table.get("category", "main")]
+        reading.offered_groups.update(groups)
+        is_chosen = not each.table.get("optional") and not {"main", *reading.groups}.isdisjoint(groups)
+        # With its groups, a lock also has each package's own marker, so every entry can stand for itself.
+        if is_chosen and ("groups" in each.table or each.name not in needed or each.location):
+            yield each.name, {"markers": each.marker}
+
+
+def _read_indexes(packages: list[_Package], folder: Path, reading: Reading) -> None:
+    """A package that the other tool took from a private index must not come from the public one."""
+    named = [each for each in packages if each.registry]
+    usual = {pypi_url(), without_credentials(default_index_url())} if named else set()
+    pins = {pin.origin: pin for pin in reading.inputs.pins}
+    for each in (each for each in named if str(each.registry).rstrip("/") not in usual):
+        url = str(each.registry) if is_url(str(each.registry)) else file_url(folder / str(each.registry))
+        add_new(reading.inputs.find_links, [] if is_url(str(each.registry)) else [url])
+        marker = pins[each.origin].marker if each.origin in pins else None
+        reading.inputs.package_indexes.append(PackageIndex(each.name, url, True, marker))
+    own = {each.package for each in reading.inputs.package_indexes}
+    findings = reading.inputs.findings
+    findings[:] = [each for each in findings if each.rule != "source-ignored" or not own.issuperset(each.packages)]
+
+
+def _invalid(origin: Origin) -> InputError:
+    message = "this is not a lock as uv or Poetry writes it"
+    return InputError("invalid-project", message, hint="write it again with the tool that made it", origin=origin)
