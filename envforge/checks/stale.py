@@ -1,4 +1,4 @@
-"""Lines of a requirements file that `lock` leaves out, since no index has what their author meant."""
+"""Lines of a requirements file that `lock` leaves out or corrects, since no index has what their author meant."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envforge.core.findings import Finding
 from envforge.core.requirements import Inputs, Requirement
+from envforge.formats.requirement import parse_requirement
 from envforge.matrix.modules import imports_table
 
 
@@ -20,19 +21,35 @@ def without_stale_lines(inputs: Inputs) -> Inputs:
     own = {file: project_name(Path(file).parent) for file in files}
     kept, findings = [], list(inputs.findings)
     for each in inputs.requirements:
-        if each.origin.file in files and (reason := _why_stale(each, own[each.origin.file])):
-            message = f"{each.name} {reason}, so it is left out"
-            finding = Finding("stale-line", "warning", (each.name or "",), message, "delete the line")
-            findings.append(dataclasses.replace(finding, origin=each.origin))
+        if each.origin.file not in files or each.url:
+            kept.append(each)
+        elif reason := _why_stale(each.name or "", own[each.origin.file]):
+            findings.append(_warning(each, f"{each.name} {reason}, so it is left out", "delete the line"))
+        elif meant := _corrected(each):
+            kept.append(meant)
+            findings.append(
+                _warning(each, f"{each.name} is a placeholder, so {meant.name} is locked", f"write {meant.text}")
+            )
         else:
             kept.append(each)
     return dataclasses.replace(inputs, requirements=kept, findings=findings)
 
 
-def _why_stale(requirement: Requirement, own_name: str | None) -> str | None:
-    name, table = requirement.name, imports_table()["stale"]
-    if name is None or requirement.url:
+def _warning(line: Requirement, message: str, fix: str) -> Finding:
+    return Finding("stale-line", "warning", (line.name or "",), message, fix, origin=line.origin)
+
+
+def _corrected(line: Requirement) -> Requirement | None:
+    """The bounds carry over, unless they are the placeholder's own, such as `==0.0`."""
+    name = imports_table()["stale"]["renamed"].get(line.name)
+    if name is None:
         return None
+    bounds = ",".join(sorted(str(each) for each in line.specifier if not each.version.startswith("0.0")))
+    return parse_requirement(name + bounds + (f" ; {line.marker}" if line.marker else ""), line.origin)
+
+
+def _why_stale(name: str, own_name: str | None) -> str | None:
+    table = imports_table()["stale"]
     if name == own_name:
         return "is this project itself, and the index's package of that name may be a stranger's"
     if name in table["from-the-system"]:

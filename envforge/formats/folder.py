@@ -22,7 +22,9 @@ _GENERATED_FOLDERS = ("__pycache__", "node_modules", "site-packages")
 _NEVER_TRAINS = re.compile(r"(?i)(tests?|docs?|build|third_?party|external|vendor)/|(test_|conftest)[^/]*$")
 _SIDELINE = re.compile(r"(?i)(examples?|demos?|tutorials?|benchmarks?|legacy|deprecated)/|(bench|demo)[^/]*$")
 _TRAINING_NAME = re.compile(r"(?i)(^|[_-])((pre)?train(ing)?|fine[_-]?tun(e|ing))([_-]|\d|$)")
-_TRAINING_CODE = re.compile(r"\.backward\(|Trainer(\(|\.from_)|(?i:trainer)\.(train|fit)\(|\boptim\.[A-Z]\w+\(")
+_TRAINING_CODE = re.compile(
+    r"\.(backward|zero_grad)\(|Trainer(\(|\.from_)|(?i:trainer)\.(train|fit)\(|\boptim\.[A-Z]\w+\("
+)
 _MAIN_TEST = re.compile(r"__name__ *== *.__main__")
 _TOP_LEVEL_CALL = re.compile(r"(?m)^(for |while |[\w.]+\()")
 

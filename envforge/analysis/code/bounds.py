@@ -13,7 +13,7 @@ from envforge.analysis import history
 from envforge.analysis.code.model import Code, Use
 from envforge.analysis.history import Availability
 from envforge.core.findings import Finding
-from envforge.core.requirements import Bound, Requirement
+from envforge.core.requirements import Bound, Requirement, exact_version
 from envforge.core.versions import alternatives, as_requirement, covers
 
 _LATEST = Version("99999")  # later than any release
@@ -69,6 +69,24 @@ def unmet(code: Code, versions: Mapping[str, str]) -> Iterator[VersionedUse]:
     for versioned in versioned_uses(code):
         if lacks(versioned.needs) and not lacks(history.availability(versioned.use.base)):
             yield versioned
+
+
+def yielding_to_pins(code: Code, requirements: Sequence[Requirement]) -> list[Use]:
+    """The uses, with a caveat on each in a module's function that an exact pin rules out: it never ran."""
+    pins = {each.name: version for each in requirements if (version := exact_version(each))}
+    ruled_out = {
+        use: needs.package
+        for use in code.uses
+        if use.place.in_module and use.place.owner and not use.place.caveat
+        if (needs := history.availability(use.dotted, use.keyword)) and needs.package in pins
+        if not covers(needs.versions, pins[needs.package])
+    }
+    return [
+        use._replace(place=use.place._replace(caveat=f"you pin {ruled_out[use]}, so this may never run"))
+        if use in ruled_out
+        else use
+        for use in code.uses
+    ]
 
 
 def constraints(code: Code) -> list[Requirement]:

@@ -46,12 +46,12 @@ def _is_optional(use: Use, name: str, inputs: Inputs, target: Target) -> bool:
     place, table = use.place, imports_table()
     if use.implied_by and name in table["only-for-cuda"] and not target.gpus:
         return True
+    # Whoever wrote the requirements left out what only some runs need. A notebook's lines lean on an image instead.
+    may_be_left_out = place.in_module or any(not requirement.step for requirement in inputs.requirements)
+    may_be_left_out &= not use.implied_by
     if name in table["only-if-certain"]:
-        return place.conditional or bool(place.in_module and place.owner and not use.implied_by)
-    if use.implied_by or not place.conditional:
-        return False
-    # Whoever wrote the requirements left out what only one branch needs. A notebook's lines lean on an image instead.
-    return place.in_module or any(not requirement.step for requirement in inputs.requirements)
+        return place.conditional or (may_be_left_out and place.owner is not None)
+    return place.conditional and may_be_left_out
 
 
 def optional_imports(code: Code, present: Collection[str]) -> Iterator[Finding]:
@@ -73,7 +73,7 @@ def unknown_imports(code: Code, present: Collection[str], target: Target) -> Ite
     seen: set[str] = set()
     for use in _third_party_imports(code, target):
         module = use.module
-        if distributions_of(use.dotted) or module in seen:
+        if distributions_of(use.dotted) or module in seen or (use.place.in_module and use.place.owner):
             continue
         seen.add(module)
         if module in imports_table()["standard-library"]:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+from envforge.analysis.code.bounds import yielding_to_pins
 from envforge.analysis.code.cells import parse_cell
 from envforge.analysis.code.imports import patched_by
 from envforge.analysis.code.model import Code, Place, Scope, Use
@@ -32,6 +33,7 @@ def read_code(inputs: Inputs) -> Code:
     code = reader.code
     code.uses += implied_imports(code)
     _settle(code, reader.reach)
+    code.uses = yielding_to_pins(code, inputs.requirements)
     lenient = patched_by(_present_modules(code, reader.requested))
     patched = tuple(f"{name}." for name in code.patched)
     uses = (

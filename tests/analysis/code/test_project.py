@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from envforge.checks.code import UserCode
+from envforge.checks.stale import without_stale_lines
 from envforge.core.target import TargetOptions
 from envforge.formats.inputs import read_inputs
 from envforge.targets.load import load_target
@@ -49,6 +50,7 @@ def test_imports_are_followed_into_the_project(files):
         ("import export\nexport.Net()", "class Net:\n def plot(self):\n  import yaml"),
         ("if args.export:\n import export", "import yaml"),
         ("try:\n import export\nexcept ImportError:\n pass", "import yaml"),
+        ("def save():\n import deepspeed\nsave()", ""),
         ("if args.log:\n import wandb", ""),
     ],
 )
@@ -84,6 +86,20 @@ def test_a_modules_bounds_hold_and_are_read_afresh(old_peft, envforge):
     assert (versions_in(outcome)["peft"], "unknown-import" in rules_in(outcome)) == ("0.18.0", False)
     write({"net.py": "from peft import newest"})
     assert versions_in(envforge("lock", "requirements.cpu.txt", "train.py", "--json"))["peft"] == "0.21.0"
+
+
+def test_stale_code_in_a_module_yields_to_the_projects_pin(old_peft, envforge):
+    write({"train.py": "import net\nnet.save()", "net.py": "import peft\ndef save():\n  peft.old()"})
+    outcome = envforge("lock", "peft==0.19.0", "train.py", "-t", "cpu", "--json", "--quick")
+    assert [each["severity"] for each in outcome.json["findings"] if each["rule"] == "api-removed"] == ["warning"]
+    assert versions_in(envforge("lock", "train.py", "-t", "cpu", "--json", "-o", "-", "--upgrade"))["peft"] == "0.18.0"
+
+
+def test_a_placeholder_gives_way_to_the_package_that_was_meant():
+    write({"requirements.txt": "sklearn==0.0\npytorch==1.7.0"})
+    inputs = without_stale_lines(read_inputs(["requirements.txt"]))
+    assert [each.text for each in inputs.requirements] == ["scikit-learn", "torch==1.7.0"]
+    assert [each.fix for each in inputs.findings] == ["write scikit-learn", "write torch==1.7.0"]
 
 
 def test_a_project_is_locked_without_running_its_setup_or_fetching_its_name(old_peft, envforge):
