@@ -87,7 +87,7 @@ def changes() -> list[Change]:
 
 
 def meetings(programs: Sequence[Program], code: Code) -> list[Meeting]:
-    tree = CodeTree(programs)
+    tree = CodeTree(dict.fromkeys([*programs, *_modules_with_triggers(code)]))
     pickles = Pickles(tree)
     runs = {call.place.origin for call in code.calls if not (call.place.caveat or call.place.conditional)}
     unused = {call.place.origin for call in code.calls if call.place.caveat}
@@ -103,6 +103,13 @@ def meetings(programs: Sequence[Program], code: Code) -> list[Meeting]:
         ]
         found += sorted(met, key=lambda each: not each.certain)[:1]
     return found
+
+
+def _modules_with_triggers(code: Code) -> Iterator[Program]:
+    """The project's modules in which the scripts reach such a call. Parsing all the others again would be slow."""
+    is_trigger = re.compile("|".join(f"(?:{each.call})" for change in changes() for each in change.triggers)).fullmatch
+    files = {call.place.origin.file for call in code.calls if not call.place.caveat and is_trigger(call.dotted)}
+    return (program for program in code.programs if program.file in files)
 
 
 def with_changes(findings: Iterable[Finding], met: Sequence[Meeting], versions: Mapping[str, str]) -> Iterator[Finding]:

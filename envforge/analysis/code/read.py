@@ -155,7 +155,7 @@ def _settle(code: Code, reach: Reach) -> None:
         return place
 
     code.uses = [use._replace(place=settled(use.place)) for use in code.uses if is_kept(use.place)]
-    code.calls = [call._replace(place=settled(call.place)) for call in code.calls if is_kept(call.place)]
+    code.calls = [call._replace(place=settled(call.place)) for call in code.calls]
 
 
 def _present_modules(code: Code, requested: set[str]) -> set[str]:

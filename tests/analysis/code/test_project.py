@@ -95,6 +95,16 @@ def test_stale_code_in_a_module_yields_to_the_projects_pin(old_peft, envforge):
     assert versions_in(envforge("lock", "train.py", "-t", "cpu", "--json", "-o", "-", "--upgrade"))["peft"] == "0.18.0"
 
 
+@pytest.mark.parametrize(
+    ("script", "is_met"), [("import io_utils\nio_utils.resume()", True), ("import io_utils", False)]
+)
+def test_a_change_of_behaviour_is_met_in_a_module_that_is_reached(script, is_met):
+    module = "import torch\ndef resume():\n  torch.save(torch.nn.Linear(1, 1), 'a')\n  torch.load('a').eval()"
+    write({"train.py": script, "io_utils.py": module})
+    met = UserCode(read_inputs(["train.py"]), load_target(TargetOptions("cpu"))).meetings
+    assert [each.origin.file for each in met] == ["io_utils.py"] * is_met
+
+
 def test_a_placeholder_gives_way_to_the_package_that_was_meant():
     write({"requirements.txt": "sklearn==0.0\npytorch==1.7.0"})
     inputs = without_stale_lines(read_inputs(["requirements.txt"]))
