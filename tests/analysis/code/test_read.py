@@ -71,7 +71,7 @@ def test_what_is_guarded_shadowed_or_unreached_binds_nothing(uses, source):
     assert uses(HEAD, source) == {"lib", "lib.Tool"}
 
 
-def test_of_an_instances_field_only_the_field_itself_is_a_use():
+def test_of_an_instances_field_only_the_field_itself_is_a_use(uses):
     assert uses(HEAD, "Tool().state.step") == {"lib", "lib.Tool", "lib.Tool.state"}
 
 
