@@ -81,7 +81,8 @@ class Examiner:
     def examine(self, inputs: Inputs) -> Examination:
         matrix, build = self.matrix, self._build
         if build and (self.target.torch_build or only_on_torch_index(inputs)):
-            inputs = dataclasses.replace(inputs, constraints=[*last_release_with(build, matrix), *inputs.constraints])
+            last = last_release_with(build, self.target, matrix)
+            inputs = dataclasses.replace(inputs, constraints=[*last, *inputs.constraints])
         target = self.predictor.policy(inputs).target  # less what the inputs uninstall
         code = self._code_of(inputs)
         prediction = self.predictor.predict(inputs, code.imports(target) if code else ())

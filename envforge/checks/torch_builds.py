@@ -22,10 +22,10 @@ def only_on_torch_index(inputs: Inputs) -> bool:
     return any(folder_on_torch_index(url) is not None for url in (inputs.index_url, *inputs.command_index_urls) if url)
 
 
-def last_release_with(build: str, matrix: Matrix) -> list[Requirement]:
+def last_release_with(build: str, target: Target, matrix: Matrix) -> list[Requirement]:
     """As a constraint: that variant's page has no later torch."""
-    releases = [release for release in matrix.torch.releases if build in release.builds]
-    if not releases or releases[-1] is matrix.torch.releases[-1]:
+    releases = [release for release in matrix.torch.releases_on(target) if build in release.builds]
+    if not releases or releases[-1].series == matrix.torch.releases[-1].series:
         return []
     bound = f"<={releases[-1].versions[-1]}"
     return [Requirement("torch", f"torch{bound} (the last {build} build)", specifier=SpecifierSet(bound))]
@@ -35,7 +35,7 @@ def with_labels(prediction: Prediction, target: Target, build: str | None, matri
     """The versions, each with the label that a pin names, or that an index for `build` would supply."""
     versions = prediction.versions
     torch = versions.get("torch") or target.preinstalled.get("torch")
-    release = matrix.torch.release(Version(torch)) if torch else None
+    release = matrix.torch.release(Version(torch), target) if torch else None
     offered = build == CPU or (release is not None and build in release.builds)
     for name, version in versions.items():
         requirement, pin = prediction.asked.get(name), prediction.installed.get(name)
@@ -54,7 +54,7 @@ def label_findings(prediction: Prediction, target: Target, *, has_index: bool, m
         if target.preinstalled.get(name) != str(version) or not target.overlay
     }
     torch = labelled.get("torch")
-    release = matrix.torch.release(torch) if torch and not matrix.is_newer("torch", torch) else None
+    release = matrix.torch.release(torch, target) if torch and not matrix.is_newer("torch", torch) else None
     if torch and release and cuda_of(torch.local or "") and torch.local not in release.builds:
         message = f"torch {torch.public} has no {torch.local} build, only {', '.join([*release.builds, CPU])}"
         symptom = "ERROR: No matching distribution found"

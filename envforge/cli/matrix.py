@@ -16,6 +16,7 @@ from envforge.cli.render import SEVERITY_COLOURS
 from envforge.commands.matrix import show_matrix, show_package
 from envforge.core.distributions import IndexSettings
 from envforge.core.target import Target, TargetOptions
+from envforge.matrix.builds import ARM, X86
 from envforge.matrix.mentions import Mention
 from envforge.matrix.overview import Series
 
@@ -46,7 +47,8 @@ def command(context: click.Context, /, *, target_options: TargetOptions, offline
         return 0
     result = show_matrix(target_options)
     narrowed = f"; {_described(result.target)}" if result.target else ""
-    output.note(f"The matrix of {result.date}, for Linux x86_64{narrowed}")
+    machine = ARM if result.target and (result.target.system, result.target.linux_machine) == ("linux", ARM) else X86
+    output.note(f"The matrix of {result.date}, for Linux {machine}{narrowed}")
     if result.ok:
         _print_tables(result.series, output)
     else:

@@ -13,7 +13,6 @@ from envforge.cli.output import Output
 from envforge.commands.changes import named_packages
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
-from envforge.core.reporting import megabytes
 from envforge.core.validation import Cause, Stage, ValidationResult
 from envforge.matrix.load import load_matrix
 
@@ -45,7 +44,7 @@ def describe_lock(lock: Lock) -> str:
         kept, replaced = sum(each.preinstalled for each in packages), sum(bool(each.replaces) for each in packages)
         parts.append(f"{kept} kept from the image, {replaced} replaced, {len(packages) - kept - replaced} new")
     if lock.download_bytes:
-        parts.append(f"{megabytes(lock.download_bytes)} to download")
+        parts.append(lock.describe_download())
     names = dict.fromkeys([*load_matrix().stacks["headline"], *named_packages(lock)])
     pins = ", ".join(f"{name}={versions[name]}" for name in names if name in versions)
     headline = "\n  ".join(textwrap.wrap(pins, LINE_WIDTH, break_on_hyphens=False)).replace("=", " ")

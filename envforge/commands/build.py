@@ -27,6 +27,7 @@ from envforge.install.system import apply_plan, choose_interpreter
 from envforge.install.venv import build_venv
 from envforge.install.wheelhouse import REQUIREMENTS, Wheelhouse, open_wheelhouse
 from envforge.targets.detect import detect_local
+from envforge.targets.hardware import require_known_hardware
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Build:
         interpreter, reason = choose_interpreter(env)
         python = Path(interpreter.executable)
         reporter.note(f"Environment: {python} ({reason})")
-        live = detect_local(python)
+        live = require_known_hardware(detect_local(python))
         lock, findings = obtain_lock(
             request,
             reporter,

@@ -59,7 +59,7 @@ class StoredList:
 
 
 def list_targets() -> list[TargetReport]:
-    return [_report(load_target(TargetOptions(name))) for name in TARGET_NAMES]
+    return [_report(load_target(TargetOptions(name), broken_ok=True)) for name in TARGET_NAMES]
 
 
 def describe_target(options: TargetOptions, settings: IndexSettings, reporter: Reporter) -> TargetReport:

@@ -39,6 +39,6 @@ def validate_environment(
     python, built_from = Path(interpreter.executable), Path(interpreter.prefix, LOCK_NAME)
     path = Path(lock_file) if lock_file else built_from if built_from.is_file() else None
     lock = read_lock(path) if path else None
-    target = load_target(chosen, recorded=lock.target if lock else None)
+    target = load_target(chosen, recorded=lock.target if lock else None, broken_ok=True)
     reporter.note(f"Validating {python} for {target.name}" + (f", against {path}" if lock else ""))
     return run_validation(python, target=target, lock=lock, options=options, reporter=reporter)

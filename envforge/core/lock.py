@@ -10,6 +10,7 @@ from envforge.core.dates import ProjectDate
 from envforge.core.distributions import DistFile, IndexOrder
 from envforge.core.findings import Finding
 from envforge.core.frozen import FrozenDict
+from envforge.core.reporting import megabytes
 from envforge.core.target import Target
 
 FORMAT_VERSION = 1
@@ -101,6 +102,20 @@ class Lock:
         return sum(
             package.files[0].size or 0 for package in self.packages if package.files and not package.preinstalled
         )
+
+    @property
+    def unsized(self) -> tuple[str, ...]:
+        """The downloads that `download_bytes` leaves out. PyTorch's index gives no sizes."""
+        return tuple(
+            each.name for each in self.packages if each.files and not (each.preinstalled or each.files[0].size)
+        )
+
+    def describe_download(self) -> str:
+        if not self.download_bytes:
+            return "the index does not say how much to download"
+        names = ", ".join(self.unsized[:3]) + (f" and {len(self.unsized) - 3} more" if self.unsized[3:] else "")
+        rest = f", not counting {names} (the index gives no size)" if names else ""
+        return f"{megabytes(self.download_bytes)} to download{rest}"
 
 
 class Locked(NamedTuple):

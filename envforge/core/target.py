@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from envforge.core.data import read_compat
+from envforge.core.findings import Finding
 from envforge.core.frozen import FrozenDict
 from envforge.runtime import hardware
 
@@ -108,6 +109,7 @@ class Target:
     platform_pins: tuple[str, ...] = ()  # preinstalled packages that the platform itself pins, as google-colab does
     preinstalled_date: datetime.date | None = None  # when a published list was current
     preinstalled_is_partial: bool = False  # only what a lock recorded: the image has many more
+    hardware_problem: Finding | None = None  # why detection could not describe this machine's GPUs
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "preinstalled", FrozenDict(self.preinstalled))
@@ -130,6 +132,11 @@ class Target:
     def has_unnamed_image(self) -> bool:
         """If so, nobody can look its list up later."""
         return self.image in (LATEST, LIVE)
+
+    @property
+    def linux_machine(self) -> str:
+        """The processor, as Linux spells it."""
+        return {"amd64": "x86_64", "arm64": "aarch64"}.get(self.machine.lower(), self.machine.lower())
 
     @property
     def python_minor(self) -> str:

@@ -146,7 +146,7 @@ def matrix_for_cell(lock: Lock) -> dict[str, Any]:
 
 def _builds(lock: Lock, torch: Version, matrix: Matrix) -> Iterator[tuple[str, dict[str, Any]]]:
     """For each build of the locked torch: its kernels, its oldest driver, and the locked files that refuse it."""
-    release = matrix.torch.release(torch)
+    release = matrix.torch.release(torch, lock.target)
     for build, kernels in {CPU: [], **(release.builds if release else {})}.items():
         labelled, cuda = Version(f"{torch.public}+{build}"), cuda_of(build)
         facts = {

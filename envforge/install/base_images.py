@@ -95,7 +95,7 @@ def cuda_toolkit(lock: Lock) -> Cuda | None:
     """The devel image whose nvcc matches the lock's build of torch, if one is known."""
     cuda, builds = image_data()["cuda"], load_matrix().torch
     torch = Version(lock.versions.get("torch", "0"))
-    build, release = builds.build_of(torch, lock.target), builds.release(torch)
+    build, release = builds.build_of(torch, lock.target), builds.release(torch, lock.target)
     if build not in cuda["releases"] or release is None:
         return None
     capabilities = [gpu.capability for gpu in lock.target.gpus] or [

@@ -51,7 +51,7 @@ def run_validation(
         raise InputError("usage", "the timeout must be above 0 seconds")
     if options.nproc is not None and options.nproc < 1:
         raise InputError("usage", "--nproc must be at least 1")
-    target = target or load_target(TargetOptions())
+    target = target or load_target(TargetOptions(), broken_ok=True)
     command = [str(python), str(probe_file()), "--json", "--device", options.device, "--timeout", str(options.timeout)]
     # A lost GPU or a stale driver makes this machine pass for one with no GPU, so the probe looks for itself.
     if lock or not target.platform.is_this_machine or target.backend.is_accelerated:

@@ -91,6 +91,7 @@ def _build_findings(installed: Versions, target: Target, matrix: Matrix) -> Iter
     torch = installed.get("torch")
     if torch is None:
         return
+    yield from filter(None, (target.hardware_problem, matrix.torch.unknown_machine(target)))
     if misfit := matrix.torch.misfit(torch, matrix.torch.build_of(torch, target), target):
         yield misfit.with_remedies(torch_that_fits(torch, target, matrix))
     for name, version in installed.items():

@@ -14,9 +14,11 @@ from envforge.core.findings import Finding, Severity
 from envforge.core.rejection import Rejection, RejectionKind
 from envforge.core.target import Gpu, Target
 from envforge.core.versions import NONE, covers
+from envforge.runtime.hardware import runs_on
 
 MIXED_CUDA = "mixed-cuda"
 CPU = "cpu"
+X86, ARM = "x86_64", "aarch64"  # the processors whose Linux builds the matrix describes
 BUILD_MISMATCH = "cuda-build-mismatch"
 CPU_BUILD_ON_GPU, GPU_ARCHITECTURE, DRIVER_TOO_OLD = "cpu-build-on-gpu", "gpu-architecture", "driver-too-old"
 # Each rule's symptom and evidence. The evidence for a build's kernels is its release's.
@@ -85,6 +87,14 @@ class TorchRelease(NamedTuple):
         return _series(self.versions[0])
 
 
+class ArmBuilds(NamedTuple):
+    """What differs in a series on Linux for Arm."""
+
+    default: str
+    builds: Mapping[str, list[int]]
+    evidence: str
+
+
 @functools.cache
 def _series(version: str) -> tuple[int, ...]:
     return Version(version).release[:2]
@@ -120,13 +130,37 @@ class TorchBuilds:
     runtime_prefixes: tuple[str, ...]
     shared_libraries: SharedLibraries
     compiler: str  # the one runtime package that every build of a release shares
+    arm: Mapping[tuple[int, ...], ArmBuilds]  # by the first series that each holds for
 
     def is_runtime(self, name: str) -> bool:
         return name.startswith(self.runtime_prefixes)
 
-    def release(self, version: Version) -> TorchRelease | None:
-        """A release newer than the matrix is taken to be like the last one."""
-        return next((release for release in reversed(self.releases) if release.series <= version.release[:2]), None)
+    def release(self, version: Version, target: Target | None = None) -> TorchRelease | None:
+        """A release newer than the matrix is taken to be like the last one. No `target` means x86-64."""
+        found = next((release for release in reversed(self.releases) if release.series <= version.release[:2]), None)
+        return found and self._as_built_for(found, target)
+
+    def releases_on(self, target: Target | None) -> list[TorchRelease]:
+        return [self._as_built_for(release, target) for release in self.releases]
+
+    def _as_built_for(self, release: TorchRelease, target: Target | None) -> TorchRelease:
+        if target is None or (target.system, target.linux_machine) != ("linux", ARM):
+            return release
+        arm = self.arm[max(series for series in self.arm if series <= release.series)]
+        return release._replace(default=arm.default, builds=arm.builds, evidence=arm.evidence)
+
+    def describes(self, target: Target) -> bool:
+        return target.system == "linux" and target.linux_machine in (X86, ARM)
+
+    def unknown_machine(self, target: Target) -> Finding | None:
+        """Says so where the choice of a build rests on nothing. Off Linux, only a GPU needs that choice."""
+        if self.describes(target) or not (target.system == "linux" or target.backend.uses_cuda):
+            return None
+        message = (
+            f"the matrix knows nothing of torch's builds for {target.system} on {target.machine}, "
+            "so whether this one suits the hardware and the driver is unverified"
+        )
+        return Finding("unknown-machine", "warning", ("torch",), message, "prove it there with `envforge validate`")
 
     def build_of(self, version: Version, target: Target) -> str | None:
         """The build that a torch version stands for, if that is known."""
@@ -134,13 +168,16 @@ class TorchBuilds:
             return label_of(version)
         if target.system != "linux":
             return CPU
-        release = self.release(version)
-        return release.default if release and target.machine == "x86_64" else None
+        release = self.release(version, target)
+        if release is None:
+            return CPU if target.linux_machine == ARM else None  # CUDA came to Arm long after the matrix starts
+        return release.default if self.describes(target) else None
 
     def has_cxx11_abi(self, version: Version, target: Target) -> bool | None:
         """None for a build that the matrix does not describe."""
         release, build = self.release(version), self.build_of(version, target)
-        if target.system != "linux" or release is None or build is None or "cxx11" in (version.local or ""):
+        is_measured = (target.system, target.linux_machine) == ("linux", X86)
+        if not is_measured or release is None or build is None or "cxx11" in (version.local or ""):
             return None
         return release.cxx11_abi if isinstance(release.cxx11_abi, bool) else build in release.cxx11_abi
 
@@ -176,19 +213,19 @@ class TorchBuilds:
         if rejection is None or rejection.rule is None:
             return None
         symptom, evidence = _MISFITS[rejection.rule]
-        release = self.release(version)
+        release = self.release(version, target)
         message = f"torch {version.public} {rejection.reason}"
         evidence = evidence or (release.evidence if release else "")
         return Finding(rejection.rule, "error", ("torch",), message, symptom=symptom, evidence=evidence)
 
     def unserved_gpus(self, version: Version, build: str | None, target: Target) -> list[Gpu]:
-        release = self.release(version)
+        release = self.release(version, target)
         kernels = release.builds.get(build or "") if release else None
         return [gpu for gpu in target.gpus if kernels and not serves(kernels, gpu)]
 
     def fitting_builds(self, version: Version, target: Target) -> list[str]:
         """The CUDA builds of a release that fit, newest first."""
-        release = self.release(version)
+        release = self.release(version, target)
         return [
             build
             for build in reversed(list(release.builds if release else ()))
@@ -201,7 +238,7 @@ class TorchBuilds:
     def clash(self, name: str, version: Version, torch: Version, target: Target) -> Finding | None:
         """Why this companion refuses this build of torch."""
         companion = self.companion(name, version)
-        if companion is None or (target.system, target.machine) != ("linux", "x86_64"):
+        if companion is None or not self.describes(target):
             return None
         theirs = self.build_of(torch, target)
         ours = label_of(version) if version.local else companion.default or self.build_of(Version(torch.public), target)
@@ -222,8 +259,7 @@ class TorchBuilds:
 
 
 def serves(kernels: list[int], gpu: Gpu) -> bool:
-    major, minor = gpu.capability
-    return any(kernel // 10 == major and kernel % 10 <= minor for kernel in kernels)
+    return any(runs_on(f"sm_{kernel}", gpu.capability) for kernel in kernels)
 
 
 def _driver_is_below(driver: str, floor: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from envforge.core.data import COMPAT_DIR
 from envforge.core.text import parse_toml
 from envforge.core.versions import ANY
-from envforge.matrix.builds import Companion, SharedLibraries, TorchBuilds, TorchRelease, cuda_of
+from envforge.matrix.builds import CPU, ArmBuilds, Companion, SharedLibraries, TorchBuilds, TorchRelease, cuda_of
 from envforge.matrix.derived import TORCH_BUILDS, Derived, own_folder
 from envforge.matrix.model import BuildLimit, Condition, Coverage, Matrix, Rule
 
@@ -99,12 +99,15 @@ def _build_limits(table: dict[str, Any]) -> Iterator[BuildLimit]:
 
 
 def _torch_builds(data: dict[str, Any]) -> TorchBuilds:
+    def kernels(entry: dict[str, Any]) -> dict[str, list[int]]:
+        return {build: data["architectures"][name] for build, name in entry["builds"].items()}
+
     releases = [
         TorchRelease(
             release["versions"],
             release["python"],
             release["default"],
-            {build: data["architectures"][name] for build, name in release["builds"].items()},
+            kernels(release),
             data["evidence"][release["evidence"]],
             release.get("cxx11_abi", True),
         )
@@ -112,9 +115,11 @@ def _torch_builds(data: dict[str, Any]) -> TorchBuilds:
     ]
     companions = [Companion(**table) for table in data["companion"]]
     libraries = SharedLibraries(**data["shared_libraries"])
-    return TorchBuilds(
-        releases, data["driver_floors"], companions, tuple(data["runtime_prefixes"]), libraries, data["compiler"]
-    )
+    arm: dict[tuple[int, ...], ArmBuilds] = {(0,): ArmBuilds(CPU, {}, data["evidence"]["arm"])}
+    for series, entry in data["aarch64"].items():
+        arm[_numbers(series)] = ArmBuilds(entry["default"], kernels(entry), data["evidence"]["arm"])
+    prefixes = tuple(data["runtime_prefixes"])
+    return TorchBuilds(releases, data["driver_floors"], companions, prefixes, libraries, data["compiler"], arm)
 
 
 def _read(name: str) -> dict[str, Any]:

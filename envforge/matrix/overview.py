@@ -33,7 +33,7 @@ class Series(NamedTuple):
 def overview(matrix: Matrix, target: Target | None = None) -> list[Series]:
     """Newest first. A target leaves out the series, builds and packages that it cannot use."""
     rows = []
-    for release in reversed(matrix.torch.releases):
+    for release in reversed(matrix.torch.releases_on(target)):
         builds = _builds(matrix, release, target)
         packages = _packages(matrix, Version(release.versions[-1]))
         if target is not None:

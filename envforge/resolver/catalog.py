@@ -40,6 +40,7 @@ class Catalog:
         self._examine = functools.cache(self._examine_release)
         self._for_the_image = functools.cache(lambda name: builds_for_the_image(name, policy, index))
         self.versions = functools.cache(self._versions)
+        self._variant_releases = functools.cache(self._read_variant_releases)
         self._timeline = functools.cache(self._make_timeline)
         self._ascending = functools.cache(self._sort_positions)
 
@@ -176,7 +177,8 @@ class Catalog:
         versions = builds_of(pin, releases) if pin else list(releases)
         if variants := self._variant_releases(name):
             # Beside the image's torch the default builds stay, for a solution that has to replace that torch.
-            replaced = {Version(version.public) for version in variants if self.policy.channel.index_url}
+            replacing = variants if self.policy.channel.index_url else {}
+            replaced = {Version(each.public) for each in replacing if self._has_wheel_here(variants[each])}
             versions = sorted([*variants, *(each for each in versions if each not in replaced)], reverse=True)
         if (image := self.image_version(name)) and image not in versions:
             versions = sorted([image, *versions], reverse=True)
@@ -202,15 +204,22 @@ class Catalog:
         rejection = self.rejections[name][version]
         return rejection.depends_on_python or rejection.depends_on_torch_build
 
-    def _variant_releases(self, name: str) -> Releases:
+    def _read_variant_releases(self, name: str) -> Releases:
         policy, channel = self.policy, self.policy.channel
         if not policy.matrix.is_torch_family(name):
             return {}
         if channel.index_url is None:
             return self._for_the_image(name)
         releases = self.index.releases(name, index_url=channel.index_url)
-        # A variant's page lists other variants' files too.
-        return {version: releases[version] for version in releases if version.local in (None, channel.build)}
+        # A variant's page lists other variants' files too, and unlabelled ones that are only for another processor.
+        return {
+            version: files
+            for version, files in releases.items()
+            if (version.local == channel.build if version.local else self._has_wheel_here(files))
+        }
+
+    def _has_wheel_here(self, files: Sequence[DistFile]) -> bool:
+        return any(file.is_wheel and not self.selector.wheel_misfit(file.filename) for file in files)
 
     def _examine_release(self, name: str, version: Version) -> Candidate | None:
         objection = self.objection(name, version)

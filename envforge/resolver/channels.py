@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from packaging.version import Version
 
@@ -28,12 +28,12 @@ class Unsolvable(Refusal):
 
     def __init__(self, resolver: Resolver, conflict: Conflict, remedies: Sequence[Remedy] = ()) -> None:
         super().__init__("no-solution", "these requirements cannot be met")
-        self.resolver, self._conflict = resolver, conflict
+        self.resolver, self.conflict = resolver, conflict
         self.remedies = remedies  # through a channel that could not be tried
 
     @functools.cached_property
     def explanation(self) -> Explanation:
-        return Explanation(self._conflict, self.resolver.catalog)
+        return Explanation(self.conflict, self.resolver.catalog)
 
 
 def channels(
@@ -53,7 +53,7 @@ def channels(
         # The CPU build saves 3 GB. An overlay keeps the image's, and other systems' default build is that already.
         options = [Channel()] if target.overlay or target.system != "linux" else [variant(CPU), Channel()]
     else:
-        builds = dict.fromkeys(name for release in policy.matrix.torch.releases for name in release.builds)
+        builds = dict.fromkeys(name for release in policy.matrix.torch.releases_on(target) for name in release.builds)
         newest_cuda_first = sorted(builds, key=lambda name: int(name[2:]), reverse=True)
         options = [Channel(), *(variant(name, fills_gaps=True) for name in newest_cuda_first)]
     previous = policy.previous.get("torch")
@@ -80,7 +80,7 @@ def _newest_on(channel: Channel, policy: Policy, roots: Sequence[Dependency]) ->
     """The newest torch that the matrix expects this channel to offer."""
     builds, target = policy.matrix.torch, policy.target
     dependencies = [dependency for dependency in roots if dependency.name == "torch"]
-    for release in reversed(builds.releases):
+    for release in reversed(builds.releases_on(target)):
         exists = channel.index_url is None or channel.build in (CPU, *release.builds)
         if not (exists and covers(release.python, Version(target.python_minor))):
             continue
@@ -104,7 +104,7 @@ def resolve(inputs: Inputs, policy: Policy, index: Index, reporter: Reporter, *,
     torch_index = torch_index_url()
     index_error: NetworkError | None = None
     skipped: list[Channel] = []
-    failure: tuple[Resolver, Conflict] | None = None
+    failures: dict[Channel, Unsolvable] = {}
     for channel in channels(policy, roots, build=build, hinted=hinted_build, index=torch_index or ""):
         if channel.index_url and torch_index and not index_error:
             index_error = _probe_torch_index(channel, index)
@@ -119,16 +119,26 @@ def resolve(inputs: Inputs, policy: Policy, index: Index, reporter: Reporter, *,
         try:
             resolved = resolver.resolve()
         except Conflict as conflict:
-            if failure is None or channel == Channel(build):
-                failure = resolver, conflict
+            failures[channel] = Unsolvable(resolver, conflict)
             continue
         if skipped:
             state = "does not answer" if index_error else "lists nothing suitable" if torch_index else "is off"
             lost = "the smaller CPU build" if skipped[0].build == CPU else f"a {skipped[0].build} build"
             reporter.note(f"PyTorch's index {state}, so torch comes from the default index and not as {lost}")
         return resolved
-    assert failure
-    raise _refusal(*failure, skipped, index_error)
+    raise _refusal(_most_telling(failures, build), skipped, index_error)
+
+
+def _most_telling(failures: Mapping[Channel, Unsolvable], build: str | None) -> Unsolvable:
+    """That one channel lacks the right torch is no reason, if another has it and fails for something else."""
+
+    def rank(channel: Channel) -> tuple[bool, bool]:
+        is_the_demanded_page = build is not None and channel.index_url is not None and channel.build == build
+        return not is_the_demanded_page, channel != Channel(build)
+
+    ranked = [failures[channel] for channel in sorted(failures, key=rank)]
+    having_torch = (each for each in ranked if all(lack.name != "torch" for lack in each.explanation.shortages))
+    return next(having_torch, ranked[0]) if ranked[1:] else ranked[0]
 
 
 def _probe_torch_index(channel: Channel, index: Index) -> NetworkError | None:
@@ -139,13 +149,12 @@ def _probe_torch_index(channel: Channel, index: Index) -> NetworkError | None:
     return None
 
 
-def _refusal(
-    resolver: Resolver, conflict: Conflict, skipped: list[Channel], index_error: NetworkError | None
-) -> Exception:
+def _refusal(failure: Unsolvable, skipped: list[Channel], index_error: NetworkError | None) -> Exception:
+    resolver, conflict = failure.resolver, failure.conflict
     rejections = resolver.catalog.rejections.get("torch", {}).values()
     is_about_torch = any(edge.dependency.name == "torch" for edge in conflict.edges)
     if not (skipped and is_about_torch and any(each.depends_on_torch_build for each in rejections)):
-        return Unsolvable(resolver, conflict)
+        return failure
     if index_error:
         message = f"only a build of torch from PyTorch's index can fit, and it does not answer: {index_error.message}"
         return NetworkError("torch-index", message, hint="try again, or set ENVFORGE_TORCH_INDEX to a mirror")

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping
 from envforge.core.distributions import Metadata
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
-from envforge.core.reporting import megabytes
 from envforge.matrix.assess import assess
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Solution
@@ -35,7 +34,7 @@ def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> I
             message = f"{pin} replaces {package.replaces}, which google-colab pins; Colab's own features may suffer"
             yield Finding("platform-pin", "warning", (name,), message, f"allow {name}=={package.replaces}")
         if package.replaces and name == "torch":
-            message = f"{pin} replaces the image's {package.replaces}: {megabytes(lock.download_bytes)} to download"
+            message = f"{pin} replaces the image's {package.replaces}: {lock.describe_download()}"
             fix = "allow the image's torch, if you can"
             if faults := [each for each in assess({name: package.replaces}, target) if each.severity == "error"]:
                 message += f", because {faults[0].message}"

@@ -119,7 +119,7 @@ class Locker:
         )
         lock = with_steering_notes(lock, findings, None if options.upgrade else previous)
         if options.standalone and lock.overlay:
-            lock, completed = self.complete(lock, previous=policy.previous)
+            lock, completed = self.complete(lock, None if previous and previous.overlay else policy.previous)
             findings = (*completed, *(each for each in findings if each.rule not in ("platform-pin", "replaces-torch")))
         return Locked(lock, findings)
 
@@ -177,7 +177,9 @@ class Locker:
             reachable = [_any_build_of(each) if is_prebuilt(each) else each for each in reachable]
         inputs = Inputs(requirements=[pin_of(each) for each in reachable if not is_runtime(each.name)])
         add_recorded_options(inputs, overlay, self.folder)
-        pins = {**(previous or {}), **{name: Version(version) for name, version in overlay.versions.items()}}
+        # The pin of the image's torch names no build, and must not pass for a choice of the default one.
+        chosen = (each for each in overlay.packages if not (each.name == "torch" and each.preinstalled))
+        pins = {**(previous or {}), **{each.name: Version(each.version) for each in chosen}}
         bare = _without_image(overlay.target)
         policy = policy_for(
             inputs, bare, previous=pins, build_metadata=not self.options.no_build, exclude_newer=overlay.exclude_newer

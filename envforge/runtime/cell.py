@@ -19,7 +19,10 @@ from . import hardware, pins, training
 
 def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> None:
     """`stale` holds the replaced packages that this kernel has loaded. It lasts from one run to the next."""
-    cards = hardware.visible_gpus()
+    try:
+        cards = hardware.visible_gpus()
+    except hardware.DriverError as error:
+        stop(f"{error}. Nothing was changed: {error.fix}.")
     accelerator = hardware.find_accelerator(bool(cards))
     require_same_kind(lock["target"], accelerator)
     plan = Plan(lock, matrix, cards)

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -15,7 +15,17 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 TPU_VENDOR = "0x1ae0"  # Google's, which its disks and network cards share
 # As pytorch/xla detects them, and 0x0062.
 TPU_DEVICES = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # v2 and v3, v4, v5p, v5e, v6e, 7x
-SMI_TIMEOUT = 20
+NVIDIA_VENDOR = "0x10de"
+SMI_TIMEOUT = 60  # without persistence mode, a healthy machine can take over 25 s
+LOST_GPU = r"Unable to determine the device handle for .*"
+
+
+class DriverError(Exception):
+    """This machine has a GPU, and nvidia-smi cannot describe it."""
+
+    def __init__(self, name: str, message: str, fix: str) -> None:
+        super().__init__(message)
+        self.name, self.fix = name, fix
 
 
 class Card(NamedTuple):
@@ -46,8 +56,9 @@ def visible_devices() -> list[str] | None:
 
 
 def visible_gpus(ask: Callable[..., str] = nvidia_smi) -> list[Card]:
-    """The cards that answer and that CUDA would use. `ask` runs nvidia-smi."""
-    cards, entries = _list_gpus(ask), visible_devices()
+    """The cards that answer and that CUDA would use. `ask` runs nvidia-smi. Raises DriverError."""
+    entries = visible_devices()
+    cards = [] if entries == [] else _list_gpus(ask)
     if entries is None or any(entry.startswith("MIG-") for entry in entries):  # a slice does not name its card
         return cards
     visible = []
@@ -60,28 +71,56 @@ def visible_gpus(ask: Callable[..., str] = nvidia_smi) -> list[Card]:
 
 
 def _list_gpus(ask: Callable[..., str]) -> list[Card]:
-    row = r"(?m)^(\d+), *([^,\n]*), *([^,\n]*), *([^,\s]*)(?:, *(\d+)\.(\d))?"
-    # An old driver refuses the whole query if it asks for compute_cap.
-    for fields in ("index,uuid,name,driver_version,compute_cap", "index,uuid,name,driver_version"):
+    row = r"(?m)^(\d+), *([^,\n]*), *([^,\n]*), *([^,\n]*)(?:, *(\d+)\.(\d))?"
+    cards: list[Card] = []
+    # One unknown field spoils a query. Driver 610 renames driver_version, and an old driver lacks compute_cap.
+    for fields in ("driver_version,compute_cap", "kmd_version,compute_cap", "driver_version"):
         try:
-            rows = re.findall(row, ask(f"--query-gpu={fields}", "--format=csv,noheader"))
+            output = ask(f"--query-gpu=index,uuid,name,{fields}", "--format=csv,noheader")
         except subprocess.TimeoutExpired:
-            break
-        if rows:
-            return [
-                Card(number, uuid, name, driver, (int(major), int(minor)) if major else None)
-                for number, uuid, name, driver, major, minor in rows
-            ]
-    return []
+            raise no_answer() from None
+        listed = [
+            Card(number, uuid, name, driver.strip(), (int(major), int(minor)) if major else None)
+            for number, uuid, name, driver, major, minor in re.findall(row, output)
+        ]
+        if listed and listed[0].driver[:1].isdigit():
+            return listed
+        cards = cards or listed
+        if not cards and (lost := re.search(LOST_GPU, output)):
+            raise DriverError("gpu-faulty", f"a GPU is lost ({lost[0].strip()})", "reset the card, or reboot")
+        if not cards and (error := driver_error(output)):
+            raise error
+    return cards
+
+
+def no_answer() -> DriverError:
+    message = f"nvidia-smi did not answer in {SMI_TIMEOUT} s, so a GPU or its driver is stuck"
+    return DriverError("gpu-stuck", message, "reboot the machine")
+
+
+def driver_error(output: str) -> DriverError | None:
+    """What nvidia-smi's output says is wrong with the driver. Images ship it to machines with no GPU, too."""
+    failure = re.search(r"(Failed to initialize NVML|NVIDIA-SMI has failed|NVIDIA-SMI couldn't)[^.\n]*", output)
+    if failure is None:
+        return None
+    if "Driver/library version mismatch" in output:
+        message = f"the NVIDIA driver's libraries and its loaded kernel module are of different versions ({failure[0]})"
+        return DriverError("driver-library-mismatch", message, "reboot, so that the installed driver is loaded")
+    if not any(vendor == NVIDIA_VENDOR and kind.startswith("0x03") for vendor, kind in _pci_devices("class")):
+        return None
+    message = f"this machine has an NVIDIA GPU, but its driver does not answer ({failure[0]})"
+    return DriverError("driver-unreachable", message, "install or load the driver; in a container, restart that")
+
+
+def _pci_devices(fact: str) -> Iterator[tuple[str, str]]:
+    """Each device's vendor, with one more fact about it."""
+    for card in PCI_DEVICES.glob("*"):
+        with contextlib.suppress(OSError):
+            yield (card / "vendor").read_text().strip(), (card / fact).read_text().strip()
 
 
 def has_tpu() -> bool:
-    for card in PCI_DEVICES.glob("*"):
-        with contextlib.suppress(OSError):
-            vendor, device = ((card / name).read_text().strip() for name in ("vendor", "device"))
-            if vendor == TPU_VENDOR and device in TPU_DEVICES:
-                return True
-    return False
+    return any(vendor == TPU_VENDOR and device in TPU_DEVICES for vendor, device in _pci_devices("device"))
 
 
 def find_accelerator(has_gpu: bool) -> Literal["gpu", "tpu", "cpu"]:

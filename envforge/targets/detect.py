@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
 from pathlib import Path
 
 from envforge.core.data import read_compat
+from envforge.core.findings import Finding
 from envforge.core.processes import run_process
 from envforge.core.target import Gpu, Target
 from envforge.runtime import hardware
-from envforge.targets.hardware import find_gpu, in_order
+from envforge.targets.hardware import AMD_UNSUPPORTED, find_gpu, in_order
 from envforge.targets.interpreter import describe_interpreter
+
+AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
 
 
 def detect_local(python: str | Path | None = None) -> Target:
     """The hardware here, with `python` or this interpreter. Only Colab's own interpreter makes an overlay."""
     interpreter = describe_interpreter(python)
     installed = interpreter.installed_versions()
-    cards = hardware.visible_gpus(_nvidia_smi)
+    cards, problem = _find_gpus()
     on_colab = _in_colab_runtime() and "google-colab" in installed
     driver = re.match(r"\d{3,4}(\.\d{1,3}){0,2}", cards[0].driver) if cards else None
     return Target(
         name="local",
-        accelerator=hardware.find_accelerator(bool(cards)),
+        accelerator=hardware.find_accelerator(bool(cards) or (problem is not None and problem.severity == "error")),
         python=interpreter.version,
         system=interpreter.system,
         machine=interpreter.machine,
@@ -36,7 +40,29 @@ def detect_local(python: str | Path | None = None) -> Target:
         preinstalled=installed,
         preinstalled_note=f"read just now from {'this Colab runtime' if on_colab else 'the interpreter'}",
         platform_pins=tuple(read_compat("targets/colab.toml")["platform-pins"]["names"]) if on_colab else (),
+        hardware_problem=problem,
     )
+
+
+def _find_gpus() -> tuple[list[hardware.Card], Finding | None]:
+    """A problem is not raised, since `validate` and `explain` are for just such a machine."""
+    try:
+        cards = hardware.visible_gpus(_nvidia_smi)
+    except hardware.DriverError as error:
+        return [], Finding(error.name, "error", ("torch",), str(error), error.fix)
+    if not cards and _has_amd_gpu():  # many processors have one built in, so it is no error
+        message = f"{AMD_UNSUPPORTED}, so this machine is taken to have only its CPU"
+        return [], Finding("unsupported-gpu", "warning", ("torch",), message, "`-t cpu` asks for the CPU outright")
+    return cards, None
+
+
+def _has_amd_gpu() -> bool:
+    """The kernel lists processors there too, with a version of 0."""
+    for node in AMD_NODES.glob("*/properties"):
+        with contextlib.suppress(OSError):
+            if re.search(r"(?m)^gfx_target_version [1-9]", node.read_text()):
+                return True
+    return False
 
 
 def detect_colab() -> Target | None:
@@ -67,9 +93,10 @@ def _os_name() -> str | None:
 def _nvidia_smi(*arguments: str) -> str:
     """`hardware.nvidia_smi`, as a child that ends with envforge."""
     try:
-        return run_process(["nvidia-smi", *arguments], timeout=hardware.SMI_TIMEOUT).stdout.decode(errors="replace")
+        done = run_process(["nvidia-smi", *arguments], timeout=hardware.SMI_TIMEOUT)
     except OSError:
         return ""
+    return (done.stdout + b"\n" + done.stderr).decode(errors="replace")
 
 
 def _identify(card: hardware.Card) -> Gpu | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from envforge.core.errors import InputError, Origin
 from envforge.core.target import Target
-from envforge.targets.hardware import parse_gpus, spell_gpu
+from envforge.targets.hardware import AMD_HINT, AMD_UNSUPPORTED, parse_gpus, spell_gpu
 
 
 class _Shape(NamedTuple):
@@ -62,6 +62,10 @@ def read_fact(key: str, value: object, origin: Origin, *, label: str | None = No
             except InputError as error:
                 raise InputError(error.id, error.message, hint=error.hint, origin=origin) from error
         expected = 'a list of strings, such as ["T4", "8.6"]'
+    elif key == "torch-build" and str(value).startswith("rocm"):
+        raise InputError(
+            "unsupported-gpu", f"{AMD_UNSUPPORTED}, and {value!r} is for them", hint=AMD_HINT, origin=origin
+        )
     else:
         pattern, expected = _TEXT_FACTS[key]
         if not isinstance(value, str):

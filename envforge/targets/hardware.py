@@ -11,6 +11,8 @@ from envforge.core.data import read_compat
 from envforge.core.errors import InputError, did_you_mean
 from envforge.core.target import Gpu, Target
 
+AMD_UNSUPPORTED = "AMD GPUs (ROCm) are not supported yet"
+AMD_HINT = "envforge locks for NVIDIA GPUs, TPUs, Apple silicon and CPUs"
 _BARE_CAPABILITY = re.compile(r"(?i)(?:sm_?|compute_)([1-9]\d?)(\d)[af]?|([1-9]\d?)\.(\d)")
 _NAME_WITH_CAPABILITY = re.compile(r"(.*\S) \(([1-9]\d?)\.(\d)\)")
 
@@ -18,6 +20,8 @@ _NAME_WITH_CAPABILITY = re.compile(r"(.*\S) \(([1-9]\d?)\.(\d)\)")
 def parse_gpu(text: str) -> Gpu:
     """Read a model's name in any common spelling, a capability (`8.6`, `sm_86`), or what `spell_gpu` writes."""
     text = text.strip()
+    if re.search(read_compat("hardware.toml")["amd"]["names"], text, re.IGNORECASE):
+        raise InputError("unsupported-gpu", f"{AMD_UNSUPPORTED}, and {text!r} is one", hint=AMD_HINT)
     if bare := _BARE_CAPABILITY.fullmatch(text):
         major, minor = (int(part) for part in bare.groups() if part)
         return Gpu(f"sm_{major}{minor}", (major, minor))
@@ -81,6 +85,7 @@ def with_hardware(target: Target, gpus: tuple[Gpu, ...], driver: str | None) -> 
             hint="leave out the GPU and the driver, or choose a GPU target such as gcp-vm",
         )
     target = replace(target, gpus=gpus or target.gpus, driver=driver or target.driver)
+    target = replace(target, machine=_machine_for(target), hardware_problem=None if gpus else target.hardware_problem)
     limits = {branch: gpu for gpu in target.gpus if (branch := last_driver_branch(gpu))}
     if not limits or (target.driver and int(target.driver.split(".")[0]) <= min(limits)):
         return target
@@ -92,6 +97,38 @@ def with_hardware(target: Target, gpus: tuple[Gpu, ...], driver: str | None) -> 
             hint=f"leave out the driver, or give one up to {last}",
         )
     return replace(target, driver=str(last))
+
+
+def machine_of(gpu: Gpu) -> str | None:
+    """The processor that it is sold with, for a GPU that comes with only one."""
+    return _gpus().get(gpu.name, {}).get("machine")
+
+
+def _machine_for(target: Target) -> str:
+    """A VM's processor follows from its GPU. An image's, or this machine's, is what it is."""
+    tied = next((gpu for gpu in target.gpus if machine_of(gpu)), None)
+    machine = machine_of(tied) if tied else None
+    if tied is None or machine is None or machine == target.linux_machine:
+        return target.machine
+    if others := [gpu.name for gpu in target.gpus if machine_of(gpu) != machine]:
+        problem = f"one lock cannot also serve the {others[0]} on {target.machine}"
+    elif target.overlay or target.platform.is_this_machine or target.system != "linux":
+        problem = f"the target {target.name} is {target.system} on {target.machine}"
+    else:
+        return machine
+    hint = f'lock for it apart, with `-t gcp-vm --gpu {tied.name}` or a target file that has machine = "{machine}"'
+    raise InputError(
+        "gpu-needs-other-machine", f"the {tied.name} comes with Linux on {machine}, and {problem}", hint=hint
+    )
+
+
+def require_known_hardware(target: Target) -> Target:
+    """A GPU machine whose driver is broken must never pass for one with no GPU."""
+    problem = target.hardware_problem
+    if problem and problem.severity == "error":
+        hint = f"{problem.fix}. To go on meanwhile, give --gpu and --driver, or `-t cpu`"
+        raise InputError(problem.rule, problem.message, hint=hint)
+    return target
 
 
 def glibc_of(os_name: str) -> str | None:

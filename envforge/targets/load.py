@@ -11,17 +11,19 @@ from envforge.core.target import AUTO, Target, TargetOptions
 from envforge.targets.builtin import LOCAL, TARGET_NAMES, builtin_target, image_owner, images_of, live_target
 from envforge.targets.facts import read_fact
 from envforge.targets.freeze import read_freeze
-from envforge.targets.hardware import last_driver_branch, parse_gpus, with_hardware
+from envforge.targets.hardware import last_driver_branch, machine_of, parse_gpus, require_known_hardware, with_hardware
 from envforge.targets.target_file import read_target_file
 
 
-def load_target(options: TargetOptions, *, recorded: Target | None = None) -> Target:
+def load_target(options: TargetOptions, *, recorded: Target | None = None, broken_ok: bool = False) -> Target:
     """The target that `options` names, else `recorded`, else this machine; with the options applied.
 
     Naming the recorded target again keeps its facts, unless `--image` differs. A target file, `local` and a live Colab
-    runtime are the truth about themselves, so naming one reads it afresh.
+    runtime are the truth about themselves, so naming one reads it afresh. Unless `broken_ok`, it is an error if this
+    machine is the target and its driver cannot say which GPUs it has.
     """
-    return apply_options(_starting_point(options, recorded), options)
+    target = apply_options(_starting_point(options, recorded), options)
+    return target if broken_ok else require_known_hardware(target)
 
 
 def apply_options(target: Target, options: TargetOptions) -> Target:
@@ -92,6 +94,8 @@ def _resume(recorded: Target, options: TargetOptions) -> Target:
     capped = any(str(last_driver_branch(gpu)) == recorded.driver for gpu in recorded.gpus)
     if capped and options.gpus:  # a driver that was lowered for the recorded GPU does not outlive that GPU
         recorded = replace(recorded, driver=source.driver)
+    if options.gpus and recorded.platform.targets == (recorded.name,) and any(map(machine_of, recorded.gpus)):
+        recorded = replace(recorded, machine=source.machine)  # nor does the processor that came with it
     return recorded.with_preinstalled_of(source)
 
 

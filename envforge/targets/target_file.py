@@ -18,7 +18,7 @@ from envforge.core.versions import is_version
 from envforge.targets.builtin import builtin_target, no_images
 from envforge.targets.facts import FACT_KEYS, read_fact, target_facts, target_from_facts
 from envforge.targets.freeze import read_freeze
-from envforge.targets.hardware import glibc_of, with_hardware
+from envforge.targets.hardware import glibc_of, require_known_hardware, with_hardware
 
 FORMAT = 1
 _KEYS = ("format", "base", *FACT_KEYS, "preinstalled", "platform-pins")
@@ -44,6 +44,11 @@ class _TargetFile:
         if target.gpus or target.driver:
             with self._blaming("driver" if "driver" in self.table else "gpus"):
                 target = with_hardware(target, (), self.table.get("driver"))
+        if self.table.get("machine", target.machine) != target.machine:
+            message = f"the {target.gpus[0].name} comes with {target.machine}, not with {self.table['machine']}"
+            raise self._error("machine", message, "correct `machine` or `gpus`")
+        if base and not self.table.keys() & {"gpus", "accelerator"}:
+            require_known_hardware(base)
         if base:
             target = target.with_preinstalled_of(base)
         if "preinstalled" in self.table:

@@ -26,7 +26,10 @@ def test_the_build_that_a_version_stands_for():
     assert BUILDS.build_of(Version("2.11.0"), CPU) == "cu130"
     assert BUILDS.build_of(Version("2.11.0+cu126"), CPU) == "cu126"
     assert BUILDS.build_of(Version("2.11.0"), replace(CPU, system="darwin")) == "cpu"
-    assert BUILDS.build_of(Version("2.11.0"), replace(CPU, machine="aarch64")) is None
+    assert BUILDS.build_of(Version("2.11.0"), replace(CPU, machine="aarch64")) == "cu130"
+    assert BUILDS.build_of(Version("2.10.0"), replace(CPU, machine="aarch64")) == "cpu"
+    assert BUILDS.build_of(Version("1.8.1"), replace(CPU, machine="aarch64")) == "cpu"
+    assert BUILDS.build_of(Version("2.11.0"), replace(CPU, machine="ppc64le")) is None
 
 
 def test_releases_outside_the_matrix():

@@ -7,7 +7,7 @@ import pytest
 
 from support.fake_stack import THIS_PYTHON, torch_files
 from support.index_server import LoopbackIndex
-from support.stack import versions_in
+from support.stack import rules_in, versions_in, write_freeze
 
 
 @pytest.fixture
@@ -103,6 +103,85 @@ def test_a_cpu_build_is_refused_on_a_gpu(torch_index, lock):
 def test_locking_again_keeps_the_build(torch_index, lock):
     lock("-t", "gcp-vm", "--torch-build", "cu126", "torch==2.9.0")
     assert versions_in(lock("-t", "gcp-vm", "torch"))["torch"] == "2.9.0+cu126"
+
+
+@pytest.mark.parametrize("listed", ["0.0.33", "0.0.33+cu126"])
+def test_a_file_for_another_processor_hides_nothing(stack, torch_index, lock, listed):
+    stack.add("xformers", "0.0.33")
+    torch_index.add("xformers", listed, tag="py3-none-manylinux_2_28_aarch64", variant="cu126")
+    versions = versions_in(lock("-t", "gcp-vm", "torch==2.9.0+cu126", "xformers"))
+    assert (versions["torch"], versions["xformers"]) == ("2.9.0+cu126", "0.0.33")
+
+
+@pytest.mark.parametrize("options", [("--torch-build", "cu126"), ("--gpu", "V100")])
+def test_a_conflict_elsewhere_is_not_blamed_on_the_build(stack, torch_index, lock, options):
+    stack.add("plugin", "1.0", requires=["torch<2.10"])
+    outcome = lock("-t", "gcp-vm", *options, "torch==2.14.1", "plugin")
+    assert outcome.status == 1
+    assert "plugin 1.0 requires torch<2.10" in outcome.stdout
+    assert "cu130" not in outcome.stdout
+
+
+def test_the_download_size_says_what_it_leaves_out(torch_index, envforge):
+    assert "to download, not counting torch (" in envforge("lock", "-t", "cpu", "torch").stdout
+    assert "not counting" not in envforge("lock", "-t", "gcp-vm", "torch").stdout
+
+
+def test_a_standalone_tpu_lock_takes_the_cpu_build(torch_index, lock):
+    torch_index.add("torch", "2.9.0+cpu", variant="cpu")
+    overlay = ("-t", "colab-tpu", "--preinstalled", write_freeze({"torch": "2.9.0+cpu"}), "torch_xla")
+    assert versions_in(lock(*overlay))["torch"] == "2.9.0"
+    for _ in ("over the overlay", "over itself"):
+        assert versions_in(lock(*overlay, "--standalone"))["torch"] == "2.9.0+cpu"
+
+
+def arm_box(gpu="GH200", driver="570.124", machine="aarch64"):
+    Path("arm.toml").write_text(
+        f'format = 1\npython = "3.12"\nmachine = "{machine}"\ngpus = ["{gpu}"]\ndriver = "{driver}"\n'
+    )
+    return "-t", "arm.toml"
+
+
+@pytest.mark.parametrize(("driver", "torch"), [("570.124", "2.14.1+cu126"), ("580", "2.16.0")])
+def test_arm_gets_a_build_that_its_driver_runs(torch_index, lock, driver, torch):
+    assert versions_in(lock(*arm_box(driver=driver), "torch"))["torch"] == torch
+
+
+def test_on_arm_the_old_default_builds_have_no_cuda(stack, lock):
+    outcome = lock(*arm_box(), "torch")
+    assert outcome.status == 1
+    assert "has no CUDA support" in outcome.stdout
+    assert "unset ENVFORGE_TORCH_INDEX" in outcome.stdout
+
+
+@pytest.mark.parametrize(
+    ("box", "torch", "rule"),
+    [
+        ({}, "2.16.0", "driver-too-old"),
+        ({}, "2.10.0", "cpu-build-on-gpu"),
+        ({"gpu": "T4G", "driver": "580"}, "2.16.0", "gpu-architecture"),
+    ],
+)
+def test_check_judges_arm(stack, envforge, box, torch, rule):
+    assert rule in rules_in(envforge("check", *arm_box(**box), "--json", f"torch=={torch}"))
+
+
+@pytest.mark.parametrize(("machine", "is_unknown"), [("ppc64le", True), ("x86_64", False), ("arm64", False)])
+def test_a_lock_says_when_the_matrix_does_not_know_the_machine(stack, lock, machine, is_unknown):
+    assert ("unknown-machine" in rules_in(lock(*arm_box("A100", "580", machine), "torch"))) == is_unknown
+
+
+def test_a_gpu_that_comes_with_arm_makes_an_arm_lock_until_it_is_changed(stack, lock):
+    assert lock("-t", "gcp-vm", "--gpu", "GH200", "torch").status == 0
+    assert 'machine = "aarch64"' in Path("lock.txt").read_text()
+    assert lock("lock.txt", "--gpu", "H100").status == 0
+    assert 'machine = "x86_64"' in Path("lock.txt").read_text()
+
+
+def test_a_gpu_that_comes_with_arm_is_refused_on_x86(stack, lock):
+    for target in (("-t", "colab-gpu", "--gpu", "GH200"), ("-t", "gcp-vm", "--gpu", "GH200", "--gpu", "H100")):
+        assert "comes with Linux on aarch64" in lock(*target, "torch").stdout
+    assert "comes with aarch64" in lock(*arm_box(machine="x86_64"), "torch").stdout
 
 
 def test_a_variant_installs_and_trains(torch_index, envforge):

@@ -44,6 +44,11 @@ def test_only_an_older_major_cuda_makes_a_driver_too_old(stage):
     assert stage("driver", on_import="version.cuda = '13.0'")[2]["id"] == "driver-too-old"
 
 
+def test_the_banner_of_driver_610_is_read(stage, nvidia_smi):
+    nvidia_smi({}, banner="| NVIDIA-SMI 610.43.02   KMD Version: 610.43.02   CUDA UMD Version: 13.3 |")
+    assert stage("driver")[1].endswith("the driver supports CUDA 13.3")
+
+
 def test_a_driver_that_was_updated_while_loaded_needs_a_reboot(stage, nvidia_smi):
     nvidia_smi({}, banner="Failed to initialize NVML: Driver/library version mismatch")
     assert "reboot" in stage("driver")[2]["fix"]

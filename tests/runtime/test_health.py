@@ -1,7 +1,15 @@
 import pytest
 
 from envforge.runtime import hardware
-from envforge.runtime.probe.health import AGGREGATE, REMAPPED, RETIRED, VOLATILE, check_health
+from envforge.runtime.probe.health import (
+    AGGREGATE,
+    AGGREGATE_DRAM,
+    REMAPPED,
+    RETIRED,
+    SRAM_WORN_OUT,
+    VOLATILE,
+    check_health,
+)
 from envforge.runtime.probe.stage import Diagnosed, Skipped
 from support.fake_stack import FakeEnvironment
 
@@ -20,6 +28,8 @@ def cause():
     [
         ({VOLATILE: "2", AGGREGATE: "2"}, "2 uncorrectable ECC errors since"),
         ({AGGREGATE: "9"}, "9 uncorrectable ECC errors in its life"),
+        ({AGGREGATE: "9", AGGREGATE_DRAM: "4", REMAPPED: "0"}, "4 uncorrectable ECC errors in its life"),
+        ({SRAM_WORN_OUT: "Yes"}, "SRAM errors"),
         ({"retired_pages.pending": "Yes"}, "wait to be retired"),
         ({RETIRED[0]: "40", RETIRED[1]: "22"}, "62 retired memory pages"),
         ({"remapped_rows.pending": "1"}, "wait to be remapped"),
@@ -53,6 +63,18 @@ def test_a_hidden_card_fails_nothing(nvidia_smi, monkeypatch, visible):
 def test_repaired_memory_is_only_mentioned(nvidia_smi):
     nvidia_smi(HEALTHY | {AGGREGATE: "3", REMAPPED: "1"})
     assert check_health(None).endswith("has 3 earlier uncorrectable ECC errors, 1 remapped rows")
+
+
+@pytest.mark.parametrize(
+    "readings",
+    [
+        pytest.param({VOLATILE: "0", AGGREGATE_DRAM: "0", SRAM_WORN_OUT: "No", REMAPPED: "0"}, id="an old SRAM error"),
+        pytest.param({AGGREGATE_DRAM: "1"}, id="MIG hides the remapped rows"),
+    ],
+)
+def test_an_old_error_that_needs_no_repair_is_only_mentioned(nvidia_smi, readings):
+    nvidia_smi({AGGREGATE: "1", **readings})
+    assert check_health(None).endswith("has 1 earlier uncorrectable ECC errors")
 
 
 def test_a_card_without_counters_proves_nothing(nvidia_smi):

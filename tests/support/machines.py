@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from envforge.runtime import hardware
+from envforge.targets import detect
 
 T4 = "0, GPU-aaaa-1111, Tesla T4, 580.82.07, 7.5"
 V100 = "1, GPU-bbbb-2222, Tesla V100-SXM2-16GB, 580.82.07, 7.0"
@@ -22,6 +23,7 @@ class Machine:
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.delenv("COLAB_RELEASE_TAG", raising=False)
         monkeypatch.setattr(hardware, "PCI_DEVICES", root / "sys/bus/pci/devices")
+        monkeypatch.setattr(detect, "AMD_NODES", root / "kfd")
 
     def program(self, name, script):
         path = self.root / "bin" / name
@@ -32,11 +34,12 @@ class Machine:
     def gpus(self, *rows):
         self.program("nvidia-smi", "\n".join(f"echo '{row}'" for row in rows))
 
-    def pci_device(self, vendor, device):
+    def pci_device(self, vendor, device, kind="0x120000"):
         folder = self.root / "sys/bus/pci/devices" / f"0000:00:{device}"
         folder.mkdir(parents=True)
         (folder / "vendor").write_text(f"{vendor}\n")
         (folder / "device").write_text(f"{device}\n")
+        (folder / "class").write_text(f"{kind}\n")
 
     def colab(self, **packages):
         self.monkeypatch.setenv("COLAB_RELEASE_TAG", "release-colab_20261027")

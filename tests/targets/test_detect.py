@@ -1,9 +1,6 @@
-import sys
-
 import pytest
 
 from envforge.core.target import Gpu
-from envforge.runtime import hardware
 from envforge.targets.detect import detect_colab, detect_local
 from support.machines import T4, V100, install, make_venv
 
@@ -37,13 +34,11 @@ def test_a_driver_too_old_to_report_capabilities(machine):
     assert detect_local().gpus == (Gpu("K80", (3, 7)),)
 
 
-@pytest.mark.parametrize(
-    "script", ["echo 'NVIDIA-SMI has failed'; exit 9", f"exec {sys.executable} -c 'import time; time.sleep(60)'"]
-)
-def test_a_failing_or_hanging_nvidia_smi_means_no_gpu(machine, monkeypatch, script):
-    monkeypatch.setattr(hardware, "SMI_TIMEOUT", 0.2)
-    machine.program("nvidia-smi", script)
-    assert detect_local().accelerator == "cpu"
+@pytest.mark.parametrize("old_field", ["exit 2", "echo '0, GPU-1, NVIDIA B200, [Deprecated], 10.0'"])
+def test_driver_610_has_another_name_for_its_version(machine, old_field):
+    new_field = "echo '0, GPU-1, NVIDIA B200, 610.43.02, 10.0'"
+    machine.program("nvidia-smi", f'case "$1" in *kmd_version*) {new_field};; *) {old_field};; esac')
+    assert (detect_local().gpus, detect_local().driver) == ((Gpu("B200", (10, 0)),), "610.43.02")
 
 
 @pytest.mark.parametrize(("device", "accelerator"), [("0x0063", "tpu"), ("0x0042", "cpu")])

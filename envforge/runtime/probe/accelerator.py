@@ -12,9 +12,9 @@ import traceback
 from importlib import import_module
 from pathlib import Path
 
-from ..hardware import nvidia_smi, runs_on, visible_devices
+from ..hardware import driver_error, nvidia_smi, runs_on, visible_devices
 from ..training import train_regression
-from .health import REPAIR, STALE_DRIVER
+from .health import REPAIR
 from .stage import Diagnosed, Failed, Probe, Skipped, describe_error
 
 TOLERANCE = 0.02  # of the first loss; it leaves room for TF32
@@ -27,9 +27,8 @@ def check_driver(probe: Probe) -> str:
     if not probe.present:
         raise Skipped("no NVIDIA GPU is visible on this machine")
     banner = nvidia_smi()
-    if STALE_DRIVER in banner:
-        message = "the NVIDIA driver's libraries and its loaded kernel module are of different versions"
-        raise Diagnosed("driver-library-mismatch", message, "reboot, so that the installed driver is loaded")
+    if error := driver_error(banner):
+        raise Diagnosed(error.name, str(error), error.fix)
     torch, offered = probe.load("torch"), cuda_of_driver(banner)
     if torch.version.cuda is None:
         raise Skipped("this torch is built without CUDA")
@@ -47,7 +46,7 @@ def cuda_of_driver(banner: str) -> str | None:
     with contextlib.suppress(OSError, AttributeError):
         if ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(number)) == 0 and number.value:
             return f"{number.value // 1000}.{number.value % 1000 // 10}"
-    stated = re.search(r"CUDA Version *: *(\d+\.\d+)", banner)
+    stated = re.search(r"CUDA (?:UMD )?Version *: *(\d+\.\d+)", banner)
     return stated[1] if stated else None
 
 

@@ -8,22 +8,24 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import hardware
-from ..hardware import nvidia_smi, visible_devices
+from ..hardware import LOST_GPU, driver_error, no_answer, nvidia_smi, visible_devices
 from .stage import Diagnosed, Probe, Skipped
 
-LOST_GPU = r"Unable to determine the device handle for .*"
-STALE_DRIVER = "Driver/library version mismatch"
 VOLATILE = "ecc.errors.uncorrected.volatile.total"
 AGGREGATE = "ecc.errors.uncorrected.aggregate.total"
+# Only errors in DRAM get memory set aside. The total also counts SRAM's, which no reset clears.
+AGGREGATE_DRAM = "ecc.errors.uncorrected.aggregate.dram"
+SRAM_WORN_OUT = "ecc.errors.uncorrected.aggregate.sram.thresholdExceeded"
 RETIRED = ("retired_pages.single_bit_ecc.count", "retired_pages.double_bit.count")
 REMAPPED = "remapped_rows.uncorrectable"
 FLAGS = {
     "retired_pages.pending": "memory pages that wait to be retired",
     "remapped_rows.pending": "memory rows that wait to be remapped",
     "remapped_rows.failure": "a memory row that could not be remapped",
+    SRAM_WORN_OUT: "more uncorrectable SRAM errors than NVIDIA's limit for replacing it",
 }
-GPU_FIELDS = (VOLATILE, AGGREGATE, *RETIRED, "retired_pages.pending")
+PAGE_FIELDS = (*RETIRED, "retired_pages.pending")
+GPU_FIELDS = (VOLATILE, AGGREGATE, *PAGE_FIELDS)
 ROW_FIELDS = (REMAPPED, "remapped_rows.pending", "remapped_rows.failure")
 RETIRED_LIMIT = 60  # a card can retire 64 pages in all
 REPAIR = "reset the card or reboot, and have it replaced if the fault returns. Reinstalling packages will not help"
@@ -44,8 +46,15 @@ class CardHealth:
         values = [self.readings.get(name, "").lower() for name in fields]
         return sum(int(value) if value.isdigit() else value == "yes" for value in values)
 
-    def reports(self) -> bool:
-        return any(re.fullmatch(r"\d+|Yes|No", value) for value in self.readings.values())
+    def reports(self, *fields: str) -> bool:
+        """Whether it has a reading for one of `fields`, or with none named, for any."""
+        return any(re.fullmatch(r"\d+|Yes|No", self.readings.get(name, "")) for name in fields or self.readings)
+
+    def unrepaired_errors(self) -> int:
+        """Under MIG the driver does not say what it has set aside, so nothing can be concluded."""
+        if self.count(*RETIRED, REMAPPED) or not self.reports(*PAGE_FIELDS, REMAPPED):
+            return 0
+        return self.count(AGGREGATE_DRAM if self.reports(AGGREGATE_DRAM) else AGGREGATE)
 
     def is_among(self, entries: list[str] | None) -> bool:
         if entries is None or any(entry.startswith("MIG-") for entry in entries):  # a slice does not name its card
@@ -58,8 +67,8 @@ class CardHealth:
         found = [meaning for name, meaning in FLAGS.items() if self.count(name)]
         if self.count(VOLATILE):
             found.insert(0, f"{self.count(VOLATILE)} uncorrectable ECC errors since the driver loaded")
-        elif self.count(AGGREGATE) and not self.count(*RETIRED, REMAPPED):
-            found.append(f"{self.count(AGGREGATE)} uncorrectable ECC errors in its life, with no memory set aside")
+        elif self.unrepaired_errors():
+            found.append(f"{self.unrepaired_errors()} uncorrectable ECC errors in its life, with no memory set aside")
         if self.count(*RETIRED) >= RETIRED_LIMIT:
             found.append(f"{self.count(*RETIRED)} retired memory pages, which is about all that it can retire")
         return found
@@ -80,9 +89,10 @@ def has_gpu() -> bool:
     if any(Path("/dev").glob("nvidia[0-9]*")):
         return True
     try:
-        return bool(re.search(rf"GPU \d+:|{LOST_GPU}|{STALE_DRIVER}", nvidia_smi("-L")))
+        listing = nvidia_smi("-L")
     except subprocess.TimeoutExpired:  # a driver that hangs is still a driver
         return True
+    return bool(re.search(rf"GPU \d+:|{LOST_GPU}", listing) or driver_error(listing))
 
 
 def check_health(probe: Probe) -> str:
@@ -92,8 +102,8 @@ def check_health(probe: Probe) -> str:
     try:
         cards, lost = read_cards()
     except subprocess.TimeoutExpired:
-        message = f"nvidia-smi did not answer in {hardware.SMI_TIMEOUT} s, so a GPU or its driver is stuck"
-        raise Diagnosed("gpu-stuck", message, "reboot the machine", kind="hardware") from None
+        stuck = no_answer()
+        raise Diagnosed(stuck.name, str(stuck), stuck.fix, kind="hardware") from None
     used = [card for card in cards if card.is_among(visible)]
     if visible and len(used) == len(visible) and not any(map(str.isdigit, visible)):
         lost = []  # every card is chosen by its UUID, and each one answers
@@ -132,6 +142,7 @@ def read_cards() -> tuple[list[CardHealth], list[str]]:
     by_index, by_uuid = {card.index: card for card in cards}, {card.uuid: card for card in cards}
     if cards:
         read_fields("--query-gpu=index", GPU_FIELDS, by_index)
+        read_fields("--query-gpu=index", (AGGREGATE_DRAM, SRAM_WORN_OUT), by_index)  # which older drivers refuse
         if not read_fields("--query-remapped-rows=gpu_uuid", ROW_FIELDS, by_uuid):
             read_fields("--query-gpu=index", ROW_FIELDS, by_index)
     return cards, list(dict.fromkeys(map(str.strip, re.findall(LOST_GPU, output))))
