@@ -12,7 +12,7 @@ from envforge.cli.output import Output
 from envforge.core.about import __version__
 from envforge.core.distributions import IndexSettings
 from envforge.core.options import ImageOptions, InputOptions, LockOptions
-from envforge.core.target import TargetOptions
+from envforge.core.target import TargetOptions, target_names
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
@@ -53,9 +53,7 @@ def output_options(callback: Callback) -> Callback:
 def _complete_target(context: click.Context, parameter: click.Parameter, start: str) -> list[Any]:
     from click.shell_completion import CompletionItem
 
-    from envforge.targets.builtin import TARGET_NAMES
-
-    return [name for name in TARGET_NAMES if name.startswith(start)] or [CompletionItem(start, type="file")]
+    return [name for name in target_names() if name.startswith(start)] or [CompletionItem(start, type="file")]
 
 
 def _last_target(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> str | None:
@@ -76,14 +74,14 @@ target_options = _group(
             multiple=True,
             callback=_last_target,
             shell_complete=_complete_target,
-            help="colab-gpu, colab-tpu, gcp-vm, cpu, local, or a target file.",
+            help=f"{', '.join(target_names())}, or a target file.",
         ),
         "python": click.option(
             "--python", metavar="X.Y", help="The target's Python version, or `auto` for the project's."
         ),
         "gpus": click.option("--gpu", "gpus", metavar="NAME", multiple=True, help="A GPU that must work. Repeatable."),
         "driver": click.option("--driver", metavar="VERSION", help="The NVIDIA driver, such as 550.54."),
-        "image": click.option("--image", metavar="NAME", help="A Colab runtime version or a GCP image family."),
+        "image": click.option("--image", metavar="NAME", help="A Colab, Kaggle or GCP image."),
         "preinstalled": click.option(
             "--preinstalled", type=click.Path(readable=False), metavar="FILE", help="The target's `pip freeze` output."
         ),

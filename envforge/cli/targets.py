@@ -97,7 +97,7 @@ def _list_in_use(report: TargetReport) -> str:
     target, days = report.target, report.list_age_days
     if days is None:
         return target.preinstalled_note
-    refresh = "; `envforge targets update` fetches the current list" if days and target.overlay else ""
+    refresh = "; `envforge targets update` fetches the current list" if days and target.looks_like_colab else ""
     return f"{target.preinstalled_note} ({days} day{'' if days == 1 else 's'} old{refresh})"
 
 

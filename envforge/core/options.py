@@ -10,7 +10,7 @@ from envforge.core.target import TargetOptions
 
 Format = Literal["requirements", "pylock", "cell"]
 STDOUT = "-"
-Device = Literal["auto", "cpu", "cuda", "xla"]
+Device = Literal["auto", "cpu", "cuda", "mps", "xla"]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ AUTO = "auto"  # as a Python: the one that suits the project
 LATEST = "latest"  # the list that was last fetched
 LIVE = "live"  # the runtime that envforge ran in
 
-Accelerator = Literal["gpu", "tpu", "cpu"]
+Accelerator = Literal["gpu", "tpu", "mps", "cpu"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,7 @@ class Platform:
     is_colab: bool = False
     is_this_machine: bool = False  # its facts are detected, and its packages are the user's own, not an image's
     python_comes_with_image: bool = False  # the only way to another Python is another image
+    variable: str | None = None  # an environment variable that is set in its hosted runtimes
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,15 @@ class Backend:
     device: str  # the type of torch's device, which is also what `--device` takes
     docker_flags: str  # what `docker run` needs for training on that hardware
     uses_cuda: bool = False  # so torch must be a CUDA build, and the target has GPUs and an NVIDIA driver
+    shares_cpu_wheels: bool = False  # so a lock for the CPU suits this hardware too
     packages: tuple[str, ...] = ()  # what every lock holds for it, besides torch
 
     @property
     def is_accelerated(self) -> bool:
         return self.accelerator != "cpu"
+
+    def suits_lock_for(self, target: Target) -> bool:
+        return self.accelerator == target.accelerator or (self.shares_cpu_wheels and not target.backend.is_accelerated)
 
 
 @functools.cache
@@ -67,6 +72,10 @@ def platforms() -> Mapping[str, Platform]:
 @functools.cache
 def backends() -> Mapping[str, Backend]:
     return FrozenDict((fields["name"], Backend(**fields)) for fields in _entries("backends.toml"))
+
+
+def target_names() -> tuple[str, ...]:
+    return tuple(name for platform in platforms().values() for name in platform.targets)
 
 
 @functools.cache

@@ -15,7 +15,7 @@ from packaging.version import Version
 from envforge import runtime
 from envforge.core.data import TEMPLATES_DIR
 from envforge.core.distributions import DistFile
-from envforge.core.errors import Origin
+from envforge.core.errors import InputError, Origin
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.versions import alternatives
 from envforge.formats.locations import absolute, portable
@@ -32,7 +32,9 @@ _PROGRAM = ("cell.py", "hardware.py", "pins.py", "training.py")
 
 def render_cell(lock: Lock, *, folder: Path) -> str:
     """Every value is written as an ASCII Python literal, so nothing in a lock can become code."""
-
+    if "torch" in lock.left_out:
+        message = "a cell needs a torch that it can pin, and no index has this image's own"
+        raise InputError("usage", message, hint="leave out --format cell, and install with `envforge build --system`")
     table = {
         **header_table(lock, folder),
         "index-options": list(_index_options(lock, folder)),

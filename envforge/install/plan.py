@@ -174,7 +174,7 @@ def _require_same_kind(target: Target, live: Target) -> None:
         raise Refusal("wrong-python", f"the lock is for {problem}", hint=f"add --python {live.python_minor}")
     if target.glibc and not live.glibc:
         raise Refusal("wrong-glibc", "the lock is for glibc, and this machine has another C library", hint=RELOCK_HINT)
-    if live.backend.is_accelerated and live.accelerator != target.accelerator:
+    if live.backend.is_accelerated and not live.backend.suits_lock_for(target):
         problem = f"{target.backend.hardware}, and this machine has {live.backend.hardware}"
         raise Refusal("wrong-accelerator", f"the lock is for {problem}", hint="change the runtime, or add `-t local`")
 
@@ -185,7 +185,7 @@ def has_older_glibc(target: Target, live: Target) -> bool:
 
 
 def _machine_findings(target: Target, live: Target) -> Iterator[Finding]:
-    if live.accelerator != target.accelerator:
+    if not live.backend.suits_lock_for(target):
         message = f"the lock is for {target.backend.hardware}, and this machine has none, so its CPU stands in"
         yield Finding("no-accelerator", "info", (), message)
     if has_older_glibc(target, live):

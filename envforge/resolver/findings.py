@@ -12,6 +12,7 @@ from envforge.core.lock import Lock
 from envforge.matrix.assess import assess
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Solution
+from envforge.resolver.own_torch import own_torch_findings
 from envforge.resolver.prebuilt import compile_remarks
 from envforge.resolver.resolver import Resolved
 
@@ -48,6 +49,7 @@ def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> I
         yield Finding("built-from-source", "info", built, message)
     yield from compile_remarks(lock)
     yield from held_by_prebuilt(lock, resolved)
+    yield from own_torch_findings(lock, resolved.catalog.policy.matrix)
     yield from older_than_matrix(resolved)
     yield from passed_over(resolved.whole, resolved.reader)
     yield from surprises(resolved.job, resolved.reader)

@@ -36,6 +36,7 @@ from envforge.resolver.antiques import without_antiques
 from envforge.resolver.channels import resolve
 from envforge.resolver.dating import dated_around_the_image, dated_by_old_pins
 from envforge.resolver.findings import remarks
+from envforge.resolver.own_torch import OWN_TORCH, own_torch_lost
 from envforge.resolver.packages import image_versions, locked_packages
 from envforge.resolver.policy import Policy
 from envforge.resolver.prebuilt import extension_index, is_prebuilt
@@ -120,7 +121,8 @@ class Locker:
         lock = with_steering_notes(lock, findings, None if options.upgrade else previous)
         if options.standalone and lock.overlay:
             lock, completed = self.complete(lock, None if previous and previous.overlay else policy.previous)
-            findings = (*completed, *(each for each in findings if each.rule not in ("platform-pin", "replaces-torch")))
+            about_the_image = ("platform-pin", "replaces-torch", OWN_TORCH)
+            findings = (*completed, *(each for each in findings if each.rule not in about_the_image))
         return Locked(lock, findings)
 
     def _with_date(self, policy: Policy) -> Policy:
@@ -188,6 +190,7 @@ class Locker:
         lock, findings = self._resolve(inputs, policy, indexes_of(overlay, self.index))
         via = {package.name: package.via for package in overlay.packages}
         packages = tuple(dataclasses.replace(each, via=via.get(each.name, each.via)) for each in lock.packages)
+        findings = (*findings, *own_torch_lost(overlay, lock))
         return Locked(dataclasses.replace(overlay, packages=packages, overlay=False, left_out=()), findings)
 
     def _resolve(

@@ -104,7 +104,7 @@ class PrebuiltWheels:
     def _torch_builds(self) -> Iterator[tuple[tuple[int, ...], str]]:
         target, channel, torch = self._policy.target, self._policy.channel, self._policy.matrix.torch
         image = Version(target.preinstalled.get("torch", "0") if target.overlay else "0")
-        for release in torch.releases:
+        for release in torch.releases_on(target):
             version = image if image.release[:2] == release.series else Version(release.versions[-1])
             build = channel.build if channel.index_url else torch.build_of(version, target)
             if build and cuda_of(build) and covers(release.python, Version(target.python_minor)):

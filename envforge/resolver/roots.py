@@ -23,6 +23,7 @@ from envforge.matrix.model import Matrix
 from envforge.resolver.files import FileSelector
 from envforge.resolver.model import Dependency, DependencyKind, specified
 from envforge.resolver.overrides import overridden_roots
+from envforge.resolver.own_torch import met_by_own_build
 from envforge.resolver.policy import Policy
 from envforge.targets.tags import marker_environment
 
@@ -82,6 +83,7 @@ def root_dependencies(inputs: Inputs, policy: Policy, pin: Callable[[Requirement
         dependencies += _dependencies(requirement, policy, pin, optional=False)
     for requirement in effective([each for each in inputs.constraints if not each.bound], policy.target):
         dependencies += _dependencies(dataclasses.replace(requirement, extras=frozenset()), policy, pin, optional=True)
+    dependencies = [met_by_own_build(dependency, policy) for dependency in dependencies]
     # A URL leaves no version to choose, and its version says little about its names.
     located = {dependency.name for dependency in dependencies if dependency.source}
     for requirement in inputs.constraints:

@@ -47,6 +47,8 @@ def require_same_kind(target: dict[str, Any], accelerator: str) -> None:
     if wanted != here:
         stop(f"this lock is for {wanted}, and this is {here}. Choose another runtime version, or lock again.")
     wanted, here = target["accelerator"].upper(), accelerator.upper()
+    if (wanted, here) == ("CPU", "MPS"):  # the wheels are the same
+        return
     if here not in ("CPU", wanted):
         stop(f"this lock is for a {wanted}, and this machine has a {here}. Change the runtime type.")
     if here != wanted:
@@ -188,7 +190,7 @@ def train(lock: dict[str, Any], accelerator: str) -> None:
     on_tpu = accelerator == "tpu" and not {"torch_xla", "jax"} & set(sys.modules)  # only one process can hold a TPU
     if accelerator == "tpu" and not on_tpu:
         print("Note: this kernel may hold the TPU, so XLA's CPU device stands in.")
-    device = "xla" if lock["target"]["accelerator"] == "tpu" else "cuda" if accelerator == "gpu" else "cpu"
+    device = "xla" if lock["target"]["accelerator"] == "tpu" else {"gpu": "cuda", "mps": "mps"}.get(accelerator, "cpu")
     method = "LoRA" if "peft" in lock["packages"] else "plain torch"
     variables = {"HF_HUB_OFFLINE": "1", **hardware.xla_variables(on_tpu)}
     print(

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import platform
 import re
 import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -123,7 +125,10 @@ def has_tpu() -> bool:
     return any(vendor == TPU_VENDOR and device in TPU_DEVICES for vendor, device in _pci_devices("device"))
 
 
-def find_accelerator(has_gpu: bool) -> Literal["gpu", "tpu", "cpu"]:
+def find_accelerator(has_gpu: bool, system: str = "", machine: str = "") -> Literal["gpu", "tpu", "mps", "cpu"]:
+    """`system` and `machine` are an interpreter's, by default this one's. One under Rosetta counts as Intel's."""
+    if (system or sys.platform, machine or platform.machine()) == ("darwin", "arm64"):
+        return "mps"
     return "gpu" if has_gpu else "tpu" if has_tpu() else "cpu"
 
 

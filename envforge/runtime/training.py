@@ -36,6 +36,13 @@ def xla_device() -> Any:
     return xla.device() if hasattr(xla, "device") else import_module("torch_xla.core.xla_model").xla_device()
 
 
+def mps_device() -> Any:
+    """Apple's GPU, or the CPU where torch has none to use, as in most virtual machines."""
+    torch = import_module("torch")
+    mps = getattr(getattr(torch, "backends", None), "mps", None)
+    return torch.device("mps" if mps and mps.is_available() else "cpu")
+
+
 def fit(model: Any, compute_loss: Callable[[], Any], scaler: Any = None) -> Run:
     weights = [each for each in model.parameters() if each.requires_grad]
     optimizer, losses = import_module("torch").optim.AdamW(weights, lr=LEARNING_RATE), []
@@ -96,7 +103,9 @@ def train_lora(device: Any) -> tuple[Run, Any]:
 
 def main(device_type: str, method: str) -> None:
     torch = import_module("torch")
-    device = xla_device() if device_type == "xla" else torch.device(device_type)
+    device = (
+        xla_device() if device_type == "xla" else mps_device() if device_type == "mps" else torch.device(device_type)
+    )
     run = train_lora(device)[0] if method == "LoRA" else train_regression(device)
     try:
         run.expect_learning()

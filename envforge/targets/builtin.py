@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from envforge.core.data import read_compat
 from envforge.core.errors import InputError, Origin, did_you_mean
-from envforge.core.target import Target, platform_of, platforms
-from envforge.targets import colab, gcp
+from envforge.core.target import Target, platform_of, target_names
+from envforge.targets import colab, gcp, kaggle
 from envforge.targets.facts import target_from_facts
 
 LOCAL = "local"
-TARGET_NAMES = tuple(name for platform in platforms().values() for name in platform.targets)
+TARGET_NAMES = target_names()
 
 
 class TargetSource:
@@ -48,6 +48,17 @@ class _Colab(TargetSource):
         return colab.live_colab_target(name)
 
 
+class _Kaggle(TargetSource):
+    def target(self, name: str, image: str | None) -> Target:
+        return kaggle.kaggle_target(image)
+
+    def images(self, name: str) -> list[str]:
+        return list(kaggle.kaggle_images())
+
+    def live_target(self, name: str) -> Target | None:
+        return kaggle.live_kaggle_target()
+
+
 class _Gcp(TargetSource):
     def target(self, name: str, image: str | None) -> Target:
         return gcp.gcp_target(image)
@@ -63,7 +74,7 @@ class _ThisMachine(TargetSource):
         return detect_local()
 
 
-_SOURCES = {"colab": _Colab(), "gcp": _Gcp(), "local": _ThisMachine()}
+_SOURCES = {"colab": _Colab(), "kaggle": _Kaggle(), "gcp": _Gcp(), "local": _ThisMachine()}
 
 
 def _source(name: str) -> TargetSource:

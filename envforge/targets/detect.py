@@ -11,24 +11,27 @@ from pathlib import Path
 from envforge.core.data import read_compat
 from envforge.core.findings import Finding
 from envforge.core.processes import run_process
-from envforge.core.target import Gpu, Target
+from envforge.core.target import Gpu, Platform, Target, platforms
 from envforge.runtime import hardware
 from envforge.targets.hardware import AMD_UNSUPPORTED, find_gpu, in_order
 from envforge.targets.interpreter import describe_interpreter
 
 AMD_NODES = Path("/sys/class/kfd/kfd/topology/nodes")
+_IMAGE_MARK = "google-colab"  # in the own Python of Colab's image, and of the images that are built on it
 
 
 def detect_local(python: str | Path | None = None) -> Target:
-    """The hardware here, with `python` or this interpreter. Only Colab's own interpreter makes an overlay."""
+    """The hardware here, with `python` or this interpreter. Only a hosted image's own makes an overlay."""
     interpreter = describe_interpreter(python)
     installed = interpreter.installed_versions()
     cards, problem = _find_gpus()
-    on_colab = _in_colab_runtime() and "google-colab" in installed
+    host = _hosting_platform() if _IMAGE_MARK in installed else None
+    has_gpu = bool(cards) or (problem is not None and problem.severity == "error")
+    colab_pins = tuple(read_compat("targets/colab.toml")["platform-pins"]["names"])
     driver = re.match(r"\d{3,4}(\.\d{1,3}){0,2}", cards[0].driver) if cards else None
     return Target(
         name="local",
-        accelerator=hardware.find_accelerator(bool(cards) or (problem is not None and problem.severity == "error")),
+        accelerator=hardware.find_accelerator(has_gpu, interpreter.system, interpreter.machine),
         python=interpreter.version,
         system=interpreter.system,
         machine=interpreter.machine,
@@ -36,10 +39,11 @@ def detect_local(python: str | Path | None = None) -> Target:
         os=_os_name(),
         gpus=in_order(filter(None, map(_identify, cards))),
         driver=driver[0] if driver else None,
-        overlay=on_colab,
+        overlay=host is not None,
         preinstalled=installed,
-        preinstalled_note=f"read just now from {'this Colab runtime' if on_colab else 'the interpreter'}",
-        platform_pins=tuple(read_compat("targets/colab.toml")["platform-pins"]["names"]) if on_colab else (),
+        preinstalled_note="read just now from "
+        + (f"this {host.name.capitalize()} runtime" if host else "the interpreter"),
+        platform_pins=colab_pins if host and host.is_colab else (),
         hardware_problem=problem,
     )
 
@@ -66,18 +70,23 @@ def _has_amd_gpu() -> bool:
 
 
 def detect_colab() -> Target | None:
-    """The Colab runtime that this process is in, even when envforge has an environment of its own there."""
-    if not _in_colab_runtime():
+    return detect_hosted("colab")
+
+
+def detect_hosted(name: str) -> Target | None:
+    """That platform's runtime, if this process is in one, even when envforge has an environment of its own there."""
+    if _hosting_platform() != platforms()[name]:
         return None
     on_path = (os.path.join(folder, "python3") for folder in os.get_exec_path())
     for python in (None, *filter(os.path.isfile, on_path)):
-        if "google-colab" in describe_interpreter(python).installed_versions():
+        if _IMAGE_MARK in describe_interpreter(python).installed_versions():
             return detect_local(python)
     return None
 
 
-def _in_colab_runtime() -> bool:
-    return bool(os.environ.get("COLAB_RELEASE_TAG"))
+def _hosting_platform() -> Platform | None:
+    found = [each for each in platforms().values() if each.variable and os.environ.get(each.variable)]
+    return found[-1] if found else None
 
 
 def _os_name() -> str | None:

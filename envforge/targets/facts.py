@@ -18,7 +18,7 @@ class _Shape(NamedTuple):
 
 _TEXT_FACTS = {
     "name": _Shape(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", 'letters, digits, "-" and "_", such as "lab-box"'),
-    "accelerator": _Shape(r"gpu|tpu|cpu", '"gpu", "tpu" or "cpu"'),
+    "accelerator": _Shape(r"gpu|tpu|mps|cpu", '"gpu", "tpu", "mps" or "cpu"'),
     "python": _Shape(r"3\.([6-9]|[1-9]\d)(\.(0|[1-9]\d?))?", 'a version from 3.6 on, such as "3.12" or "3.12.4"'),
     "system": _Shape(r"[a-z][a-z0-9]*", 'a sys.platform, such as "linux", "darwin" or "win32"'),
     "machine": _Shape(r"\w+", 'an architecture, such as "x86_64" or "aarch64"'),

@@ -78,6 +78,9 @@ def with_hardware(target: Target, gpus: tuple[Gpu, ...], driver: str | None) -> 
     """A driver that was asked for must support every GPU. One that was not is lowered until it does."""
     if gpus and target.platform.is_this_machine:  # locking here for a GPU that is not plugged in, or is hidden
         target = replace(target, accelerator="gpu")
+    if target.system == "darwin":
+        message = f"the target {target.name} is a Mac, and torch has no CUDA build for macOS"
+        raise InputError("target-has-no-gpu", message, hint="choose a GPU target such as gcp-vm, or `-t mac` alone")
     if not target.backend.uses_cuda:
         raise InputError(
             "target-has-no-gpu",

@@ -41,6 +41,8 @@ class _TargetFile:
         self._check_keys()
         base = self._base(image)
         target = target_from_facts(self._facts(base), Origin(str(self.path)))
+        if target.accelerator == "mps" and target.system != "darwin":
+            raise self._error("accelerator", "only macOS has MPS", 'start from `base = "mac"`')
         if target.gpus or target.driver:
             with self._blaming("driver" if "driver" in self.table else "gpus"):
                 target = with_hardware(target, (), self.table.get("driver"))

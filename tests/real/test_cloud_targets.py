@@ -1,8 +1,11 @@
 """The real index, and real torch."""
 
 import shutil
+import subprocess
+import sys
 
 import pytest
+from uv import find_uv_bin
 
 from support.fake_stack import THIS_PYTHON
 from support.stack import rules_in, versions_in
@@ -53,3 +56,23 @@ def test_if_it_locks_it_trains(envforge, target, inputs, device, proved):
     assert outcome.status == 0, outcome.stdout
     assert outcome.json["device"] == device
     assert proved <= {stage["name"] for stage in outcome.json["stages"] if stage["status"] == "passed"}
+
+
+@pytest.mark.parametrize(
+    ("target", "python", "platform"),
+    [
+        (["kaggle-gpu"], "3.13", "x86_64-manylinux_2_39"),
+        (["gcp-tpu"], "3.12", "x86_64-manylinux_2_35"),
+        (["mac"], "3.12", "aarch64-apple-darwin"),
+        (["gcp-vm", "--gpu", "GH200"], "3.12", "aarch64-manylinux_2_39"),
+    ],
+)
+def test_uv_accepts_the_lock_of_another_machine(envforge, monkeypatch, target, python, platform):
+    assert envforge("lock", "-t", *target, "-o", "lock.txt", *THEN).status == 0
+    monkeypatch.setenv("MACOSX_DEPLOYMENT_TARGET", "14.0")
+    machine = ["--python-version", python, "--python-platform", platform, "--target", "site"]
+    # An overlay leaves torch's CUDA libraries to the image, which is not here.
+    checks = ["--require-hashes", "--only-binary", ":all:", *(["--no-deps"] if "kaggle-gpu" in target else [])]
+    command = [find_uv_bin(), "pip", "install", "--dry-run", "--python", sys.executable, *machine, *checks]
+    done = subprocess.run([*command, "-r", "lock.txt"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -22,6 +22,7 @@ class Machine:
         monkeypatch.setenv("PATH", str(root / "bin"))
         monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
         monkeypatch.delenv("COLAB_RELEASE_TAG", raising=False)
+        monkeypatch.delenv("KAGGLE_KERNEL_RUN_TYPE", raising=False)
         monkeypatch.setattr(hardware, "PCI_DEVICES", root / "sys/bus/pci/devices")
         monkeypatch.setattr(detect, "AMD_NODES", root / "kfd")
 

@@ -78,6 +78,10 @@ def check_accelerator(probe: Probe) -> str:
         name = import_module("torch_xla.core.xla_model").xla_device_hw(device)
         if name != "TPU":
             raise Failed(f"this machine has a TPU, but torch_xla runs on the {name}")
+    elif probe.backend == "mps":
+        device, name = probe.device(), "Apple GPU"
+        if device.type != "mps":
+            raise unavailable("torch finds no Apple GPU on this machine, so the CPU stands in")
     else:
         if not probe.present and (probe.why_unavailable("torch") or probe.device().type != "cuda"):
             raise unavailable("no NVIDIA GPU is visible on this machine, so the CPU stands in")

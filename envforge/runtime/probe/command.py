@@ -31,14 +31,14 @@ def make_probe(options: argparse.Namespace) -> Probe:
         raise ValueError(f"{options.lock} pins no packages")
     header = dict(re.findall(r"(?m)^# (remove|accelerator) = (\[[^]]*\]|.*)", lock))
     accelerator = (
-        {"cuda": "gpu", "xla": "tpu"}.get(options.device)
+        {"cuda": "gpu", "xla": "tpu", "mps": "mps"}.get(options.device)
         or options.accelerator
         or header.get("accelerator", "").strip('" ')
         or find_accelerator(has_gpu())
     )
-    backend = "cpu" if options.device == "cpu" else {"gpu": "cuda", "tpu": "xla"}.get(accelerator, "cpu")
+    backend = "cpu" if options.device == "cpu" else {"gpu": "cuda", "tpu": "xla", "mps": "mps"}.get(accelerator, "cpu")
     present = has_gpu() if backend == "cuda" else backend == "xla" and not options.xla_on_cpu and has_tpu()
-    required = options.require_accelerator or options.device == "cuda"
+    required = options.require_accelerator or options.device in ("cuda", "mps")
     remove = re.findall(r'"([^"]+)"', header.get("remove", ""))
     probe = Probe(
         accelerator, backend, present, required, pins or None, remove, timeout=options.timeout, nproc=options.nproc
@@ -70,8 +70,10 @@ def render_event(event: dict[str, Any]) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=DESCRIPTION)
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda", "xla"], default="auto")
-    parser.add_argument("--accelerator", choices=["gpu", "tpu", "cpu"], help="default: the lock's, else this machine's")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda", "mps", "xla"], default="auto")
+    parser.add_argument(
+        "--accelerator", choices=["gpu", "tpu", "mps", "cpu"], help="default: the lock's, else this machine's"
+    )
     parser.add_argument("--require-accelerator", action="store_true", help="fail if the accelerator is absent")
     parser.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="S", help="the limit for each stage")
     parser.add_argument("--lock", metavar="FILE", help="a lock in the requirements format")

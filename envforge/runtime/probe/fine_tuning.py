@@ -39,6 +39,8 @@ def check_fp16(probe: Probe) -> str:
     torch, device = probe.load("torch"), probe.device()
     if device.type == "xla":
         raise Skipped("XLA trains in bf16")
+    if device.type == "mps":
+        raise Skipped("fp16 gradients are not scaled on Apple's GPU")
     scale = 256.0  # the default is so high that it spends the first steps on overflows
     if hasattr(getattr(torch, "amp", None), "GradScaler"):
         return train_mixed(probe, "float16", torch.amp.GradScaler(device.type, init_scale=scale))
@@ -97,7 +99,7 @@ def training_arguments(probe: Probe) -> Any:
     settings.update(logging_nan_inf_filter=False, save_strategy="no", report_to=[], disable_tqdm=True)
     if probe.backend == "xla":
         settings["optim"] = "adamw_torch"  # the default, a fused AdamW, refuses XLA tensors
-    elif sys.platform == "darwin":  # or Trainer would pick Apple's GPU
+    elif sys.platform == "darwin" and probe.device().type != "mps":  # or Trainer would pick Apple's GPU
         settings["use_cpu" if hasattr(transformers.TrainingArguments, "use_cpu") else "no_cuda"] = True
     try:
         return transformers.TrainingArguments("trainer", **settings)

@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from ..training import NotLearning, Run, xla_device
+from ..training import NotLearning, Run, mps_device, xla_device
 
 LOG_LIMIT = 20_000
 PROBE_FILE = str(Path(__file__).absolute().parents[2])  # the zip file that holds this module
@@ -69,8 +69,8 @@ def describe_exit(status: int) -> str:
 class Probe:
     """What the supervisor asks of a worker, and the stages' view of the environment under test."""
 
-    accelerator: str  # the target's: gpu, tpu or cpu
-    backend: str  # cuda, xla or cpu; cuda falls back to the CPU
+    accelerator: str  # the target's: gpu, tpu, mps or cpu
+    backend: str  # cuda, xla, mps or cpu; cuda and mps fall back to the CPU
     present: bool  # this machine has the accelerator
     required: bool
     pins: dict[str, str] | None  # None without a lock
@@ -117,6 +117,8 @@ class Probe:
         torch = self.load("torch")
         if self.backend == "xla":
             return xla_device()
+        if self.backend == "mps":
+            return mps_device()
         return torch.device("cuda:0" if self.backend == "cuda" and torch.cuda.is_available() else "cpu")
 
     def gpu_count(self) -> int:
