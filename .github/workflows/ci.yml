@@ -26,3 +26,27 @@ jobs:
         with:
           python-version: "3.11"
       - run: .ci/run
+
+  # These have never run. Drop continue-on-error once they pass.
+  other-hosts:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - os: macos-latest
+            tests: tests
+          - os: windows-latest
+            tests: tests/test_hosts.py tests/formats tests/logs tests/matrix
+    runs-on: ${{ matrix.os }}
+    continue-on-error: true
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: python -m pip install uv
+      - run: python -m uv pip install --system --editable . --group dev
+      - run: python -m pytest -n 2 -m "not real" ${{ matrix.tests }}

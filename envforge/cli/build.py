@@ -18,6 +18,7 @@ from envforge.cli.options import (
 from envforge.cli.output import Output
 from envforge.cli.render import describe_lock, render_finding, show_validation
 from envforge.core.distributions import IndexSettings
+from envforge.core.host import require_unix
 from envforge.core.options import ImageOptions, InputOptions, LockOptions, Request, ValidationOptions
 from envforge.core.target import TargetOptions
 
@@ -65,6 +66,7 @@ def command(
 
     INPUT is a lock, or anything that `lock` takes. With none: the target's lock in this folder, else as for `lock`.
     """
+    require_unix("build")
     from envforge.commands.build import Build
 
     if (venv is not None) + system + (tag is not None) > 1:

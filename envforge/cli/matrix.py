@@ -15,6 +15,7 @@ from envforge.cli.output import Output
 from envforge.cli.render import SEVERITY_COLOURS
 from envforge.commands.matrix import show_matrix, show_package
 from envforge.core.distributions import IndexSettings
+from envforge.core.host import require_unix
 from envforge.core.target import Target, TargetOptions
 from envforge.matrix.builds import ARM, X86
 from envforge.matrix.mentions import Mention
@@ -121,6 +122,7 @@ def refresh_command(
 @output_options
 def verify_command(*, index_settings: IndexSettings, output: Output, **options: Any) -> int:
     """Test the matrix by installing and training, on the CPU. By default, at the boundaries of every rule."""
+    require_unix("matrix verify")
     from envforge.maintenance.verify.run import VerifyOptions, describe_trial, verify
 
     result = verify(VerifyOptions(**options), index_settings, output)

@@ -10,6 +10,7 @@ import click
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
 from envforge.cli.output import Output
 from envforge.core.distributions import IndexSettings
+from envforge.core.host import require_unix
 from envforge.core.options import InputOptions, LockOptions, Request
 from envforge.core.target import TargetOptions
 
@@ -57,6 +58,7 @@ def command(
 
     INPUT is a lock, or anything that `lock` takes. COMMAND is a program with its arguments, a script or a notebook.
     """
+    require_unix("run")
     from envforge.commands.run import run_command
     from envforge.install.command import Command
 

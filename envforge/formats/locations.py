@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, quote, unquote, urlsplit
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
 from envforge.core.errors import InputError, Origin
+from envforge.core.host import path_in_url
 from envforge.core.requirements import Requirement
 from envforge.core.text import missing_file_hint, redacted, without_credentials
 from envforge.core.url_variables import expand_variables, with_variables
@@ -84,7 +85,7 @@ def locate(text: str, origin: Origin, folders: Sequence[Path], name: str | None)
         url = _local_url(location, location.replace("\\", "/"), folders, name, origin)
     elif location.lower().startswith("file:"):
         parts = split_url(location, origin)
-        url = _local_url(location, unquote(parts.path), folders, name, origin)
+        url = _local_url(location, path_in_url(location), folders, name, origin)
         url += f"#{parts.fragment}" if parts.fragment else ""
     else:
         # Old versions of `pip freeze` wrote git's short form.
@@ -151,8 +152,7 @@ def _bad_url(message: str, hint: str, origin: Origin) -> InputError:
 
 
 def local_path(url: str) -> Path | None:
-    parts = urlsplit(url)
-    return Path(unquote(parts.path)) if parts.scheme == "file" else None
+    return Path(path_in_url(url)) if urlsplit(url).scheme == "file" else None
 
 
 def portable(url: str, folder: Path) -> str:
@@ -160,7 +160,11 @@ def portable(url: str, folder: Path) -> str:
     path = local_path(url)
     if path is None:
         return with_variables(quote(without_credentials(url), safe="%/:=&?~#+!,@()*[]"))
-    relative = Path(os.path.relpath(path, folder.absolute())).as_posix()
+    try:
+        relative = Path(os.path.relpath(path, folder.absolute())).as_posix()
+    except ValueError:
+        message = f"a lock cannot name {path}, which is on another drive"
+        raise InputError("unsafe-path", message, hint="copy it beside the lock") from None
     if special := _SPECIAL_IN_A_PATH.search(relative):
         raise InputError(
             "unsafe-path",

@@ -6,9 +6,9 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
-from urllib.parse import unquote, urlsplit
 
 from envforge.core.errors import NetworkError
+from envforge.core.host import path_in_url
 from envforge.core.reporting import Reporter
 from envforge.index.credentials import Credentials
 
@@ -92,5 +92,5 @@ def offline_miss(url: str) -> NetworkError:
 def local_path(location: str) -> Path | None:
     """The path that a file:// URL or a plain path names; None for any other URL."""
     if location.lower().startswith("file:"):
-        return Path(unquote(urlsplit(location).path))
+        return Path(path_in_url(location))
     return None if "://" in location else Path(location).expanduser().absolute()

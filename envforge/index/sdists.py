@@ -26,6 +26,7 @@ from uv import find_uv_bin
 
 from envforge.core.distributions import BrokenArchive, IndexSettings, Metadata, UnusableFile
 from envforge.core.errors import DiskError, NetworkError
+from envforge.core.host import venv_python
 from envforge.core.processes import run_process
 from envforge.core.text import without_credentials
 from envforge.index.core_metadata import MAX_METADATA_BYTES, parse_metadata
@@ -138,7 +139,7 @@ def build_metadata(project: Path, python: str, settings: IndexSettings, look_up:
         _install(requires, venv, project, environment, look_up)
         try:
             hooks = BuildBackendHookCaller(
-                str(project), backend, backend_path, partial(_run_hook, venv), str(venv / "bin/python")
+                str(project), backend, backend_path, partial(_run_hook, venv), str(venv_python(venv))
             )
             _install(list(map(str, hooks.get_requires_for_build_wheel())), venv, project, environment, look_up)
             hooks.prepare_metadata_for_build_wheel(str(output))
@@ -202,7 +203,8 @@ def _run_hook(
 ) -> None:
     # The project's own code has no need of the index's password.
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "UV_", "PYTHON"))}
-    environment |= {"PATH": f"{venv / 'bin'}{os.pathsep}{os.environ.get('PATH', '')}", "VIRTUAL_ENV": str(venv)}
+    programs = venv_python(venv).parent
+    environment |= {"PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', '')}", "VIRTUAL_ENV": str(venv)}
     environment |= {"PYTHONDONTWRITEBYTECODE": "1", **(extra_environ or {})}
     if failure := _run(cmd, cwd, environment):
         raise UnusableFile(f"building its metadata failed: {_last_lines(failure)}")

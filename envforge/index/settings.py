@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
+from envforge.core import host
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
 from envforge.core.mirrors import mirror
@@ -176,6 +177,9 @@ def pip_settings() -> dict[str, str]:
 
 def _config_folders() -> tuple[list[Path], Path]:
     """The machine's and the user's configuration folders."""
+    if host.is_windows():
+        roaming = os.environ.get("APPDATA") or os.path.expanduser("~/AppData/Roaming")
+        return [Path(os.environ.get("PROGRAMDATA") or "C:/ProgramData")], Path(roaming)
     system = [Path(folder) for folder in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(os.pathsep)]
     return system, Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
 
@@ -185,11 +189,13 @@ def _config_files() -> list[Path]:
     if chosen == os.devnull:
         return []
     system, user = _config_folders()
-    paths = [*(folder / "pip/pip.conf" for folder in system), Path("/etc/pip.conf")]
+    name, legacy = ("pip.ini", "pip") if host.is_windows() else ("pip.conf", ".pip")
+    on_macos = Path("Library/Application Support/pip", name)
+    paths = [*(folder / "pip" / name for folder in system), Path("/etc", name), "/" / on_macos]
     if not (chosen and os.path.exists(chosen)):
         home = Path(os.path.expanduser("~"))
-        paths += [home / ".pip/pip.conf", user / "pip/pip.conf", home / "Library/Application Support/pip/pip.conf"]
-    paths.append(Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, "pip.conf"))
+        paths += [home / legacy / name, user / "pip" / name, home / on_macos]
+    paths.append(Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, name))
     paths += [Path(chosen)] if chosen else []
     return [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
 

@@ -33,7 +33,7 @@ from envforge.matrix.load import load_matrix
 #: Layers that are built from source. pip cannot mix git with hashes, and CUDA extensions need torch at build time.
 COMPILED = ("source", "git", "cuda-source", "cuda-git")
 #: Stands for the folder of the Dockerfile, so that no path of this machine reaches the files.
-CONTEXT = Path("/context")
+CONTEXT = Path("/context").absolute()
 #: The folder of the context that becomes /workspace.
 PROJECT = "project"
 
@@ -61,9 +61,9 @@ def render_context(
     if indexes := _indexes(lock):
         texts["pip.conf"] = render_pip_config(indexes)
     files: dict[str, bytes | Path] = {name: text.encode() for name, text in texts.items()}
-    files |= {"prepare.sh": TEMPLATES_DIR / "docker" / "prepare.sh", "probe.py": probe_archive()}
+    files |= {"prepare.sh": _script("prepare.sh"), "probe.py": probe_archive()}
     if cuda:
-        files["cuda.sh"] = TEMPLATES_DIR / "docker" / "cuda.sh"
+        files["cuda.sh"] = _script("cuda.sh")
     for layer in layers.values():
         files |= layer.files
     sent = ["# The build sees only these files.", "*", *(f"!{name}" for name in sorted(files))]
@@ -71,6 +71,11 @@ def render_context(
         sent.append(f"!{PROJECT}")
         files |= {f"{PROJECT}/{name}": path for name, path in project.files.items()}
     return {**files, ".dockerignore": "".join(f"{line}\n" for line in sent).encode()}
+
+
+def _script(name: str) -> bytes:
+    """Read as text, since a checkout on Windows may have given it CRLF line ends."""
+    return (TEMPLATES_DIR / "docker" / name).read_text(encoding="utf-8").encode()
 
 
 def render_pip_config(options: Mapping[str, str]) -> str:

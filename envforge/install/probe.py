@@ -21,6 +21,7 @@ from envforge import runtime
 from envforge.core.data import TEMPLATES_DIR, read_compat
 from envforge.core.errors import InputError
 from envforge.core.files import write_atomically
+from envforge.core.host import require_unix
 from envforge.core.lock import Lock
 from envforge.core.options import ValidationOptions
 from envforge.core.processes import start_process
@@ -47,6 +48,7 @@ def run_validation(
     With a `lock`, the installed versions must match it, and only its packages must import. A failed, crashed or
     hung stage is a result and not an exception.
     """
+    require_unix("validate")
     if not options.timeout > 0:
         raise InputError("usage", "the timeout must be above 0 seconds")
     if options.nproc is not None and options.nproc < 1:

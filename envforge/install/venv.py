@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import shutil
 import sys
@@ -111,6 +110,8 @@ def _workspace(home: Path) -> Iterator[Path]:
 @contextlib.contextmanager
 def _claimed(workspace: Path, home: Path) -> Iterator[Path]:
     """Lock `workspace`, or raise OSError. Afterwards undo a swap that stopped halfway, and delete the rest."""
+    import fcntl  # which Windows lacks, and other commands import this module there
+
     with (workspace / "in-use").open("w") as claim:
         fcntl.flock(claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         try:
