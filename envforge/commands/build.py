@@ -109,7 +109,9 @@ class Build:
         interpreter, reason = choose_interpreter(env)
         python = Path(interpreter.executable)
         reporter.note(f"Environment: {python} ({reason})")
-        live = require_known_hardware(detect_local(python))
+        live = detect_local(python)
+        if not request.target.gpus:
+            require_known_hardware(live)
         lock, findings = obtain_lock(
             request,
             reporter,

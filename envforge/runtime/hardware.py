@@ -102,13 +102,12 @@ def no_answer() -> DriverError:
 
 def driver_error(output: str) -> DriverError | None:
     """What nvidia-smi's output says is wrong with the driver. Images ship it to machines with no GPU, too."""
-    failure = re.search(r"(Failed to initialize NVML|NVIDIA-SMI has failed|NVIDIA-SMI couldn't)[^.\n]*", output)
-    if failure is None:
-        return None
-    if "Driver/library version mismatch" in output:
-        message = f"the NVIDIA driver's libraries and its loaded kernel module are of different versions ({failure[0]})"
+    if stale := re.search("Driver/library version mismatch", output):
+        message = f"the NVIDIA driver's libraries and its loaded kernel module are of different versions ({stale[0]})"
         return DriverError("driver-library-mismatch", message, "reboot, so that the installed driver is loaded")
-    if not any(vendor == NVIDIA_VENDOR and kind.startswith("0x03") for vendor, kind in _pci_devices("class")):
+    failure = re.search(r"(Failed to initialize NVML|NVIDIA-SMI has failed|NVIDIA-SMI couldn't)[^.\n]*", output)
+    cards = (vendor == NVIDIA_VENDOR and kind.startswith("0x03") for vendor, kind in _pci_devices("class"))
+    if not (failure and any(cards)):
         return None
     message = f"this machine has an NVIDIA GPU, but its driver does not answer ({failure[0]})"
     return DriverError("driver-unreachable", message, "install or load the driver; in a container, restart that")

@@ -129,7 +129,7 @@ def require_known_hardware(target: Target) -> Target:
     """A GPU machine whose driver is broken must never pass for one with no GPU."""
     problem = target.hardware_problem
     if problem and problem.severity == "error":
-        hint = f"{problem.fix}. To go on meanwhile, give --gpu and --driver, or `-t cpu`"
+        hint = f"{problem.fix}. To go on meanwhile, give --gpu and --driver, or empty CUDA_VISIBLE_DEVICES"
         raise InputError(problem.rule, problem.message, hint=hint)
     return target
 

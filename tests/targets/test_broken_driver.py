@@ -41,9 +41,11 @@ def test_whatever_chooses_versions_stops(machine, envforge, stack, command):
     assert (outcome.status, "version mismatch" in outcome.stderr) == (2, True)
 
 
-@pytest.mark.parametrize("options", [["--gpu", "T4", "--driver", "580"], ["-t", "cpu"]])
-def test_the_hint_can_be_followed(machine, envforge, stack, options):
+def test_the_hint_can_be_followed(machine, envforge, stack, tmp_path):
     machine.program("nvidia-smi", MISMATCH)
+    options = ["--gpu", "T4", "--driver", "580"]
+    env = FakeEnvironment(tmp_path / "env").root
+    assert envforge("build", "--system", "--env", env, "--dry-run", "torch", *options).status == 0
     assert versions_in(envforge("lock", "--json", "torch", *options))["torch"] == "2.16.0"
 
 
