@@ -59,7 +59,10 @@ def describe_not_inspected(names: Sequence[str]) -> str:
 def show_validation(result: ValidationResult, output: Output, extra_json: dict[str, Any] | None = None) -> int:
     """Print `result`, with `extra_json`'s keys added under `--json`, and return the exit status."""
     for stage in result.stages:
-        output.result(_render_stage(stage, whole_log=output.verbose))
+        if stage.status != "skipped" or output.verbose:
+            output.result(_render_stage(stage, whole_log=output.verbose))
+    if (skipped := [stage for stage in result.stages if stage.status == "skipped"]) and not output.verbose:
+        output.result(_render_skipped(skipped))
     for cause in result.causes:
         output.result(render_cause(cause))
     output.result(f"\n{_verdict(result)}")
@@ -76,6 +79,14 @@ def _render_stage(stage: Stage, *, whole_log: bool) -> str:
         start = dumps[-1] if dumps else len(log) - LOG_LINES
         log = [*log[start : start + LOG_LINES], "(-v shows the whole log)"]
     return "\n    ".join([f"{stage.name:<12} {status} {stage.seconds:6.1f} s  {stage.detail}", *log])
+
+
+def _render_skipped(stages: list[Stage]) -> str:
+    by_reason: dict[str, list[str]] = {}
+    for stage in stages:
+        by_reason.setdefault(stage.detail, []).append(stage.name)
+    groups = "; ".join(f"{', '.join(names)} ({reason})" for reason, names in by_reason.items())
+    return f"{click.style('skipped', fg=STATUS_COLOURS['skipped'])}      {groups}"
 
 
 def render_cause(cause: Cause) -> str:

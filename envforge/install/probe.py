@@ -37,7 +37,7 @@ NOT_VALIDATED = ValidationResult(True, None, (Stage("validate", "skipped", 0.0, 
 # How an earlier probe is known: a zip file ends with its comment, and the first release wrote plain Python.
 _ZIP_COMMENT = b"Written by envforge from the modules of envforge.runtime.\n"
 _FIRST_RELEASE = b"# Written by envforge from the modules of envforge.validation.probe.\n"
-_MOST_STAGES = 20
+_MOST_STAGES = 25
 
 
 def run_validation(

@@ -84,19 +84,21 @@ def tiny_rows() -> list[dict[str, Any]]:
     return [{"input_ids": [1 + row % 2] * 3 + [3 + row], "labels": row % 2} for row in range(8)]
 
 
-def tiny_classifier() -> Any:
+def tiny_classifier(width: int = 16) -> Any:
     transformers = import_module("transformers")
     import_module("torch").manual_seed(0)
-    sizes = {"vocab_size": 16, "hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    sizes = {"vocab_size": 16, "hidden_size": width, "intermediate_size": width, "num_attention_heads": 2}
     noise = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0, "initializer_range": 0.2}
     return transformers.BertForSequenceClassification(transformers.BertConfig(num_hidden_layers=1, **sizes, **noise))
 
 
-def train_lora(device: Any) -> tuple[Run, Any]:
-    """Also returns the trained model."""
+def train_lora(device: Any, base: Any = None) -> tuple[Run, Any]:
+    """Also returns the trained model. A `base` model must be on the device already."""
     peft, torch, rows = import_module("peft"), import_module("torch"), tiny_rows()
     config = peft.LoraConfig(task_type="SEQ_CLS", r=4, lora_alpha=8, lora_dropout=0.0, target_modules=["value"])
-    model = peft.get_peft_model(tiny_classifier(), config).to(device)
+    model = (
+        peft.get_peft_model(tiny_classifier(), config).to(device) if base is None else peft.get_peft_model(base, config)
+    )
     batch = {key: torch.tensor([row[key] for row in rows]).to(device) for key in rows[0]}
     return fit(model, lambda: model(**batch).loss), model
 

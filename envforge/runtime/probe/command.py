@@ -43,12 +43,20 @@ def make_probe(options: argparse.Namespace) -> Probe:
     probe = Probe(
         accelerator, backend, present, required, pins or None, remove, timeout=options.timeout, nproc=options.nproc
     )
+    probe.requested = requested_in(lock, pins)
     if probe.nproc is None and {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
         probe.launch = {name: value for name, value in os.environ.items() if LAUNCH_VARIABLES.fullmatch(name)}
     probe.stages = [name for name in stages_for(probe) if not options.only or name in options.only]
     if not probe.stages and not probe.launch:
         raise ValueError("--only names no stage that applies here")
     return probe
+
+
+def requested_in(lock: str, pins: dict[str, str]) -> list[str]:
+    """The header's inputs. A path or a bare URL has no name there, but its pin has."""
+    inputs = "".join(re.findall(r"(?m)^# inputs = .*", lock))
+    names = re.findall(r'(?:\[|, )"(\w[\w.-]*)', inputs) + re.findall(r"(?m)^ +# is (\w[\w.-]*)==", lock)
+    return [name for name in pins if name in map(normalised, names)]
 
 
 def stages_for(probe: Probe) -> list[str]:

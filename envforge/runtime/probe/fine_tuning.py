@@ -88,12 +88,16 @@ def check_trainer(probe: Probe) -> str:
     trainer.train()
     for parameter in trainer.model.parameters():
         expect_device(probe, parameter.device)
-    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    outcome = Run(losses, str(probe.device())).expect_learning()
+    outcome = logged_run(trainer, probe).expect_learning()
     return outcome + (', with optim="adamw_torch"' if probe.backend == "xla" else "")
 
 
-def training_arguments(probe: Probe) -> Any:
+def logged_run(trainer: Any, probe: Probe) -> Run:
+    return Run([entry["loss"] for entry in trainer.state.log_history if "loss" in entry], str(probe.device()))
+
+
+def training_arguments(probe: Probe, kind: Any = None, **options: Any) -> Any:
+    """`kind` is a subclass of TrainingArguments."""
     transformers = probe.load("transformers")
     settings = {"max_steps": STEPS, "learning_rate": LEARNING_RATE, "lr_scheduler_type": "constant", "logging_steps": 1}
     settings.update(logging_nan_inf_filter=False, save_strategy="no", report_to=[], disable_tqdm=True)
@@ -102,7 +106,7 @@ def training_arguments(probe: Probe) -> Any:
     elif sys.platform == "darwin" and probe.device().type != "mps":  # or Trainer would pick Apple's GPU
         settings["use_cpu" if hasattr(transformers.TrainingArguments, "use_cpu") else "no_cuda"] = True
     try:
-        return transformers.TrainingArguments("trainer", **settings)
+        return (kind or transformers.TrainingArguments)("trainer", **settings, **options)
     except ImportError as error:
         if "accelerate" in str(error) and "accelerate" not in installed_versions():
             raise Skipped("accelerate is not installed, and this Trainer needs it") from error

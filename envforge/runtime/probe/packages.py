@@ -57,7 +57,7 @@ def check_imports(probe: Probe) -> str:
     return "; ".join([", ".join(imported), *remarks])
 
 
-def missing_from_machine(package: str, error: Exception, probe: Probe) -> str | None:
+def missing_from_machine(package: str, error: BaseException, probe: Probe, *, any_package: bool = False) -> str | None:
     """What this machine lacks, when that and not the environment made the import fail."""
     text, known = str(error), known_packages()
     if "undefined symbol" in text:
@@ -65,9 +65,9 @@ def missing_from_machine(package: str, error: Exception, probe: Probe) -> str | 
     needed = known["system-libraries"].get(package)
     if needed and needed["words"] in text and not ctypes.util.find_library(needed["library"]):
         return str(needed["name"])
-    about_gpu = re.search(r"(?i)\bGPUs?\b|\bdrivers?\b|libcuda\.so|CUDA[_ ](setup|home)", text)
+    about_gpu = re.search(r"(?i)\bGPUs?\b|\bdrivers?\b|libcuda\.so|libnvidia|CUDA[_ ](setup|home|is not|device)", text)
     has_gpu = probe.backend == "cuda" and probe.present
-    return "a GPU" if package in known["may-need-gpu"] and about_gpu and not has_gpu else None
+    return "a GPU" if (any_package or package in known["may-need-gpu"]) and about_gpu and not has_gpu else None
 
 
 def known_packages() -> Any:

@@ -75,6 +75,7 @@ class Probe:
     required: bool
     pins: dict[str, str] | None  # None without a lock
     remove: list[str]
+    requested: list[str] = field(default_factory=list)  # the packages that the user asked for
     stages: list[str] = field(default_factory=list)
     timeout: float = 0.0
     nproc: int | None = None

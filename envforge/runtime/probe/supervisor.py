@@ -122,6 +122,7 @@ def follow_stage(worker: Worker, probe: Probe, summary: dict[str, Any]) -> tuple
     deadline, importing, doing = time.monotonic() + probe.timeout, None, None
     while (event := worker.next_event(deadline)) and "status" not in event:
         importing = event.get("importing")
+        deadline = time.monotonic() + probe.timeout if importing else deadline  # each package has the whole limit
         doing = f"importing {importing}" if importing else event.get("doing")
         summary["device"] = summary["device"] or event.get("device")
         probe.broken += [event["broken"]] if "broken" in event else []

@@ -25,8 +25,10 @@ from .fine_tuning import (
     check_train,
     check_trainer,
 )
+from .frameworks import check_lightning, check_qlora, check_sft
 from .health import check_health
 from .packages import check_imports, check_versions
+from .requested import check_requested
 from .stage import EXPECTED_FAILURES, Diagnosed, Probe, Skipped, describe_error, die_with_stdin, read_log
 
 STAGES: dict[str, Callable[[Probe], str]] = {
@@ -46,6 +48,10 @@ STAGES: dict[str, Callable[[Probe], str]] = {
     "lora": check_lora,
     "checkpoint": check_checkpoint,
     "datasets": check_datasets,
+    "sft": check_sft,
+    "qlora": check_qlora,
+    "lightning": check_lightning,
+    "requested": check_requested,  # late, since importing some packages changes others
     "distributed": check_distributed,
 }
 GPU_STAGES = ("health", "driver", "architecture", "libraries", "gpus")
