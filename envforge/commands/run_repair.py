@@ -29,7 +29,7 @@ from envforge.install.sync import site_packages
 from envforge.install.venv import copy_of
 from envforge.matrix.load import load_matrix
 from envforge.remedies.repair.failure import Failure, read_failure
-from envforge.remedies.repair.names import find_owner, look_for
+from envforge.remedies.repair.names import with_name_looked_up
 from envforge.remedies.repair.search import GaveUp, Proposal, Search, Trial
 
 MAX_ATTEMPTS = 12
@@ -151,25 +151,13 @@ class _Bench:
         return Trial(lock, attempt, self._checked(read_failure(attempt, lock), lock, venv))
 
     def _checked(self, failure: Failure, lock: Lock, venv: Path) -> Failure:
-        """A missing name that the matrix does not know is looked up in other releases, which is cheaper than a run."""
-        if failure.repairs or failure.beyond_repair:
+        if failure.missing and not failure.repairs:
+            self._reporter.status(f"Looking for {failure.missing.name} in other releases")
+            named = (each.name for each in self._setup.inputs.requirements if each.name)
+            failure = with_name_looked_up(failure, named, site_packages(venv, lock), self._releases)
+        if failure.repairs or failure.suspects or failure.beyond_repair:
             return failure
-        named = (each.name for each in self._setup.inputs.requirements if each.name)
-        missing = failure.missing
-        owner = missing and find_owner(missing, dict.fromkeys([*failure.suspects, *named]), site_packages(venv, lock))
-        if missing and owner:
-            self._reporter.status(f"Looking for {missing.name} in other releases of {owner.package}")
-            sighting = look_for(missing, owner, self._releases)
-            if failure.raised_by_user and not sighting.ever:
-                reason = f"no release of {owner.package} that it read has {missing.name}, so the cause is your code"
-                return dataclasses.replace(failure, beyond_repair=reason)
-            suspects = tuple(dict.fromkeys([owner.package, *failure.suspects]))
-            return dataclasses.replace(
-                failure, repairs=(sighting.repair,) if sighting.repair else (), suspects=suspects
-            )
-        if not failure.suspects or (missing and failure.raised_by_user):
-            return dataclasses.replace(failure, beyond_repair="the error points to no package that it could change")
-        return failure
+        return dataclasses.replace(failure, beyond_repair="the error points to no package that it could change")
 
 
 def _versions(lock: Lock) -> dict[str, str]:

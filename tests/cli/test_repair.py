@@ -91,6 +91,13 @@ def test_a_removed_attribute_is_found_in_the_wheels_with_no_search(envforge, ind
     assert (len(outcome.json["attempts"]), learned()) == (2, ["gadget<=1.6"])
 
 
+def test_a_release_that_has_the_name_overrules_a_guess_at_a_typo(envforge, index):
+    publish(index, lambda number: "OddAttention = 1\n" + "OddFastAttention = 1" * (number <= 3), "diffusers")
+    outcome = repair(envforge, "import diffusers; diffusers.OddFastAttention", "torch\ndiffusers\n")
+    assert outcome.json["attempts"][0]["causes"][0]["id"] == "misspelt-name"
+    assert (outcome.status, read_lock(LOCK).versions["diffusers"]) == (0, "1.3")
+
+
 def test_a_known_module_is_added_and_an_unknown_one_is_never_guessed(envforge, index):
     index.add("pyyaml", "6.0", files={"yaml.py": ""})
     index.add("helpers", "1.0")
@@ -170,5 +177,6 @@ def test_a_damaged_bound_is_refused(envforge, entry):
     assert envforge("lock", LOCK, "--json").json["error"]["id"] == "damaged-lock"
 
 
-def test_the_machines_causes_exist():
-    assert set(read_compat("repair.toml")["machine-causes"]) <= {each.id for each in signatures()}
+def test_the_listed_causes_exist():
+    table = read_compat("repair.toml")
+    assert {*table["machine-causes"], *table["guessed-causes"]} <= {each.id for each in signatures()}

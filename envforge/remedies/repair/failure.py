@@ -50,8 +50,11 @@ def read_failure(attempt: Attempt, lock: Lock) -> Failure:
     chain = _last_chain(matches)
     kind, error = _exception(chain[0]) if chain else ("", causes[0].message if causes else f"status {attempt.status}")
     error = "".join(filter(str.isprintable, _PATH.sub(".../", redacted(error))))[:MAX_ERROR_LENGTH]
+    missing = _missing_name(matches, chain[0]) if chain else None
     if causes and causes[0].kind != "environment":
-        return Failure(error, beyond_repair=f"the cause is {_KINDS[causes[0].kind]}")
+        unless = missing if causes[0].id in table["guessed-causes"] else None
+        reason = f"the cause is {_KINDS[causes[0].kind]}"
+        return Failure(error, raised_by_user=True, missing=unless, beyond_repair=reason)
     if causes and causes[0].id in table["machine-causes"] and not causes[0].repairs:
         return Failure(error, beyond_repair="the cause is this machine, and not a package")
     if not causes and kind in table["users-errors"]:
@@ -63,7 +66,7 @@ def read_failure(attempt: Attempt, lock: Lock) -> Failure:
         tuple(dict.fromkeys(repair for cause in causes for repair in cause.repairs)),
         tuple(name for name in dict.fromkeys([*blamed, *passed]) if name in lock.versions),
         raised_by_user=bool(chain) and chain[0].frames[-1:] == (USER,),
-        missing=_missing_name(matches, chain[0]) if chain else None,
+        missing=missing,
     )
 
 

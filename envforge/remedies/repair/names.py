@@ -1,6 +1,7 @@
 """Did another release have the name that an error misses? That tells a removed name from a typo, with no run.
 
-It looks for the word in the files that define the name's module or class, so it also finds the attributes of instances.
+Inspection answers for a module's names. It cannot see the attributes of instances, so otherwise this looks for the word
+in the files that define the class or the module.
 """
 
 from __future__ import annotations
@@ -9,15 +10,19 @@ import bisect
 import contextlib
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.version import Version
 
+from envforge.analysis.inspection.inspector import Inspector
 from envforge.analysis.releases import Release, ReleaseStore
 from envforge.core.distributions import UnusableFile
+from envforge.core.reporting import Reporter
 from envforge.core.validation import UseVersions
-from envforge.remedies.repair.failure import MissingName
+from envforge.logs.packages import distribution
+from envforge.remedies.repair.failure import Failure, MissingName
 from envforge.runtime.pins import installed_packages
 
 RELEASES_SAMPLED = 8
@@ -34,7 +39,31 @@ class Sighting(NamedTuple):
     repair: UseVersions | None = None  # None if the installed release has the word too, which then tells nothing
 
 
-def find_owner(missing: MissingName, packages: Iterable[str], site_packages: Path) -> Owner | None:
+def with_name_looked_up(failure: Failure, named: Iterable[str], site_packages: Path, store: ReleaseStore) -> Failure:
+    """`named` are the user's packages, which may own a class that the traceback does not show."""
+    missing = failure.missing
+    assert missing
+    supplier = [distribution(missing.module)] if missing.module else []
+    owner = _find_owner(missing, dict.fromkeys(filter(None, [*supplier, *failure.suspects, *named])), site_packages)
+    if owner is None:
+        # Then the class is the user's own.
+        return replace(failure, suspects=()) if failure.raised_by_user else failure
+    dotted = f"{missing.module}.{missing.name}"
+    inspector = Inspector(store.index, Reporter())
+    if missing.module and (versions := inspector.releases_with(owner.package, dotted, lacking=owner.version)):
+        sighting = Sighting(True, UseVersions(owner.package, versions))
+    else:
+        sighting = _look_for(missing, owner, store)
+    suspects = tuple(dict.fromkeys([owner.package, *failure.suspects]))
+    if sighting.repair:
+        return replace(failure, repairs=(sighting.repair,), suspects=suspects, beyond_repair="")
+    if failure.raised_by_user and not sighting.ever:
+        reason = f"no release of {owner.package} that it read has {missing.name}, so the cause is your code"
+        return replace(failure, beyond_repair=reason)
+    return replace(failure, suspects=suspects)
+
+
+def _find_owner(missing: MissingName, packages: Iterable[str], site_packages: Path) -> Owner | None:
     """The first of `packages` that defines the module or the class."""
     installed = installed_packages([str(site_packages)])
     for package in (installed[name] for name in packages if name in installed):
@@ -51,7 +80,7 @@ def find_owner(missing: MissingName, packages: Iterable[str], site_packages: Pat
     return None
 
 
-def look_for(missing: MissingName, owner: Owner, store: ReleaseStore) -> Sighting:
+def _look_for(missing: MissingName, owner: Owner, store: ReleaseStore) -> Sighting:
     releases = store.releases(owner.package)
     older = [each for each in reversed(releases) if each.version < owner.version]
 

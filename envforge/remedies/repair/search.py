@@ -80,11 +80,14 @@ class Search:
         if any(map(failure.is_like, self._followed)):
             return None
         self._followed.append(failure)
+        are_ruled_out = bool(failure.repairs)
         for bound in _known_bounds(failure):
-            trial = self._try(start, Proposal((bound,)))
-            if trial and (passed := self.repair(trial, day)):
-                return passed
-        return self._go_back(start, failure, day)
+            if trial := self._try(start, Proposal((bound,))):
+                are_ruled_out = False
+                if passed := self.repair(trial, day):
+                    return passed
+        # Where the script itself asks for a missing name, only a release that has the name will do.
+        return None if are_ruled_out and failure.raised_by_user else self._go_back(start, failure, day)
 
     def _try(self, start: Trial, proposal: Proposal) -> Trial | None:
         lock = self._bench.lock(start.lock, proposal)
@@ -95,8 +98,7 @@ class Search:
         movable = {name: days for name, days in history.items() if len(days) > 1}
         pinned = [each for each in self._written if each.specifier and each.name in history.keys() - movable.keys()]
         self.pinned_suspects += pinned
-        # Where the script itself asks for a missing name, only a release that has the name will do.
-        if failure.raised_by_user and (failure.repairs or not movable):
+        if failure.raised_by_user and not movable:
             return None
         is_torch = load_matrix().is_torch_family
         light = {name: days for name, days in movable.items() if not is_torch(name)}
