@@ -8,15 +8,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from envforge.commands.run_stamp import Ready, Stamp
 from envforge.core.attempts import Attempt
-from envforge.core.findings import Finding
-from envforge.core.lock import LearnedBound
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.install.command import Command
+
+if TYPE_CHECKING:
+    from envforge.core.findings import Finding
+    from envforge.core.lock import LearnedBound
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from envforge.core.validation import Cause
+if TYPE_CHECKING:
+    from envforge.core.validation import Cause
 
 
 class Steps(NamedTuple):
