@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from packaging.version import Version
@@ -24,6 +24,7 @@ from envforge.matrix.model import Matrix
 from envforge.matrix.scope import to_inspect, uncovered
 
 if TYPE_CHECKING:
+    from envforge.analysis.binary.inspector import BinaryInspector
     from envforge.checks.code import UserCode
     from envforge.checks.inspected import PredictionInspector
 
@@ -59,6 +60,7 @@ class Examiner:
         self.requested: frozenset[str] | None = None  # by default, all that the inputs name
         self._index, self._inspecting = index, inspecting
         self._inspector: PredictionInspector | None = None
+        self._binaries: BinaryInspector | None = None
 
     def code_bounds(self, inputs: Inputs) -> list[Requirement]:
         code = self._code_of(inputs)
@@ -67,7 +69,8 @@ class Examiner:
 
     def matrix_for_fixes(self) -> Matrix:
         """With a rule for each error that inspection has found."""
-        return self._inspector.with_rules(self.matrix) if self._inspector else self.matrix
+        matrix = self._binaries.with_rules(self.matrix) if self._binaries else self.matrix
+        return self._inspector.with_rules(matrix) if self._inspector else matrix
 
     def _code_of(self, inputs: Inputs) -> UserCode | None:
         if not inputs.programs:
@@ -103,13 +106,27 @@ class Examiner:
         if code:
             findings = list(code.findings(findings, inputs, prediction, versions, target))
         found, not_inspected = self._inspect(inputs, prediction, code, target, findings)
-        findings += found
+        findings += [*found, *self._inspect_binaries(prediction, whole, target, [*findings, *found])]
         if self._outages:
             findings = [*map(_despite_outage, findings), *self._outages]
         fallback = Origin(inputs.sources[0]) if inputs.sources else Origin()
         heeded = one_for_each_cause([finding for finding in findings if finding.rule not in self._ignored])
         ordered = worst_first(placed(each, prediction, fallback) for each in heeded)
         return Examination(ordered, versions, prediction, not_inspected)
+
+    def _inspect_binaries(
+        self, prediction: Prediction, versions: Mapping[str, str], target: Target, known: Sequence[Finding]
+    ) -> list[Finding]:
+        if self._inspecting is None or prediction.offline_miss or not uncovered(prediction.asked, self.matrix):
+            return []
+        from envforge.analysis.binary.inspector import BinaryInspector
+        from envforge.resolver.binaries import wheels_of
+
+        self._binaries = self._binaries or BinaryInspector(self._index, self._inspecting)
+        wheels = {name: wheel for name, wheel in wheels_of(prediction.installed).items() if name in versions}
+        reported = {frozenset(each.packages) for each in known if each.severity == "error"}
+        found = self._binaries.inspect(wheels, prediction.asked, versions, target)
+        return [each for each in found if frozenset(each.packages) not in reported]
 
     def _inspect(
         self, inputs: Inputs, prediction: Prediction, code: UserCode | None, target: Target, known: Sequence[Finding]

@@ -14,7 +14,10 @@ import tomli_w
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from envforge.analysis.binary import exports
 from envforge.analysis.binary import faults as binaries
+from envforge.analysis.binary.needs import cuda_faults
+from envforge.analysis.binary.symbols import exports_table
 from envforge.analysis.binary.torch_builds import measure
 from envforge.analysis.faults import Fault, rule_tables
 from envforge.analysis.history import path_in
@@ -57,8 +60,8 @@ def refresh(
                 reporter.note(f"{name} is not on this index, so its rules stay as they are")
                 continue
             found: dict[Version, list[Fault]] = {}
-            in_binaries = binaries.faults(store, name, reporter) if store.matrix.packages[name].binaries else {}
-            for part in (in_source.get(name, {}), in_binaries):
+            read_binaries = binaries.faults if store.matrix.packages[name].binaries else cuda_faults
+            for part in (in_source.get(name, {}), read_binaries(store, name, reporter)):
                 for version, faults in part.items():
                     found.setdefault(version, []).extend(faults)
             tables = rule_tables(name, found, lambda other: [release.version for release in store.releases(other)])
@@ -68,6 +71,7 @@ def refresh(
             if name == "torch":
                 builds = tomli_w.dumps(measure(store, reporter))
                 write_atomically(folder / f"{TORCH_BUILDS}.toml", f"{_head(newest)}\n{builds}")
+                write_atomically(folder / exports.FILE_NAME, exports_table(store, reporter))
             yield Refreshed(name, len(releases), newest, len(tables), changes)
     forget_matrix()
 

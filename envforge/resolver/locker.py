@@ -141,8 +141,22 @@ class Locker:
         resolved, findings = without_antiques(resolved)
         if self.as_of is None and (self.options.as_of or "").lower() != NOW:
             resolved = dated_by_old_pins(resolved)
-        resolved, steered = self._steered(inputs, resolved)
-        return resolved, [*findings, *steered]
+        fitted, binary = self._fitted(resolved)
+        resolved, steered = self._steered(inputs, fitted)
+        if resolved is not fitted:  # steering may have chosen other wheels
+            resolved, later = self._fitted(resolved)
+            binary = [*(each for each in binary if each.rule == "steered"), *later]
+        return resolved, [*findings, *binary, *steered]
+
+    def _fitted(self, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
+        """With the torch and the CUDA that its compiled wheels need."""
+        index = resolved.catalog.index
+        if self.options.quick or not uncovered(resolved.requested, resolved.catalog.policy.matrix):
+            return resolved, []
+        from envforge.analysis.binary.inspector import BinaryInspector
+        from envforge.resolver.binaries import fit_binaries
+
+        return fit_binaries(resolved, BinaryInspector(index, self.reporter))
 
     def _steered(self, inputs: Inputs, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
         """Round the faults that inspecting its wheels finds."""

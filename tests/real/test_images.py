@@ -1,5 +1,6 @@
 """The generated Dockerfiles, really built by buildah on a stand-in base. No registry is asked."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -90,9 +91,30 @@ def test_tiny_wheels_from_a_private_index_train_and_a_bad_pair_does_not(stack, e
     assert not stack.paths("/torch/|cublas"), "torch's layer comes from the cache"
 
 
+def test_a_project_runs_as_any_user_and_an_edit_rebuilds_only_the_last_layer(stack, envforge):
+    def build_and_run(*as_user):
+        options = ("--copy", ".", "--cmd", "python train.py '$HOME; a'")
+        assert "train" in passed(build(envforge, "project", "-t", "cpu", *PYTHON, "torch==2.9.0", *options))
+        image = json.loads(output_of("buildah", "inspect", "--type=image", "localhost/project"))["OCIv1"]
+        container = output_of("buildah", "from", "--pull-never", "localhost/project").strip()
+        said = output_of("buildah", "run", *as_user, container, "--", *image["config"]["Cmd"])
+        return image["rootfs"]["diff_ids"], said.splitlines()[-1]
+
+    script = "import os, sys, torch\nopen('result', 'w')\nprint({}, os.getuid(), sys.argv[1], os.path.exists('.env'))"
+    Path(".env").write_text("KEY=1")
+    Path("train.py").write_text(script.format(1))
+    before, said = build_and_run()
+    assert said == "1 1000 $HOME; a False"
+    Path("train.py").write_text(script.format(2))
+    after, said = build_and_run("--user=4242:4242")
+    assert said == "2 4242 $HOME; a False"
+    assert (after[:-1], after[-1] != before[-1]) == (before[:-1], True)
+
+
 def test_a_base_with_another_python_is_refused_before_any_download(stack, envforge):
     outcome = build(envforge, "unfit", "-t", "cpu", "--python", "3.12", "torch==2.9.0")
     assert outcome.status == 1
+    assert outcome.json["error"]["id"] == "unfit-base-image"
     assert "unfit base image: the lock is for Python 3.12" in outcome.stderr
 
 

@@ -1,29 +1,30 @@
 """The analysers of compiled libraries, on tiny wheels whose libraries are really compiled."""
 
 import contextlib
-import functools
 import io
 import random
 import shutil
-import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
-from envforge.analysis.binary import elf
+from envforge.analysis.binary import elf, exports
 from envforge.analysis.binary.faults import faults
-from envforge.analysis.binary.symbols import readable
+from envforge.analysis.binary.symbols import exports_table, readable
 from envforge.analysis.binary.torch_builds import measure
 from envforge.analysis.releases import ReleaseStore
+from envforge.core.data import cache_dir
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import NetworkError
+from envforge.core.files import write_atomically
 from envforge.core.reporting import Reporter
 from envforge.index.client import Index
+from envforge.matrix.derived import own_folder
 from envforge.matrix.load import load_matrix
 from support.index_server import LoopbackIndex
+from support.libraries import extension, library, tag
 
 pytestmark = pytest.mark.skipif(not shutil.which("g++") or sys.platform != "linux", reason="needs g++ on Linux")
 
@@ -34,39 +35,6 @@ SYSV_HASH = "-Wl,--hash-style=sysv"  # like patchelf's layout, it leaves only th
 
 def numpy_2(floor):
     return (*NUMPY_1, "numpy._core._multiarray_umath", f"against NumPy C-API version 0x%x (NumPy {floor}) but")
-
-
-@functools.cache
-def library(*, defines=(), uses=(), weak=(), links=(), texts=(), soname="libown.so", glibc=None, flags=()):
-    """`glibc` links it to a stand-in libc whose one symbol has that version."""
-    uses = (*uses, "recent") if glibc else uses
-    lines = [f"void {name}() {{}}" for name in defines]
-    lines += [f"void {name}();" for name in uses] + [f"void {name}() __attribute__((weak));" for name in weak]
-    lines += ["void entry() {", *(f"{name}();" for name in uses + weak), "}"]
-    lines += [f'const char *text{number} = "{text}";' for number, text in enumerate(texts)]
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-
-        def build(source, output, *options):
-            command = ["g++", "-xc++", "-", "-xnone", "-shared", "-fPIC", "-nostdlib", "-Wl,--no-as-needed", *options]
-            text = f'extern "C" {{ {source} }}'.encode()
-            subprocess.run([*command, "-o", output], input=text, cwd=folder, check=True)
-
-        for link in links:
-            (folder / link).write_bytes(library(soname=link))
-        if glibc:
-            (folder / "versions").write_text(f"GLIBC_{glibc} {{ global: recent; }};")
-            build("void recent() {}", "libc.so.6", "-Wl,--version-script=versions")
-        build("\n".join(lines), "out", f"-Wl,-soname,{soname}", *flags, *links, *(["libc.so.6"] if glibc else []))
-        return (folder / "out").read_bytes()
-
-
-def extension(*uses, **more):
-    return library(uses=uses, links=("libc10.so", *more.pop("links", ())), **more)
-
-
-def tag(python=11):
-    return f"cp3{python}-cp3{python}-manylinux_2_28_x86_64"
 
 
 def add_torch(index, version, exports, cuda, *, archs="sm_75 sm_80", numpy=NUMPY_1, pythons=(11,)):
@@ -169,6 +137,23 @@ def test_the_cuda_major_against_each_default_build(index, bundled, requires, exp
     files = {"x/_C.so": extension(ALWAYS, links=("libcudart.so.12",))}
     files |= {"x/libcudart.so.12": library()} if bundled else {}
     assert summary(faults_of(index, "xformers", files, requires=requires)) == expected
+
+
+def test_the_cuda_of_a_required_library_is_about_torchs_build_whatever_torch_is_pinned(index):
+    files = {"c/libtorchcodec_core8.so": extension(ALWAYS, links=("libcudart.so.13",))}
+    (fault,) = faults_of(index, "torchcodec", files, version="0.14", requires=["torch==2.11.0"])
+    assert (fault.severity, fault.bad, fault.when) == ("error", frozenset(), (("torch_lacks_cuda", "13"),))
+
+
+def test_the_table_of_symbols_spares_reading_torch(index):
+    with shelf_of(index) as store:
+        write_atomically(own_folder() / exports.FILE_NAME, exports_table(store, Reporter()))
+    shutil.rmtree(cache_dir() / "evidence-v1" / "elf-1")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(exports, "SHIPPED", Path("none"))
+        found = faults_of(index, "torch-xla", {"_XLAC.so": extension(OLD, NEW, ALWAYS)})
+    assert summary(found) == [("symbol", "error", "2.7.0"), ("symbol", "error", "2.9.0 2.11.0")]
+    assert len(list((cache_dir() / "evidence-v1" / "elf-1").iterdir())) == 1
 
 
 @pytest.mark.parametrize(
