@@ -55,14 +55,15 @@ def run_in_foreground(
             process, send = cleanup.enter_context(subprocess.Popen(command, **options)), os.kill
         else:
             process, send = cleanup.enter_context(start_process(command, timeout=math.inf, **options)), os.killpg
-        received = []
+        received: list[int] = []
 
         def tell(number: int) -> None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 send(process.pid, number)
 
         def pass_on(number: int, frame: object) -> None:
-            received.append(number)
+            if number in _ENDING:
+                received.append(number)
             if not (on_keyboard and number in _KEYBOARD):  # the terminal has told it already
                 tell(number)
 
@@ -70,8 +71,7 @@ def run_in_foreground(
         cleanup.enter_context(_handling([signal.SIGWINCH], lambda *_: relay.resize()))
         stopped = _follow(process, relay, tell, lambda: should_stop() or (unattended and bool(received)))
     status = process.returncode if process.returncode >= 0 else 128 - process.returncode
-    interruption = next((number for number in received if number in _ENDING), None)
-    return Ended(status, relay.kept.decode(errors="replace"), stopped, interruption)
+    return Ended(status, relay.kept.decode(errors="replace"), stopped, received[0] if received else None)
 
 
 def _follow(

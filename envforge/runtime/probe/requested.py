@@ -88,11 +88,13 @@ def real_modules(folder: str, paths: list[str], root: Path) -> list[str]:
     inside = [path[len(folder) + 1 :] for path in paths if path.startswith(f"{folder}/")]
     if not inside or has_code(read(root / folder / "__init__.py")):
         return [folder]
+    children = sorted({f"{folder}/{path.partition('/')[0]}" for path in inside if "/" in path})
+    if not (root / folder / "__init__.py").exists():  # a namespace, such as `google`
+        parts = [module for child in children for module in real_modules(child, paths, root)]
+    else:
+        parts = [child for child in children if has_code(read(root / child / "__init__.py"))]
     # Loose files beside subpackages are often scripts.
-    children = {path.partition("/")[0] for path in inside if "/" in path} or set(inside) - {"__init__"}
-    return [module for child in sorted(children) for module in real_modules(f"{folder}/{child}", paths, root)] or [
-        folder
-    ]
+    return parts or [f"{folder}/{path}" for path in inside if "/" not in path and path != "__init__"] or [folder]
 
 
 def has_code(source: str) -> bool:
