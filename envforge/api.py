@@ -85,6 +85,7 @@ def check(
     env: Text | None = None,
     constraints: Texts = (),
     fix: bool = False,
+    fix_code: bool = False,
     strict: bool = False,
     ignore: Texts = (),
     quick: bool = False,
@@ -100,7 +101,8 @@ def check(
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
     )
-    return run_check(request, CheckOptions(_text(env), fix, strict, _texts(ignore), quick=quick), Reporter())
+    options = CheckOptions(_text(env), fix, strict, _texts(ignore), quick=quick, fix_code=fix_code)
+    return run_check(request, options, Reporter())
 
 
 def explain(log: Text, *, env: Text | None = None) -> ExplainResult:

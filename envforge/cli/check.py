@@ -23,7 +23,8 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @input_options
 @target_options
 @click.option("--env", metavar="PYTHON", help="An interpreter or a venv: judge it, or install the inputs on top of it.")
-@click.option("--fix", is_flag=True, help="Make the smallest edit that resolves the errors.")
+@click.option("--fix", is_flag=True, help="Make the smallest edit that resolves the errors, or repair an --env.")
+@click.option("--fix-code", is_flag=True, help="Rewrite the keywords and imports whose new spelling is certain.")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave out this rule's findings. Repeatable.")
 @click.option("--each", is_flag=True, help="Check each input on its own, not all as one install.")
@@ -35,6 +36,7 @@ def command(
     input_options: InputOptions,
     env: str | None,
     fix: bool,
+    fix_code: bool,
     strict: bool,
     ignore: tuple[str, ...],
     each: bool,
@@ -46,12 +48,14 @@ def command(
 
     It works out what pip would install there today, and judges all of it. INPUT is anything that `lock` takes.
     """
-    options = CheckOptions(env, fix, strict, ignore, quick=quick)
+    options = CheckOptions(env, fix, strict, ignore, quick=quick, fix_code=fix_code)
     requests = [request_of(values) for values in each_target()]
     if len(requests) == 1:
         status, document = _check(requests[0], options, output, each=each)
         output.json(document)
         return status
+    if fix_code:
+        raise click.UsageError("--fix-code takes one target: name the one with the oldest packages")
     if "-" in input_options.named:
         raise click.UsageError("standard input can be checked for only one target")
     statuses, documents = zip(

@@ -60,8 +60,10 @@ class CheckResult:
 
 
 def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
+    if options.fix_code:
+        return _check_with_code_fixed(request, options, reporter)
     if options.env is not None and not request.inputs.named:
-        return _check_installed(request, options)
+        return _check_installed(request, options, reporter)
     given = read_command_inputs(request, reporter)
     target = _target(request, options, given, reporter)
     if target.preinstalled_note and target.overlay and not target.platform.is_this_machine:
@@ -203,14 +205,35 @@ def _target(request: Request, options: CheckOptions, given: CommandInputs, repor
     return dataclasses.replace(target, overlay=target.overlay or keeps)
 
 
-def _check_installed(request: Request, options: CheckOptions) -> CheckResult:
+def _check_with_code_fixed(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
+    """The code comes first, so that `--fix` pins only what has no new spelling."""
+    from envforge.commands.fix_code import fix_code, inputs_with_pins
+
+    if "-" in request.inputs.named:
+        raise InputError("usage", "--fix-code cannot work on standard input", hint="name the files")
+    inputs = read_command_inputs(request, Reporter()).inputs
+    pinned = dataclasses.replace(request, inputs=inputs_with_pins(request.inputs, inputs, reporter))
+    options = dataclasses.replace(options, fix_code=False)
+    predicted = run_check(pinned, dataclasses.replace(options, fix=False, quick=True), Reporter())
+    fixed = fix_code(inputs, predicted.versions, reporter)
+    result = run_check(request, options, reporter)
+    return dataclasses.replace(result, edits=fixed.edits + result.edits, diff=fixed.diff + result.diff)
+
+
+def _check_installed(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
     from envforge.checks.installed import installed_findings
     from envforge.targets.interpreter import describe_interpreter
 
-    if options.fix:
-        raise InputError("usage", "--fix edits input files, and none was named", hint="name the requirements file")
     target = _target(request, options, CommandInputs(Inputs()), Reporter())
-    return _result(installed_findings(describe_interpreter(options.env), target), target.preinstalled, target, options)
+    interpreter = describe_interpreter(options.env)
+    result = _result(installed_findings(interpreter, target), target.preinstalled, target, options)
+    if not options.fix:
+        return result
+    from envforge.commands.fix_env import fix_environment
+
+    fixed = fix_environment(interpreter, target, result.findings, request, reporter)
+    result = _check_installed(request, dataclasses.replace(options, fix=False), reporter)
+    return dataclasses.replace(result, edits=fixed.edits, diff=fixed.diff)
 
 
 def _findings(inputs: Inputs, examination: Examination, target: Target) -> list[Finding]:

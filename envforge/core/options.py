@@ -73,6 +73,7 @@ class CheckOptions:
     strict: bool = False
     ignore: tuple[str, ...] = ()
     quick: bool = False  # inspect no wheels
+    fix_code: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from envforge.core.errors import InputError
 from envforge.core.requirements import Edit
-from envforge.core.text import MAX_NOTEBOOK_BYTES, decode, normalise_newlines, read_bytes, redacted
+from envforge.core.text import MAX_NOTEBOOK_BYTES, Decoded, decode, normalise_newlines, read_bytes, redacted
 from envforge.formats.conda import edit_environment
 from envforge.formats.inputs import STDIN, Format, format_of
 from envforge.formats.ipython import edit_cell
@@ -68,13 +69,36 @@ def rewrite(edits: Sequence[Edit]) -> tuple[list[FileChange], Refused]:
     return changes, sorted(refused, key=lambda pair: edits.index(pair[0]))
 
 
-def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
+def rewrite_code(file: str, cells: Sequence[int | None], edit: Callable[[int | None, str], list[Splice]]) -> FileChange:
+    """`edit` is given each of `cells` with its source. A script is the one cell None. Raises Unwritable."""
+    if file == STDIN:
+        raise Unwritable("it came from standard input")
+    before, decoded = _read_for_editing(Path(file))
+    text, diff = decoded.text, ""
+    for number in cells:
+        edited = _spliced(text, number, functools.partial(edit, number))
+        if number is None:
+            diff += _diff(file, text, edited)
+        else:
+            diff += _diff(f"{file}:cell {number}", CellView(text, number).text, CellView(edited, number).text)
+        text = edited
+    return FileChange(Path(file), before, decoded.encode(text), diff)
+
+
+def _read_for_editing(path: Path) -> tuple[bytes, Decoded]:
     if not path.is_file():
         raise Unwritable(f"{path} is not a regular file")
     if is_lock(path):
         raise Unwritable("the file is an envforge lock, so it must be locked again")
     before = read_bytes(path, MAX_NOTEBOOK_BYTES)
     decoded = decode(before, str(path))
+    if decoded.encode(decoded.text) != before:
+        raise Unwritable(f"the file would not come back the same from {decoded.encoding}")
+    return before, decoded
+
+
+def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
+    before, decoded = _read_for_editing(path)
     kind = format_of(str(path), normalise_newlines(decoded.text))
     if kind == "pylock":
         raise Unwritable("the file is a pylock, so it must be locked again")
@@ -82,8 +106,6 @@ def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
         raise Unwritable("the file is another tool's lock, so it must be locked again")
     if kind == "conda-list":
         raise Unwritable("the file is conda's record of what is installed")
-    if decoded.encode(decoded.text) != before:
-        raise Unwritable(f"the file would not come back the same from {decoded.encoding}")
     text = decoded.text
     refused: Refused = []
     for edit in _bottom_up(edits):
@@ -105,9 +127,15 @@ def _bottom_up(edits: list[Edit]) -> list[Edit]:
 
 
 def _edited(text: str, kind: Format, edit: Edit) -> str:
-    cell = CellView(text, edit.anchor.origin.cell or 0) if kind == "notebook" else None
+    number = edit.anchor.origin.cell or 0 if kind == "notebook" else None
+    return _spliced(text, number, lambda plain: _EDITORS[kind](plain, edit))
+
+
+def _spliced(text: str, number: int | None, editor: Callable[[str], list[Splice]]) -> str:
+    """`editor` works on the plain text of the cell with that number, or with None, of the whole file."""
+    cell = None if number is None else CellView(text, number)
     plain = PlainView(cell.text if cell else text)
-    splices = [plain.locate(splice) for splice in _EDITORS[kind](plain.text, edit)]
+    splices = [plain.locate(splice) for splice in editor(plain.text)]
     return apply(text, map(cell.locate, splices) if cell else splices)
 
 

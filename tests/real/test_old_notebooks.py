@@ -63,3 +63,11 @@ def test_a_notebook_runs_under_its_lock(revive, name, missing):
 @slow
 def test_the_shared_notebook_runs_under_its_lock(revive, shared):
     assert revive(shared / "cases/notebooks/older-api.ipynb") == 3
+
+
+@slow
+def test_the_shared_notebook_runs_with_its_code_fixed(revive, shared, envforge):
+    notebook = Path(shutil.copyfile(shared / "cases/notebooks/older-api.ipynb", "older-api.ipynb"))
+    assert len(envforge("check", notebook, *TARGET, "--fix-code", "--json").json["edits"]) == 2
+    assert revive(notebook) == 1
+    assert re.findall(r"(\S+) needs ", Path("requirements.cpu.txt").read_text()) == ["datasets.load_metric"]

@@ -234,8 +234,8 @@ class Evaluator:
                 self._change(owner, KeywordDict(), removed=(positional and positional[0]) or FeatureTest())
         if isinstance(called, Named) and called.paths == ("functools.partial",) and positional:
             called = positional[0]
-            return called if self._record_call(called, [], options, node.lineno) else None
-        if not self._record_call(called, positional, options, node.lineno):
+            return called if self._record_call(called, [], options, node) else None
+        if not self._record_call(called, positional, options, node):
             return None
         assert isinstance(called, Named)
         if all(_is_class(path) for path in called.paths):
@@ -245,7 +245,7 @@ class Evaluator:
             return Named((owner_path,), instance=True, caveat=called.caveat)
         return None
 
-    def _record_call(self, called: Value, positional: list[Value], options: KeywordDict, line: int) -> bool:
+    def _record_call(self, called: Value, positional: list[Value], options: KeywordDict, node: ast.Call) -> bool:
         if not isinstance(called, Named) or called.instance:
             return False
         for key, (origin, _) in options.entries.items():
@@ -255,8 +255,8 @@ class Evaluator:
         given.update((key, value) for key, (_, value) in options.entries.items())
         arguments = {key: value.value if isinstance(value, Constant) else ... for key, value in given.items()}
         if not self.guarded:
-            place = self.place._replace(origin=self.at(line))
-            self.code.calls += [Call(path, arguments, options.complete, place) for path in called.paths]
+            place = self.place._replace(origin=self.at(node.lineno))
+            self.code.calls += [Call(path, arguments, options.complete, place, node) for path in called.paths]
         return True
 
     def _entry(self, key: Value, value: Value, line: int) -> KeywordDict:

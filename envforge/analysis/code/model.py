@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -60,6 +61,7 @@ class Call(NamedTuple):
     arguments: Mapping[str | int, object]  # by keyword or position: a literal's value, else `...`
     complete: bool  # no `**` hides further keywords
     place: Place
+    node: ast.Call
 
 
 @dataclass
