@@ -111,6 +111,7 @@ def test_a_known_module_is_added_and_an_unknown_one_is_never_guessed(envforge, i
     [
         "gadget.fitt()",
         "gadget.Runner().stpe()",
+        "gadget.wrapped(max_stpes=1)",
         "modle.fit()",
         "gadget.load('absent.csv')",
         "gadget.fail(IndexError('Target 5 is out of bounds.'))",
@@ -119,7 +120,8 @@ def test_a_known_module_is_added_and_an_unknown_one_is_never_guessed(envforge, i
     ],
 )
 def test_a_fault_of_the_script_or_the_hardware_stops_it_at_once(envforge, index, bug):
-    publish(index, lambda _: f"{WORKS}def load(path): open(path)\ndef fail(error): raise error\nclass Runner: pass")
+    library = ["def load(path): open(path)", "def fail(error): raise error", "def wrapped(**options): fit(**options)"]
+    publish(index, lambda _: "\n".join([WORKS, *library, "class Runner: pass"]))
     project("", "torch\ngadget\n")
     envforge("lock", "requirements.txt", "-t", "cpu")
     before = LOCK.read_bytes()

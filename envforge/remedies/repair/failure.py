@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from envforge.core.attempts import Attempt
@@ -19,6 +21,7 @@ from envforge.logs.stack import USER
 MAX_ERROR_LENGTH = 200
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: *)?(?:\w+\.)*(([A-Z]\w*):.*)")
 _PATH = re.compile(r"(?<![\w.:/])/[^\s'\"()]*/")
+_LIBRARY_FRAME = re.compile(r'File "([^"\n]*/site-packages/[^"\n]*)"')
 _KINDS = {"user-code": "your code or data", "hardware": "the hardware"}
 
 
@@ -35,7 +38,7 @@ class Failure:
     error: str  # one line, without this machine's folders
     repairs: tuple[Repair, ...] = ()  # alternatives, the best first
     suspects: tuple[str, ...] = ()  # the likeliest first
-    raised_by_user: bool = False  # the innermost frame is the user's own
+    raised_by_user: bool = False  # in the user's own frame, or by a call of theirs that a library only passed on
     missing: MissingName | None = None
     beyond_repair: str = ""  # why no lock will help, if none will
 
@@ -65,9 +68,18 @@ def read_failure(attempt: Attempt, lock: Lock) -> Failure:
         error,
         tuple(dict.fromkeys(repair for cause in causes for repair in cause.repairs)),
         tuple(name for name in dict.fromkeys([*blamed, *passed]) if name in lock.versions),
-        raised_by_user=bool(chain) and chain[0].frames[-1:] == (USER,),
+        raised_by_user=bool(chain) and (chain[0].frames[-1:] == (USER,) or _is_passed_on(missing, attempt.output)),
         missing=missing,
     )
+
+
+def _is_passed_on(missing: MissingName | None, output: str) -> bool:
+    """A decorator hands on a keyword that it has never heard of: no library in the traceback spells the name."""
+    files = [Path(name) for name in set(_LIBRARY_FRAME.findall(output)) if os.path.isfile(name)]
+    if missing is None or not files:
+        return False
+    word = re.compile(rb"\b%b\b" % re.escape(missing.name).encode())
+    return not any(word.search(file.read_bytes()) for file in files)
 
 
 def _last_chain(matches: list[LogMatch]) -> list[LogMatch]:
