@@ -123,6 +123,8 @@ def one_for_each_cause(findings: list[Finding]) -> list[Finding]:
             return False
         if finding.rule == "declared-conflict":
             return any(names == set(each.packages) for each in errors)
+        if (finding.rule, finding.severity) == ("pre-release", "info"):
+            return any(each.rule == finding.rule and each.packages == finding.packages for each in errors)
         if finding.rule in ("not-judged", "import-not-installed"):
             return bool(names) and names <= barred
         return len(names) > 1 and (bool(names & barred) or any(names <= each for each in refused))

@@ -14,6 +14,7 @@ from envforge.core.rejection import RejectionKind
 from envforge.core.requirements import without_marker
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.conflict import CHANGE_THE_TARGET, Explanation, untried_remedies
+from envforge.resolver.findings import refused_prereleases
 from envforge.resolver.model import Candidate, Conflict, DependencyKind, Edge, Solution
 from envforge.resolver.resolver import Resolver
 
@@ -106,6 +107,10 @@ def _wheel_advice(name: str, version: Version, catalog: Catalog, held_by: Candid
 def hazards(solution: Solution, resolver: Resolver) -> Iterator[Finding]:
     """What is wrong with the files that pip would choose."""
     policy = resolver.catalog.policy
+    for pin in refused_prereleases(solution, resolver.catalog):
+        message = f"only the pre-release {pin} fits, and pip does not take one unasked"
+        fix = f"loosen what bounds {pin.name}, or ask for {pin.name}=={pin.version}"
+        yield Finding("pre-release", "error", (pin.name,), message, fix, _NO_MATCH, EVIDENCE)
     for name, pin in solution.pins.items():
         if pin.preinstalled or not pin.files:
             continue

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from envforge.checks.examiner import Examination, Examiner
 from envforge.commands.inputs import read_command_inputs
+from envforge.core.errors import Refusal
 from envforge.core.files import write_atomically
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
@@ -31,7 +32,11 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
     if before.prediction.offline_miss:
         raise before.prediction.offline_miss
     reporter.status("Looking for the smallest change")
-    planned = plan_edits(examiner, inputs, before)
+    try:
+        planned = plan_edits(examiner, inputs, before)
+    except Refusal as limit:  # the findings still stand
+        reporter.note(f"The search for an edit stopped: {limit.message}")
+        return unchanged
     # What such a command installs is not known, so a bound beside it could make it fail.
     unknown = {each.origin for each in inputs.findings if each.rule == "interpolated-argument"}
     changes, refused = rewrite([edit for edit in planned if edit.anchor.origin not in unknown])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 from typing import NamedTuple
@@ -11,10 +12,12 @@ from packaging.version import Version
 
 from envforge.checks.examiner import Examination, Examiner
 from envforge.checks.wheels import nearest_with_wheel
+from envforge.core.errors import Refusal
 from envforge.core.requirements import Inputs, Requirement, exact_version
 from envforge.core.versions import without_label
 from envforge.remedies.nearest import nearest_that_locks
-from envforge.resolver.model import Conflict
+from envforge.resolver.findings import refused_prereleases
+from envforge.resolver.model import Conflict, Dependency, DependencyKind
 from envforge.resolver.resolver import Resolved, Resolver
 from envforge.resolver.roots import effective, pinned_build
 
@@ -53,6 +56,8 @@ class PinMover:
             bool(self._wheelless) and sum(map(bool, map(exact_version, self._requirements))) > PINS_IN_A_FREEZE
         )
         self._instead: dict[int, Requirement | None] = {}  # by the id of the user's own; None leaves it out
+        self._finals_only: dict[str, Dependency] = {}
+        self._first_resolver: Resolver | None = None  # under the present policy; later ones reuse what it read
 
     def find(self) -> Working | None:
         freed = self._loosen_a_freeze()
@@ -92,7 +97,7 @@ class PinMover:
                 return None
             self._bound(requirement, f"=={version.public}")
             moved.append((requirement, version))
-        return Working(self._resolver().resolve(), moved, dropped)
+        return Working(self._with_every_bystander(), moved, dropped)
 
     def _free_one(self, bounded: list[Requirement], *, upwards: bool) -> Requirement:
         """Move other packages before torch or transformers, and prefer one that takes no other along."""
@@ -139,9 +144,12 @@ class PinMover:
     def _keep_to_wheels(self, requirement: Requirement) -> None:
         """A source archive whose dependencies are unread fits anything, and would be the nearest release."""
         name, pinned, catalog = requirement.name, exact_version(requirement), self._resolver().catalog
-        if name and pinned and any(file.is_wheel for file in catalog.index.release(name, pinned)):
-            wheels = {name} if nearest_with_wheel(name, pinned, catalog) else set()
-            self._policy = dataclasses.replace(self._policy, only_binary=self._policy.only_binary | wheels)
+        if not (name and pinned) or name in self._policy.only_binary:
+            return
+        if any(file.is_wheel for file in catalog.index.release(name, pinned)) and nearest_with_wheel(
+            name, pinned, catalog
+        ):
+            self._policy = dataclasses.replace(self._policy, only_binary=self._policy.only_binary | {name})
 
     def _lacks_wheels(self, conflict: Conflict) -> bool:
         return any(end.name in self._wheelless for end in conflict.dead_ends)
@@ -175,12 +183,32 @@ class PinMover:
         requirements, constraints = (
             [now for each in group if (now := self._now(each))] for group in (self._requirements, self._constraints)
         )
-        return self._predictor.resolver(requirements, constraints, self._policy)
+        resolver = self._predictor.resolver(requirements, constraints, self._policy)
+        resolver.roots += self._finals_only.values()
+        if self._first_resolver is None or self._first_resolver.catalog.policy is not self._policy:
+            self._first_resolver = resolver
+        return self._first_resolver.for_roots(resolver.roots)
 
     def _conflict(self) -> Conflict | None:
         resolver = self._resolver()
         try:
-            resolver.solve_job(resolver.roots)
+            solution = resolver.solve_job(resolver.roots)
         except Conflict as conflict:
             return conflict
-        return None
+        unasked = [pin.name for pin in refused_prereleases(solution, resolver.catalog)]
+        for name in unasked:
+            self._finals_only[name] = Dependency(name, DependencyKind.SAME, _is_final, optional=True)
+        return self._conflict() if unasked else None
+
+    def _with_every_bystander(self) -> Resolved:
+        """An edit to a requirements file cannot remove a package, so prefer the versions that need no removal."""
+        resolver = self._resolver()
+        resolved = resolver.resolve()
+        staying = [Dependency(name, DependencyKind.SAME, lambda _: True) for name in resolved.remove]
+        with contextlib.suppress(Conflict, Refusal):
+            return resolved.again(self._policy, staying) if staying else resolved
+        return resolved
+
+
+def _is_final(version: Version) -> bool:
+    return not version.is_prerelease

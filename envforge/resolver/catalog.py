@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.version import InvalidVersion, Version
 
-from envforge.core.distributions import DistFile
+from envforge.core.distributions import DirectSource, DistFile
 from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.versions import covers
 from envforge.index.client import Index
@@ -48,21 +48,28 @@ class Catalog:
         self, name: str, dependencies: Sequence[Dependency], first: Version | None = None
     ) -> Iterator[Candidate]:
         """Lazily, so that a package whose preferred version fits never has its index page read."""
-        source = next((dependency.source for dependency in dependencies if dependency.source), None)
-        if source:
-            files = (source.file,) if source.file else ()
-            if rejection := self.objection(name, source.metadata.version, known_build=False):
-                self.reject(name, source.metadata.version, rejection)
-            else:
-                yield Candidate(name, source.metadata.version, source=source, files=files)
+        if source := next((dependency.source for dependency in dependencies if dependency.source), None):
+            yield from self.from_source(name, source)
             return
         preferred = list(dict.fromkeys(filter(None, (first, *self.preferred(name)))))
         yield from self._usable(name, preferred, dependencies)
-        to_compile = []
         others = (each for each in self.within_bounds(name, dependencies) if each not in preferred)
-        for candidate in self._usable(name, others, dependencies):
+        yield from self.among(name, others, dependencies)
+
+    def from_source(self, name: str, source: DirectSource) -> Iterator[Candidate]:
+        if rejection := self.objection(name, source.metadata.version, known_build=False):
+            self.reject(name, source.metadata.version, rejection)
+        else:
+            yield Candidate(name, source.metadata.version, source=source, files=(source.file,) if source.file else ())
+
+    def among(self, name: str, versions: Iterable[Version], dependencies: Sequence[Dependency]) -> Iterator[Candidate]:
+        """In the order of `versions`, but for those that must be compiled."""
+        preferred, to_compile = self.preferred(name), []
+        for candidate in self._usable(name, versions, dependencies):
             assert candidate.version
-            if self._is_needlessly_old(name, candidate.version, dependencies):
+            if candidate.version in preferred:
+                yield candidate
+            elif self._is_needlessly_old(name, candidate.version, dependencies):
                 self.reject(name, candidate.version, _BELOW_FLOOR)
             elif self.policy.obey_matrix and self.needs_compiler(candidate):
                 to_compile.append(candidate)

@@ -1,213 +1,283 @@
 """A search that misses nothing, for when the first choices run into a dead end.
 
-Each failure names the choices that caused it. The search returns straight to the latest of those, and remembers the
-combination. A failure that no choice caused is the proof that there is no solution.
+It chooses releases in the resolver's usual order, and gives their dependencies to the solver as clauses. Releases that
+declare the same bound share one clause, so what is learned from one of them holds for them all.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-
-from packaging.version import Version
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 from envforge.core.errors import Refusal
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.model import Candidate, Conflict, DeadEnd, Dependency, DependencyKind, Edge, Key
-from envforge.resolver.provider import Provider, brings_in
-
-FAILURES_KEPT = 16  # for each release; reading through more costs more than it saves
-
-
-@dataclass
-class _Failure:
-    """`culprits` cannot all be chosen. The dictionaries are ordered sets."""
-
-    culprits: set[Candidate] = field(default_factory=set)
-    edges: dict[Edge, None] = field(default_factory=dict)
-    dead_ends: dict[DeadEnd, None] = field(default_factory=dict)
-
-    @classmethod
-    def of(cls, edges: Sequence[Edge], *also: Candidate) -> _Failure:
-        return cls({*also, *(edge.parent for edge in edges if edge.parent)}, dict.fromkeys(edges))
-
-    def absorb(self, other: _Failure, without: Candidate | None = None) -> None:
-        self.culprits.update(each for each in other.culprits if each != without)
-        self.edges.update(other.edges)
-        self.dead_ends.update(other.dead_ends)
+from envforge.resolver.provider import Provider
+from envforge.resolver.release_sets import ABSENT, PRESENT, ReleaseSets
+from envforge.resolver.solver import ANYTHING, Clause, Solver, Unsatisfiable
 
 
-@dataclass
-class _Decision:
-    key: Key
-    untried: Iterator[Candidate]
-    failure: _Failure = field(default_factory=_Failure)  # why the candidates tried so far do not work
-    added: list[Edge] = field(default_factory=list)  # the needs of the chosen one
+class _Unusable(NamedTuple):
+    """The catalog rejected all of these releases."""
+
+    name: str
+    releases: int
 
 
-class _Reordered(Exception):
-    """Start again: a package was decided before one that bounds it."""
+class _Restart(Exception):
+    """A release became possible that earlier conclusions had left out."""
 
 
 class ExhaustiveSearch:
-    def __init__(self, catalog: Catalog, provider: Provider, roots: Sequence[Dependency], limit: int) -> None:
-        self._catalog, self._provider, self._roots, self._limit = catalog, provider, roots, limit
-        self._steps = 0
-        self._last_exhausted: Key | None = None
-        self._learned: dict[Candidate, deque[_Failure]] = defaultdict(lambda: deque(maxlen=FAILURES_KEPT))
+    def __init__(
+        self,
+        catalog: Catalog,
+        provider: Provider,
+        roots: Sequence[Dependency],
+        limit: int,
+        sets: dict[str, ReleaseSets],
+    ) -> None:
+        """`sets` may be shared by the searches on one catalog."""
+        self._catalog, self._provider, self._roots, self._limit, self._sets = catalog, provider, roots, limit, sets
+        self._bystanders = {root.key for root in roots if root.kind is DependencyKind.BYSTANDER}
         self._failures: Counter[str] = Counter()
         self._overruled: set[tuple[str, str]] = set()
         self._postponed: dict[str, int] = {}
-        self._chosen: dict[Key, Candidate] = {}
-        self._edges: dict[Key, list[Edge]] = defaultdict(list)
+        self._seen: dict[Key, dict[Edge, int]] = defaultdict(dict)  # every edge so far, numbered in order
+        self._edge_count = 0
 
     def run(self) -> dict[Key, Candidate]:
         """Raises Conflict, or Refusal at the limit."""
         while True:
-            self._last_exhausted = None
-            self._chosen.clear()
-            self._edges.clear()
             try:
-                return self._descend()
-            except _Reordered:
+                return self._search()
+            except _Restart:
                 continue
+            except Unsatisfiable as proof:
+                raise self._conflict(proof.facts) from None
 
-    def _descend(self) -> dict[Key, Candidate]:
-        if failure := self._require((Edge(dependency, None) for dependency in self._roots), []):
-            raise self._conflict(failure)
-        stack: list[_Decision] = []
+    def _search(self) -> dict[Key, Candidate]:
+        self._solver = Solver[Key]()
+        self._clauses: dict[tuple[object, ...], Clause[Key]] = {}
+        self._chosen: dict[Key, Candidate] = {}  # in the order of the solver's levels
+        self._edges_of: dict[Key, list[Edge]] = {}  # of each chosen candidate
+        self._active: dict[Key, list[Dependency]] = defaultdict(list)  # on each package, from roots and choices
+        self._extras: dict[str, set[Key]] = defaultdict(set)
+        self._below_floor: dict[str, int] = {}  # releases that were given up, but that a bound may yet ask for
+        self._queue: list[tuple[Any, Key]] = []
+        self._last_failed: Key | None = None
+        self._solver.changed |= self._bystanders
+        for root in self._roots:
+            self._active[root.key].append(root)
+            self._add(Edge(root, None))
+            # Of several requirements that fail by themselves, the user's first is the one to report.
+            while not (root.optional or root.extra) and self._best(root.name) is None:
+                continue
         while key := self._next_key():
-            stack.append(_Decision(key, self._candidates(key)))
-            while not self._advance(stack[-1]):
-                exhausted = stack.pop()
-                self._last_exhausted = exhausted.key
-                failure = self._dead_end(exhausted.key)
-                failure.absorb(exhausted.failure)
-                while stack and self._chosen[stack[-1].key] not in failure.culprits:
-                    self._undo(stack.pop())
-                if not stack:
-                    raise self._conflict(failure)
-                self._learn(self._chosen[stack[-1].key], failure)
-                self._give_up(stack[-1], failure)
+            conflicts = self._solver.conflicts
+            self._decide(key)
+            self._drop_undone_choices()
+            if self._solver.conflicts > conflicts:
+                self._count_failure(key)
         return self._chosen
 
-    def _conflict(self, failure: _Failure) -> Conflict:
-        in_the_users_order = [edge for dependency in self._roots if (edge := Edge(dependency, None)) in failure.edges]
-        return Conflict(list(dict.fromkeys([*in_the_users_order, *failure.edges])), list(failure.dead_ends))
-
     def _next_key(self) -> Key | None:
-        waiting = [
-            key for key in self._edges if key not in self._chosen and any(map(brings_in, self._dependencies(key)))
-        ]
-        if extras := [key for key in waiting if key[1] and (key[0], None) in self._chosen]:
-            return extras[0]
+        while self._solver.changed:
+            key = self._solver.changed.pop()
+            for each in (key, *self._extras.get(key[0], ())):
+                if self._is_waiting(each):
+                    heapq.heappush(self._queue, (self._rank(each), each))
         # Each older boto3 is tried against botocore at once, and not after all of torch's libraries again.
-        if (last := self._last_exhausted) in waiting and last and not last[1] and last[0] not in self._postponed:
+        if (last := self._last_failed) and self._is_waiting(last) and last[0] not in self._postponed:
             return last
-        return min(
-            (key for key in waiting if not key[1]),
-            key=lambda key: (self._postponed.get(key[0], 0), self._provider.rank(key, self._dependencies(key))),
-            default=None,
-        )
-
-    def _dependencies(self, key: Key) -> list[Dependency]:
-        return [edge.dependency for edge in self._edges[key]]
-
-    def _candidates(self, key: Key) -> Iterator[Candidate]:
-        name, extra = key
-        if extra:
-            return iter([dataclasses.replace(self._chosen[name, None], extra=extra)])
-        return self._provider.matches(key, self._dependencies(key))
-
-    def _advance(self, decision: _Decision) -> bool:
-        """Choose the next candidate that nothing known so far rules out."""
-        for candidate in decision.untried:
-            self._chosen[decision.key] = candidate
-            known = (each for each in self._learned.get(candidate, ()) if all(map(self._is_chosen, each.culprits)))
-            if (failure := next(known, None)) is None:
-                self._count_step()
-                edges = (Edge(dependency, candidate) for dependency in self._provider.get_dependencies(candidate))
-                if (failure := self._require(edges, decision.added)) is None:
-                    return True
-                self._learn(candidate, failure)
-            self._give_up(decision, failure)
-        return False
-
-    def _learn(self, candidate: Candidate, failure: _Failure) -> None:
-        self._failures[candidate.name] += 1
-        self._learned[candidate].appendleft(failure)
-
-    def _is_chosen(self, candidate: Candidate) -> bool:
-        return self._chosen.get(candidate.key) == candidate
-
-    def _give_up(self, decision: _Decision, failure: _Failure) -> None:
-        decision.failure.absorb(failure, without=self._chosen[decision.key])
-        self._undo(decision)
-
-    def _undo(self, decision: _Decision) -> None:
-        del self._chosen[decision.key]
-        while decision.added:
-            self._edges[decision.added.pop().dependency.key].pop()
-
-    def _require(self, edges: Iterable[Edge], added: list[Edge]) -> _Failure | None:
-        for edge in edges:
-            dependency, key = edge.dependency, edge.dependency.key
-            if dependency.kind is DependencyKind.UNUSABLE:
-                return _Failure.of([edge])
-            self._edges[key].append(edge)
-            added.append(edge)
-            chosen = self._chosen.get(key)
-            if dependency.extra or (chosen and self._provider.is_satisfied_by(dependency, chosen)):
-                continue
-            if next(self._candidates(key), None) is None:
-                return self._dead_end(key)
-            if chosen:
-                self._postpone(edge)
-                return _Failure.of([edge], chosen)
+        while self._queue:
+            rank, key = self._queue[0]
+            if not self._is_waiting(key):
+                heapq.heappop(self._queue)
+            elif rank != (current := self._rank(key)):
+                heapq.heapreplace(self._queue, (current, key))
+            else:
+                return key
         return None
 
-    def _postpone(self, edge: Edge) -> None:
-        """Rather than walk back through a package's releases, decide it after the one that objects. Once a pair."""
-        assert edge.parent
-        pair = edge.parent.name, edge.dependency.name
-        if pair not in self._overruled and edge.parent.name != edge.dependency.name:
-            self._overruled.add(pair)
-            self._postponed[edge.dependency.name] = len(self._overruled)
-            raise _Reordered
+    def _is_waiting(self, key: Key) -> bool:
+        is_wanted = not self._solver.domain(key) & ABSENT or key in self._bystanders
+        return is_wanted and key not in self._chosen and (not key[1] or (key[0], None) in self._chosen)
 
-    def _dead_end(self, key: Key) -> _Failure:
-        """Blame as few needs as will require the package and exclude the same releases; the earliest, by preference."""
+    def _rank(self, key: Key) -> tuple[object, ...]:
+        """An extra follows its package at once."""
+        return -1 if key[1] else self._postponed.get(key[0], 0), self._provider.rank(key, self._active[key])
+
+    def _decide(self, key: Key) -> None:
         name, extra = key
-        core = list(self._edges[key])
-        if extra:
-            return _Failure.of(core[:1], self._chosen[name, None])
-        direct = [edge.dependency.source.metadata.version for edge in core if edge.dependency.source]
-        allowed = {edge: self._allowed(edge.dependency, direct) for edge in core}
-        left = set.intersection(*allowed.values())
-        for edge in core[::-1]:
-            rest = [each for each in core if each is not edge]
-            if rest and not edge.dependency.source and set.intersection(*(allowed[each] for each in rest)) == left:
-                core = rest
-        failure = _Failure.of(core)
-        newest_first = tuple(sorted(filter(None, left), reverse=True))
-        failure.dead_ends[DeadEnd(name, tuple(edge.dependency for edge in core), newest_first)] = None
-        return failure
+        if not self._solver.refresh(key):
+            return
+        candidate = dataclasses.replace(self._chosen[name, None], extra=extra) if extra else self._best(name)
+        if candidate is None:
+            return
+        self._chosen[key], self._edges_of[key] = candidate, []
+        if not self._solver.decide(key, PRESENT if extra else self._sets_of(name).bit_of(candidate)):
+            return
+        # Lazily: the matrix's rules come first, and a release that breaks one needs no metadata.
+        for dependency in self._provider.get_dependencies(candidate):
+            edge = Edge(dependency, candidate)
+            self._edges_of[key].append(edge)
+            self._active[dependency.key].append(dependency)
+            self._solver.changed.add(dependency.key)  # its rank may have changed
+            if self._postpone(edge) or not self._add(edge):
+                return
 
-    def _allowed(self, dependency: Dependency, direct: Sequence[Version]) -> set[Version | None]:
-        """None stands for leaving the package out."""
-        allowed: set[Version | None] = {None} if dependency.optional else set()
-        return allowed.union(
-            filter(dependency.accepts, direct or self._catalog.within_bounds(dependency.name, [dependency]))
-        )
+    def _best(self, name: str) -> Candidate | None:
+        """None if there is none among the releases known so far. The solver has then been told something new."""
+        sets, domain = self._sets_of(name), self._solver.domain((name, None))
+        if candidate := next(self._candidates(name, domain), None):
+            return candidate
+        if domain < 0 and not sets.is_complete:
+            sets.complete()
+            for edge in list(self._seen[name, None]):
+                self._add(edge, is_new=False)
+        elif domain & ABSENT:
+            return Candidate(name, None)
+        else:
+            self._below_floor[name] = self._below_floor.get(name, 0) | domain
+            self._solver.add(Clause({(name, None): domain}, _Unusable(name, domain)))
+        return None
 
-    def _count_step(self) -> None:
-        self._steps += 1
-        if self._steps > self._limit:
+    def _candidates(self, name: str, domain: int) -> Iterator[Candidate]:
+        sets = self._sets_of(name)
+        yield from self._catalog.among(name, sets.versions_in(domain), self._active[name, None])
+        for source in sets.sources_in(domain):
+            yield from self._catalog.from_source(name, source)
+        # A release below the matrix's floor needs a bound that asks for it. That package may not be chosen yet.
+        if domain >= 0 and (coverage := self._catalog.policy.matrix.packages.get(name)) and coverage.floor:
+            for dependency in {sets.accepted_by(each): each for each, _ in self._seen[name, None]}.values():
+                yield from self._asked_for(dependency, domain)
+
+    def _asked_for(self, dependency: Dependency, releases: int) -> Iterator[Candidate]:
+        sets = self._sets_of(dependency.name)
+        if dependency.kind is not DependencyKind.RULE and dependency.has_ceiling:
+            versions = sets.versions_in(releases & sets.accepted_by(dependency))
+            yield from self._catalog.among(dependency.name, versions, [dependency])
+
+    def _postpone(self, edge: Edge) -> bool:
+        """Rather than walk back through a package's releases, decide it after the one that objects. Once a pair."""
+        dependency, parent = edge
+        assert parent
+        chosen, pair = self._chosen.get(dependency.key), (parent.name, dependency.name)
+        if chosen is None or dependency.extra or pair in self._overruled or parent.name == dependency.name:
+            return False
+        if dependency.is_met_by(chosen) or not any(self._provider.matches(chosen.key, self._active[chosen.key])):
+            return False
+        self._overruled.add(pair)
+        self._postponed[dependency.name] = len(self._overruled)
+        self._last_failed = None
+        self._solver.back_to(list(self._chosen).index(chosen.key))
+        return True
+
+    def _add(self, edge: Edge, *, is_new: bool = True) -> bool:
+        """Give the solver the clause for `edge`, unless it has it. False if that undid a decision."""
+        dependency, parent = edge
+        if is_new:
+            self._notice(edge)
+        terms: dict[Key, int] = {}
+        base = (parent.name, None) if parent else None
+        if parent and base:
+            terms = {base: self._sets_of(parent.name).bit_of(parent)}
+            terms |= {parent.key: PRESENT} if parent.extra else {}
+        refused = self._refused_by(edge)
+        if refused is not None and refused != ANYTHING:  # else the parent fails whatever its dependency is
+            terms[dependency.key] = terms.get(dependency.key, refused) & refused
+            if not terms[dependency.key]:
+                return True
+        identity = parent and parent.key, dependency.key, refused, dependency.kind
+        earlier = self._clauses.get(identity)
+        if earlier and (base is None or earlier.terms[base] & terms[base]):
+            return True
+        if earlier and base:
+            earlier.is_replaced = True
+            terms[base] |= earlier.terms[base]
+        clause = self._clauses[identity] = Clause(terms, edge, (earlier,) if earlier else ())
+        return self._solver.add(clause)
+
+    def _refused_by(self, edge: Edge) -> int | None:
+        """The values that `edge` forbids its package. None if it is the parent itself that cannot be."""
+        dependency, parent = edge
+        if parent and dependency.name == parent.name and not dependency.extra:
+            return 0 if dependency.kind is not DependencyKind.UNUSABLE and dependency.is_met_by(parent) else None
+        if dependency.kind is DependencyKind.UNUSABLE:
+            return None
+        if dependency.extra:  # the versions are in the dependency on the package itself
+            return 0 if dependency.optional else ABSENT
+        return ~self._sets_of(dependency.name).accepted_by(dependency)
+
+    def _notice(self, edge: Edge) -> None:
+        dependency, seen = edge.dependency, self._seen[edge.dependency.key]
+        if dependency.extra:
+            self._extras[dependency.name].add(dependency.key)
+        if edge in seen:
+            return
+        is_first = not seen
+        self._edge_count = seen[edge] = self._edge_count + 1
+        if dependency.extra or dependency.kind is DependencyKind.UNUSABLE:
+            return
+        if dependency.source and self._sets_of(dependency.name).add_source(dependency.source) and not is_first:
+            raise _Restart
+        if dependency.name in self._below_floor and any(
+            self._asked_for(dependency, self._below_floor[dependency.name])
+        ):
+            raise _Restart
+
+    def _drop_undone_choices(self) -> None:
+        while len(self._chosen) > self._solver.level:
+            key, _ = self._chosen.popitem()
+            for dependency, _ in reversed(self._edges_of.pop(key)):
+                self._active[dependency.key].pop()
+
+    def _sets_of(self, name: str) -> ReleaseSets:
+        if name not in self._sets:
+            sets = self._sets[name] = ReleaseSets(name, self._catalog)
+            if not (self._catalog.preferred(name) or any(each.source for each in self._active[name, None])):
+                sets.complete()
+        return self._sets[name]
+
+    def _count_failure(self, key: Key) -> None:
+        self._last_failed = key
+        self._failures[key[0]] += 1
+        if self._failures.total() > self._limit:
             busiest = ", ".join(name for name, _ in self._failures.most_common(3))
             raise Refusal(
                 "search-too-long",
                 f"gave up after trying {self._limit:,} choices of a release; there may still be a solution",
-                hint=f"pin or bound the packages that keep conflicting: {busiest}" if busiest else "pin more packages",
+                hint=f"pin or bound the packages that keep conflicting: {busiest}",
             )
+
+    def _conflict(self, facts: list[object]) -> Conflict:
+        edges = sorted(
+            {fact for fact in facts if isinstance(fact, Edge)}, key=lambda each: self._seen[each[0].key][each]
+        )
+        ruled_out: dict[str, int] = defaultdict(int)
+        incoming: dict[str, list[Edge]] = defaultdict(list)
+        for fact in facts:
+            if isinstance(fact, _Unusable):
+                ruled_out[fact.name] |= fact.releases
+        for edge in edges:
+            if edge.parent:
+                ruled_out[edge.parent.name] |= self._sets_of(edge.parent.name).bit_of(edge.parent)
+            if not edge.dependency.extra and self._refused_by(edge) is not None:
+                incoming[edge.dependency.name].append(edge)
+        # The deepest first: those are the cause, and the rest follows from them.
+        ends = (_dead_ends(self._sets_of(name), incoming[name], ruled_out[name]) for name in reversed(incoming))
+        return Conflict(edges, [end for some in ends for end in some])
+
+
+def _dead_ends(sets: ReleaseSets, edges: list[Edge], ruled_out: int) -> Iterator[DeadEnd]:
+    """Why one package of a proof has no release left."""
+    name, dependencies = edges[0].dependency.name, [edge.dependency for edge in edges]
+    unmet = [each for each in dependencies if not sets.accepted_by(each)]
+    yield from (DeadEnd(name, (each,), ()) for each in unmet)
+    left = [*sets.listed(ruled_out), *(source.metadata.version for source in sets.sources_in(ruled_out))]
+    if left or not unmet:
+        yield DeadEnd(name, tuple(dependencies), tuple(sorted(left, reverse=True)))

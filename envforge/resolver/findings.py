@@ -10,8 +10,9 @@ from envforge.core.distributions import Metadata
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
 from envforge.matrix.assess import assess
+from envforge.resolver.catalog import Catalog
 from envforge.resolver.dependencies import DependencyReader
-from envforge.resolver.model import Solution
+from envforge.resolver.model import Candidate, Solution
 from envforge.resolver.own_torch import own_torch_findings
 from envforge.resolver.prebuilt import compile_remarks
 from envforge.resolver.resolver import Resolved
@@ -97,10 +98,21 @@ def surprises(solution: Solution, reader: DependencyReader) -> Iterator[Finding]
             yield Finding(
                 "unknown-extra", "warning", (dependency.name,), message, fix, origin=dependency.requirement.origin
             )
+    for pin in _unnamed_prereleases(solution):
+        yield Finding("pre-release", "info", (pin.name,), f"{pin} is a pre-release")
+
+
+def refused_prereleases(solution: Solution, catalog: Catalog) -> list[Candidate]:
+    """pip takes a pre-release only if a requirement names one, or the package has nothing else."""
+    unnamed = () if catalog.policy.prereleases else _unnamed_prereleases(solution)
+    return [pin for pin in unnamed if not all(each.is_prerelease for each in catalog.versions(pin.name))]
+
+
+def _unnamed_prereleases(solution: Solution) -> Iterator[Candidate]:
     named = {dependency.name for dependency, _ in solution.edges if re.search(r"\d\.?(a|b|rc|dev)", dependency.text)}
     for name, pin in solution.pins.items():
         if pin.version and pin.version.is_prerelease and not (pin.preinstalled or pin.source or name in named):
-            yield Finding("pre-release", "info", (name,), f"{pin} is a pre-release")
+            yield pin
 
 
 def passed_over(solution: Solution, reader: DependencyReader) -> Iterator[Finding]:

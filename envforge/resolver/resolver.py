@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,7 @@ class Resolved:
     catalog: Catalog
     reader: DependencyReader
     roots: Sequence[Dependency]
+    was_hard: bool = False
 
     @property
     def requested(self) -> dict[str, Version]:
@@ -39,7 +41,9 @@ class Resolved:
 
     def again(self, policy: Policy, limits: Sequence[Dependency] = (), max_steps: int | None = None) -> Resolved:
         """The same roots under another policy, or further limits. Raises Conflict, or Refusal at the step limit."""
-        return Resolver(self.catalog.index, policy, [*self.roots, *limits]).resolve(max_steps)
+        resolver = Resolver(self.catalog.index, policy, [*self.roots, *limits])
+        resolver.search.is_hard = self.was_hard
+        return resolver.resolve(max_steps)
 
 
 class Resolver:
@@ -49,7 +53,13 @@ class Resolver:
         self.roots = list(roots)
         self.catalog = Catalog(index, policy, roots)
         self.reader = DependencyReader(self.catalog, roots)
-        self._search = Search(self.catalog, self.reader)
+        self.search = Search(self.catalog, self.reader)
+
+    def for_roots(self, roots: Sequence[Dependency]) -> Resolver:
+        """For a trial of other bounds, with all that this one has read. Its yanked pins stay allowed."""
+        twin = copy.copy(self)
+        twin.roots = list(roots)
+        return twin
 
     def resolve(self, max_steps: int | None = None) -> Resolved:
         named = {dependency.name for dependency in self.roots if not dependency.optional}
@@ -61,7 +71,7 @@ class Resolver:
             set(job.pins), {name: pin.version for name, pin in job.pins.items() if pin.version}
         )
         if not bystanders:
-            return Resolved(job, job, (), self.catalog, self.reader, self.roots)
+            return Resolved(job, job, (), self.catalog, self.reader, self.roots, self.search.is_hard)
         self.reader.unused = {dependency.name for dependency in bystanders}
         # The job's pins come first, so that a package nobody asked for never holds back one that they did.
         settled = [exactly(pin, DependencyKind.SAME) for pin in job.pins.values()]
@@ -76,7 +86,7 @@ class Resolver:
         versions = {name: str(pin.version) for name, pin in whole.pins.items()}
         imported = self.catalog.policy.matrix.bystanders(versions, self.catalog.policy.target.preinstalled)
         remove = tuple(sorted(each.name for each in bystanders if each.name in imported))
-        return Resolved(job, whole, remove, self.catalog, self.reader, self.roots)
+        return Resolved(job, whole, remove, self.catalog, self.reader, self.roots, self.search.is_hard)
 
     def _without_avoidable_warnings(self, job: Solution) -> Solution:
         """trl 0.9 imports beside transformers 5, but cannot train. torch and pins that others chose stay."""
@@ -134,7 +144,7 @@ class Resolver:
         self, roots: Sequence[Dependency], max_steps: int | None = None, enforced: Mapping[Family, int] | None = None
     ) -> Solution:
         self.reader.enforced = enforced = enforced or {}
-        solution = self._search.solve(roots, max_steps)
+        solution = self.search.solve(roots, max_steps)
         rule = first_broken(solution, self.catalog.policy, self.reader.unused)
         if rule is None:
             return solution

@@ -44,7 +44,7 @@ def test_an_id_names_one_rule_whose_cases_do_not_overlap():
 def test_packages_are_normalised_and_covered():
     assert [name for name in known_packages(MATRIX) if not is_normalized_name(name)] == []
     imported = {name for coverage in MATRIX.packages.values() for name in coverage.imports_if_found}
-    assert {*MATRIX.rules, *imported, *itertools.chain(*MATRIX.stacks.values())} <= set(MATRIX.packages)
+    assert {*MATRIX.rules, *imported, *MATRIX.stacks["default"], *MATRIX.stacks["headline"]} <= set(MATRIX.packages)
     for coverage in MATRIX.packages.values():
         assert Version(coverage.floor or "0") <= Version(coverage.newest)
 

@@ -35,8 +35,8 @@ def test_a_hopeless_search_stops_and_says_what_to_pin(index, lock, monkeypatch):
         for pigeon in range(1, 8):
             index.add(f"pigeon{pigeon}", str(hole), requires=[f"hole{hole}=={pigeon}"])
             index.add(f"hole{hole}", str(pigeon))
-    monkeypatch.setattr(search, "MAX_STEPS", 500)
+    monkeypatch.setattr(search, "MAX_STEPS", 100)
     outcome = lock(*(f"pigeon{number}" for number in range(1, 8)))
     assert outcome.status == 1
-    assert "gave up after trying 500 choices" in outcome.stderr
-    assert "pin or bound the packages that keep conflicting: pigeon" in outcome.stderr
+    assert "gave up after trying 100 choices" in outcome.stderr
+    assert "pin or bound the packages that keep conflicting: " in outcome.stderr

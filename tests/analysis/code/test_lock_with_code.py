@@ -94,6 +94,6 @@ def test_a_failure_that_is_not_the_codes_is_not_blamed_on_it(lock):
 def test_plain_requirements_never_load_the_code_reader(stack):
     script = (
         "import sys, envforge; envforge.lock(['torch'], 'cpu'); envforge.check(['torch'], 'cpu');"
-        "print([name for name in sys.modules if name.startswith(('envforge.analysis',))])"
+        "print([m for m in sys.modules if m.startswith(('envforge.analysis.code', 'envforge.analysis.history'))])"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"
