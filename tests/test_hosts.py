@@ -34,6 +34,9 @@ WORKS = [
     "lock -t gcp-vm torch",
     "check requirements.gcp-vm.txt",
     "dockerfile requirements.gcp-vm.txt",
+    "download requirements.gcp-vm.txt -o wheels",
+    "why filelock requirements.gcp-vm.txt",
+    "diff requirements.gcp-vm.txt requirements.gcp-vm.txt",
     "validate --write-probe probe.py",
     "explain train.log",
     "targets",
@@ -64,12 +67,14 @@ def test_a_file_url_keeps_its_drive(monkeypatch, local_path):
     assert str(local_path("file:///Z:/my%20wheels/a.whl")) == r"Z:\my wheels\a.whl"
 
 
-def test_a_path_on_another_drive_is_a_clear_error(monkeypatch):
+def test_an_input_may_be_on_another_drive_but_a_locked_wheel_may_not(envforge, stack, monkeypatch):
     def across_drives(path, start):
         raise ValueError("path is on mount 'Z:', start on mount 'C:'")
 
+    Path("requirements.in").write_text("torch\n")
     with monkeypatch.context() as patched:
         patched.setattr(os.path, "relpath", across_drives)
+        assert envforge("lock", "-t", "cpu", "requirements.in").status == 0
         with pytest.raises(InputError, match="another drive"):
             locations.portable(Path("a.whl").absolute().as_uri(), Path())
 

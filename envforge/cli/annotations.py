@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from envforge.core.findings import Finding
+from envforge.core.host import relative_path
 
 _LEVELS = {"error": "error", "warning": "warning", "info": "notice"}
 
@@ -15,7 +16,7 @@ def annotation(finding: Finding) -> str | None:
     if os.environ.get("GITHUB_ACTIONS") != "true" or file is None or not os.path.isfile(file):
         return None
     properties = {
-        "file": os.path.relpath(file, os.environ.get("GITHUB_WORKSPACE") or None),
+        "file": relative_path(file, os.environ.get("GITHUB_WORKSPACE") or None),
         "line": str(line) if line and cell is None else "",  # a cell's lines are not those of its file
         "title": finding.rule + ("" if cell is None else f" in cell {cell}"),
     }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
+from envforge.core.host import relative_path
 from envforge.core.lock import InputRecord, Lock
 from envforge.core.options import InputOptions, Request
 from envforge.core.reporting import Reporter
@@ -47,7 +48,7 @@ class CommandInputs:
             return None
 
         def relative(files: tuple[str, ...]) -> tuple[str, ...]:
-            return tuple(dict.fromkeys(Path(os.path.relpath(file, folder)).as_posix() for file in files))
+            return tuple(dict.fromkeys(Path(relative_path(file, folder)).as_posix() for file in files))
 
         return InputRecord(
             relative(self.files.named),

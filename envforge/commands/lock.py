@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +20,7 @@ from envforge.core.dates import ProjectDate
 from envforge.core.errors import InputError
 from envforge.core.files import write_atomically
 from envforge.core.findings import Finding
+from envforge.core.host import relative_path
 from envforge.core.lock import MISSING_PIN, InputRecord, Lock, Locked, LockedPackage
 from envforge.core.options import STDOUT, Format, Request, SaveOptions
 from envforge.core.reporting import Reporter
@@ -248,7 +248,7 @@ def lone_lock(request: Request) -> Lock | None:
         return None
     lock = read_lock(path)
     record = lock.record or InputRecord()
-    limits = {os.path.relpath(file, path.parent) for file in options.constraint_files}
+    limits = {relative_path(file, path.parent) for file in options.constraint_files}
     has_parts = {*options.extras} <= {*record.extras} and {*options.groups} <= {*record.groups}
     return lock if has_parts and limits <= {*record.constraint_files} else None
 

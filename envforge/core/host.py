@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -29,3 +30,11 @@ def path_in_url(url: str) -> str:
     from urllib.request import url2pathname
 
     return url2pathname(urlsplit(url).path)
+
+
+def relative_path(path: str | Path, start: str | Path | None = None) -> str:
+    """As `os.path.relpath`, but absolute where Windows has the two on different drives."""
+    try:
+        return os.path.relpath(path, start)
+    except ValueError:
+        return os.path.abspath(path)

@@ -15,6 +15,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from envforge.core.errors import Origin
+from envforge.core.host import relative_path
 from envforge.core.requirements import PackageIndex, Requirement
 from envforge.core.text import read_text
 from envforge.formats import poetry
@@ -226,7 +227,7 @@ def _members(root: TomlDocument, folder: Path) -> list[Path]:
 
 def _workspace_root(project: TomlDocument, folder: Path) -> tuple[TomlDocument, Path]:
     for parent in () if "workspace" in project.get(dict, *_TOOL_UV) else folder.resolve().parents:
-        file = Path(os.path.relpath(parent / "pyproject.toml"))
+        file = Path(relative_path(parent / "pyproject.toml"))
         if os.access(file, os.R_OK) and "workspace" in read_text(file):
             root = _open(file)
             if folder.resolve() in _members(root, file.parent):

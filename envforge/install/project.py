@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from envforge.core.errors import InputError, Origin
+from envforge.core.host import relative_path
 from envforge.core.options import ImageOptions
 from envforge.core.reporting import Reporter
 from envforge.install.base_images import checked_reference, image_data
@@ -164,7 +165,7 @@ class _Selection:
             head = file.read(self._rules["max-bytes"])
         found = re.search(self._rules["secret-text"].encode(), head)
         if found and self._matches(path, "code"):
-            origin = Origin(os.path.relpath(path), head.count(b"\n", 0, found.start()) + 1)
+            origin = Origin(relative_path(path), head.count(b"\n", 0, found.start()) + 1)
             hint = "read it from a variable, which `docker run -e NAME` passes, or list the file in .dockerignore"
             raise InputError("secret-in-image", "this line holds a token or a private key", hint=hint, origin=origin)
         return found is not None
