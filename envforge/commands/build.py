@@ -11,6 +11,7 @@ from typing import Any
 
 from envforge.commands.lock import lock_here, obtain_lock
 from envforge.commands.locking import complete_lock
+from envforge.commands.validate import with_declared_conflicts
 from envforge.core.distributions import IndexSettings
 from envforge.core.findings import Finding, worst_first
 from envforge.core.lock import Lock, Locked
@@ -139,4 +140,5 @@ class Build:
     def _validate(self, python: Path, lock: Lock) -> ValidationResult:
         if self.validation is None:
             return NOT_VALIDATED
-        return run_validation(python, target=lock.target, lock=lock, options=self.validation, reporter=self.reporter)
+        result = run_validation(python, target=lock.target, lock=lock, options=self.validation, reporter=self.reporter)
+        return with_declared_conflicts(result, python, lock.target)

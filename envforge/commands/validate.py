@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from envforge.core.errors import InputError
 from envforge.core.options import ValidationOptions
 from envforge.core.reporting import Reporter
-from envforge.core.target import TargetOptions
-from envforge.core.validation import NOTHING_RAN, ValidationResult
+from envforge.core.target import Target, TargetOptions
+from envforge.core.validation import NOTHING_RAN, Cause, ValidationResult
 from envforge.formats.lock_file import read_lock
 from envforge.install.probe import run_validation, write_probe
 from envforge.install.venv import LOCK_NAME
@@ -41,4 +44,30 @@ def validate_environment(
     lock = read_lock(path) if path else None
     target = load_target(chosen, recorded=lock.target if lock else None, broken_ok=True)
     reporter.note(f"Validating {python} for {target.name}" + (f", against {path}" if lock else ""))
-    return run_validation(python, target=target, lock=lock, options=options, reporter=reporter)
+    result = run_validation(python, target=target, lock=lock, options=options, reporter=reporter)
+    return with_declared_conflicts(result, python, target)
+
+
+def with_declared_conflicts(result: ValidationResult, python: Path, target: Target) -> ValidationResult:
+    """A conflict between two packages that the failure names is its likeliest cause, after faulty hardware."""
+    if result.ok:
+        return result
+    from envforge.checks.installed import declared_conflicts
+
+    try:
+        conflicts = declared_conflicts(describe_interpreter(python), target)
+    except InputError:  # an interpreter too broken to describe itself
+        return result
+    log = " ".join(f"{stage.detail} {stage.log}" for stage in result.stages if stage.status == "failed")
+    named = set(re.findall(r"[a-z\d-]+", log.lower().replace("_", "-")))
+    known = [set(cause.packages) for cause in result.causes]
+    declared = [
+        Cause(each.rule, "environment", each.packages, each.message, each.fix)
+        for each in conflicts
+        if named.issuperset(each.packages)
+    ]
+    # Where the matrix knows the same pair, its cause says more, and takes the conflict's place.
+    pairs = [set(cause.packages) for cause in declared]
+    causes = [*result.causes, *(each for each in declared if set(each.packages) not in known)]
+    causes.sort(key=lambda cause: (cause.kind != "hardware", set(cause.packages) not in pairs))
+    return dataclasses.replace(result, causes=tuple(causes))

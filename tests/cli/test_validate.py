@@ -6,6 +6,7 @@ from envforge.core.target import Target
 from envforge.formats.lock_requirements import render_requirements
 from envforge.install.venv import LOCK_NAME
 from support.fake_stack import THIS_PYTHON, FakeEnvironment, lock_of
+from support.wheels import metadata_text
 
 
 @pytest.fixture
@@ -80,3 +81,16 @@ def test_a_long_log_is_cut_unless_verbose(envforge, env):
 def test_bad_input_exits_2(envforge, env, options):
     outcome = envforge("validate", "--env", env.root, *options, "--json")
     assert (outcome.status, outcome.json["ok"], outcome.json["stages"]) == (2, False, [])
+
+
+def test_a_declared_conflict_in_the_traceback_comes_before_a_bystander(envforge, env):
+    needs = {"tensorflow": "protobuf>=5.28", "unrelated": "protobuf>=6"}
+    for name, requirement in needs.items():
+        env.add(name, "1.0", source="from protobuf import runtime_version")
+        metadata = next(env.root.glob(f"lib/*/site-packages/{name}-1.0.dist-info/METADATA"))
+        metadata.write_text(metadata_text(name, "1.0", requires=[requirement]))
+    env.add_torch().add("protobuf", "3.20.3").add("torchao", "0.10.0").add("peft", "0.20.0", source="import tensorflow")
+    causes = envforge("validate", "--env", env.python, "--json").json["causes"]
+    assert (causes[0]["id"], causes[0]["packages"]) == ("declared-conflict", ["tensorflow", "protobuf"])
+    others = {package for cause in causes[1:] for package in cause["packages"]}
+    assert ("torchao" in others, "unrelated" in others) == (True, False)
