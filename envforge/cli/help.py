@@ -18,7 +18,7 @@ _BUNDLES = {
     "Versions": LockOptions,
     "Indexes": IndexSettings,
 }
-_OUTPUT = ("as_json", "quiet", "verbose", "version", "help")
+_OUTPUT = {"--json", "--quiet", "--verbose", "--version", "--help"}
 EXAMPLES = {
     "lock": [
         "-t colab-gpu peft trl",
@@ -45,8 +45,8 @@ class GroupedHelp(click.Context):
         command.format_help_text(self, formatter)
         groups: dict[str, list[tuple[str, str]]] = {title: [] for title in (_OWN, *_BUNDLES, "Output")}
         for parameter in command.get_params(self):
-            if record := parameter.get_help_record(self):
-                groups[_group_of(parameter.name)].append(record)
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(self)):
+                groups[_group_of(parameter)].append(record)
         for title, records in groups.items():
             if records:
                 with formatter.section(title):
@@ -58,8 +58,8 @@ class GroupedHelp(click.Context):
         return formatter.getvalue().rstrip("\n")
 
 
-def _group_of(parameter: str | None) -> str:
+def _group_of(option: click.Option) -> str:
     for title, bundle in _BUNDLES.items():
-        if parameter in {field.name for field in dataclasses.fields(bundle)}:
+        if option.name in {field.name for field in dataclasses.fields(bundle)}:
             return title
-    return "Output" if parameter in _OUTPUT else _OWN
+    return _OWN if _OUTPUT.isdisjoint(option.opts) else "Output"

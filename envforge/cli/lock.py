@@ -66,9 +66,8 @@ def _show(result: LockResult, output: Output, *, locked: bool) -> None:
     if not result.ok:
         return
     if result.remove and not (result.lock.overlay or locked):
-        output.note(
-            f"Only in {result.lock.target.name}'s own Python, first remove: {' '.join(result.remove)} (-v says why)"
-        )
+        removal = f"pip uninstall -y {' '.join(result.remove)}"
+        output.note(f"Only for {result.lock.target.name}'s own Python, first run `{removal}` (-v says why)")
     for position, change in enumerate(result.changes):
         (output.note if position < CHANGES_SHOWN else output.detail)(f"  {change}")
     if len(result.changes) > CHANGES_SHOWN and not output.verbose:

@@ -46,7 +46,6 @@ def read_foreign_lock(text: str, file: str, folder: Path, reading: Reading) -> N
         reading.inputs.requirements = [_at_its_commit(each, packages) for each in reading.inputs.requirements]
     else:
         _read_roots(packages, folder, reading)
-    if not project.is_file() or Path(file).name.lower() != "uv.lock":
         _read_indexes(packages, folder, reading)
 
 
@@ -156,9 +155,6 @@ def _read_indexes(packages: list[_Package], folder: Path, reading: Reading) -> N
         add_new(reading.inputs.find_links, [] if is_url(str(each.registry)) else [url])
         marker = pins[each.origin].marker if each.origin in pins else None
         reading.inputs.package_indexes.append(PackageIndex(each.name, url, True, marker))
-    own = {each.package for each in reading.inputs.package_indexes}
-    findings = reading.inputs.findings
-    findings[:] = [each for each in findings if each.rule != "source-ignored" or not own.issuperset(each.packages)]
 
 
 def _invalid(origin: Origin) -> InputError:

@@ -12,6 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Edit
+from envforge.formats.poetry_sources import is_known_source
 from envforge.formats.reading import Reading
 from envforge.formats.splices import Splice, Unwritable, apply, insertion
 from envforge.formats.toml_document import TomlDocument
@@ -51,7 +52,7 @@ def requirements(
             chosen = not is_optional if optional is None else is_optional and canonicalize_name(name) in optional
             if name.lower() == "python" or not chosen:
                 continue
-            if "source" in entry:
+            if "source" in entry and not (value is entry and is_known_source(document, entry["source"])):
                 message = f"Poetry's source for {name} is not read, so it comes from the index"
                 reading.warn("source-ignored", message, origin, "name it with --index-url", canonicalize_name(name))
             try:

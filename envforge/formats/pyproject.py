@@ -16,6 +16,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Edit, Inputs, Requirement
 from envforge.core.text import redacted
 from envforge.formats import poetry
+from envforge.formats.poetry_sources import apply_sources
 from envforge.formats.reading import Reading
 from envforge.formats.requirements_file import MAX_INCLUDE_DEPTH, MAX_INCLUDES, include
 from envforge.formats.splices import (
@@ -65,6 +66,7 @@ class _Project:
     def read(self) -> None:
         self.uv.apply()
         poetry_groups = poetry.groups(self.document)
+        apply_sources(self.document, [poetry.DEPENDENCIES, *poetry_groups.values()], self.reading)
         self.reading.offered_extras.update(self.extras)
         self.reading.offered_groups.update(self.groups, poetry_groups)
         python = ("project", "requires-python")

@@ -9,7 +9,6 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from packaging.markers import Marker
 from packaging.utils import canonicalize_name
@@ -24,6 +23,7 @@ from envforge.formats.pip_options import add_new, choose_format
 from envforge.formats.reading import Reading
 from envforge.formats.requirement import parse_marker
 from envforge.formats.toml_document import TomlDocument
+from envforge.index.credentials import with_login_from_environment
 from envforge.index.selection import folder_on_torch_index
 
 _TOOL_UV = ("tool", "uv")
@@ -85,7 +85,7 @@ class UvSettings:
                 if not (isinstance(entry, dict) and isinstance(entry.get("url"), str)):
                     raise document.invalid("an index needs a `url`", *table, "index", hint='write url = "https://..."')
                 url = _location(entry["url"], folder, document.origin(*table, "index", "url", index=position))
-                yield {**entry, "url": _with_login(url, str(entry.get("name", "")))}
+                yield {**entry, "url": with_login_from_environment(url, f"UV_INDEX_{entry.get('name', '')}")}
 
     def _apply_indexes(self) -> None:
         inputs, table = self._reading.inputs, self._table
@@ -240,12 +240,6 @@ def _location(written: str, folder: Path, origin: Origin) -> str:
         return file_url(folder / written)
     split_url(written, origin)
     return written
-
-
-def _with_login(url: str, index_name: str) -> str:
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", index_name).upper()
-    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
-    return re.sub(r"^(https?://)(?![^/]*@)", rf"\g<1>{user}:{password}@", url) if user or password else url
 
 
 def _warn_of_unread_source(requirement: Requirement, reading: Reading) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from functools import cached_property
 from itertools import takewhile
 from urllib.parse import quote, unquote, urlsplit
@@ -72,6 +73,13 @@ class Credentials:
         except (OSError, UnicodeError, netrc.NetrcParseError):
             return {}
         return {host.lower(): (user or account or "", secret or "") for host, (user, account, secret) in hosts.items()}
+
+
+def with_login_from_environment(url: str, prefix: str) -> str:
+    """`url` with the login in PREFIX_USERNAME and PREFIX_PASSWORD, unless it has its own."""
+    prefix = re.sub(r"\W", "_", prefix).upper()
+    user, password = (quote(os.environ.get(f"{prefix}_{part}", ""), safe="") for part in ("USERNAME", "PASSWORD"))
+    return re.sub(r"^(https?://)(?![^/]*@)", rf"\g<1>{user}:{password}@", url) if user or password else url
 
 
 def _origin(url: str) -> _Origin:

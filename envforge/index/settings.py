@@ -7,7 +7,6 @@ import os
 import re
 import sys
 from pathlib import Path
-from urllib.parse import quote, urlsplit
 
 from envforge.core import host
 from envforge.core.distributions import IndexSettings
@@ -15,7 +14,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.mirrors import mirror
 from envforge.core.text import read_text, without_credentials
 from envforge.index.cache import Cache
-from envforge.index.credentials import Credentials
+from envforge.index.credentials import Credentials, with_login_from_environment
 
 TORCH_INDEX = "https://download.pytorch.org/whl"
 
@@ -101,13 +100,7 @@ def installer_environment(settings: IndexSettings) -> dict[str, str]:
 def _uv_variable_index() -> str | None:
     value = os.environ.get("UV_DEFAULT_INDEX", "").strip() or os.environ.get("UV_INDEX_URL", "").strip()
     named = re.fullmatch(r"([\w.-]+)=(.+)", value)
-    if not named:
-        return value or None
-    prefix = "UV_INDEX_" + re.sub(r"\W", "_", named[1]).upper()
-    user, password = os.environ.get(f"{prefix}_USERNAME", ""), os.environ.get(f"{prefix}_PASSWORD", "")
-    if not (user or password) or "@" in urlsplit(named[2]).netloc:
-        return named[2]
-    return named[2].replace("://", f"://{quote(user, safe='')}:{quote(password, safe='')}@", 1)
+    return with_login_from_environment(named[2], f"UV_INDEX_{named[1]}") if named else value or None
 
 
 def _uv_configured_index() -> str | None:

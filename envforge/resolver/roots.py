@@ -82,7 +82,7 @@ def root_dependencies(inputs: Inputs, policy: Policy, pin: Callable[[Requirement
     for requirement in overridden_roots(effective(inputs.requirements, policy.target), policy.overrides):
         dependencies += _dependencies(requirement, policy, pin, optional=False)
     for requirement in effective([each for each in inputs.constraints if not each.bound], policy.target):
-        dependencies += _dependencies(dataclasses.replace(requirement, extras=frozenset()), policy, pin, optional=True)
+        dependencies += _dependencies(requirement, policy, pin, optional=True)
     dependencies = [met_by_own_build(dependency, policy) for dependency in dependencies]
     # A URL leaves no version to choose, and its version says little about its names.
     located = {dependency.name for dependency in dependencies if dependency.source}
@@ -124,7 +124,7 @@ def _dependencies(
     return specified(
         name,
         specifier,
-        requirement.extras,
+        frozenset() if optional else requirement.extras,  # a constraint adds no extra
         DependencyKind.USER,
         optional=optional,
         source=source,

@@ -170,3 +170,16 @@ def test_a_broken_foreign_lock_is_bad_input(envforge, text):
     Path("uv.lock").write_text(text)
     outcome = envforge("check", "uv.lock", *TARGET)
     assert (outcome.status, "uv.lock" in outcome.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(("priority", "util"), [("explicit", "9.0"), ("primary", "1.0")])
+def test_poetrys_sources_are_obeyed(envforge, private, monkeypatch, priority, util):
+    monkeypatch.setenv("POETRY_HTTP_BASIC_OWN_USERNAME", "me")
+    monkeypatch.setenv("POETRY_HTTP_BASIC_OWN_PASSWORD", "s3cret")
+    Path("pyproject.toml").write_text(
+        '[tool.poetry.dependencies]\ncorp = { version = "*", source = "own" }\n'
+        f'[[tool.poetry.source]]\nname = "own"\nurl = "{private.url}"\npriority = "{priority}"\n'
+    )
+    outcome = envforge("lock", *TARGET, "--json")
+    assert versions_in(outcome).items() >= {"corp": "1.0", "corp-util": util}.items()
+    assert "source-ignored" not in rules_in(outcome)
