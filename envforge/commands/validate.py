@@ -60,14 +60,10 @@ def with_declared_conflicts(result: ValidationResult, python: Path, target: Targ
         return result
     log = " ".join(f"{stage.detail} {stage.log}" for stage in result.stages if stage.status == "failed")
     named = set(re.findall(r"[a-z\d-]+", log.lower().replace("_", "-")))
-    known = [set(cause.packages) for cause in result.causes]
     declared = [
         Cause(each.rule, "environment", each.packages, each.message, each.fix)
         for each in conflicts
         if named.issuperset(each.packages)
     ]
-    # Where the matrix knows the same pair, its cause says more, and takes the conflict's place.
-    pairs = [set(cause.packages) for cause in declared]
-    causes = [*result.causes, *(each for each in declared if set(each.packages) not in known)]
-    causes.sort(key=lambda cause: (cause.kind != "hardware", set(cause.packages) not in pairs))
+    causes = sorted([*declared, *result.causes], key=lambda cause: cause.kind != "hardware")
     return dataclasses.replace(result, causes=tuple(causes))

@@ -4,6 +4,7 @@ import pytest
 
 from envforge.formats.lock_requirements import render_requirements
 from support.fake_stack import FakeEnvironment, lock_of, run_probe
+from support.wheels import metadata_text
 
 BROKEN = "raise ImportError(\"cannot import name 'Gone' from 'transformers'\")"
 
@@ -39,3 +40,8 @@ def test_a_package_is_imported_by_its_real_modules_or_listed_as_not_proved(files
 
 def test_a_package_that_nobody_asked_for_is_left_alone():
     assert requested({"gk.py": BROKEN}, asked="gadget")[0] == "passed"
+
+
+def test_a_helper_that_only_a_freeze_lists_may_lack_the_library_that_it_serves():
+    shell = {"shell-1.0.dist-info/METADATA": metadata_text("shell", "1.0", requires=["Gadget_Kit>=1"])}
+    assert requested({"gk.py": "import plots", **shell}) == ("skipped", "not proved: gadget-kit (gk needs plots)")

@@ -57,7 +57,7 @@ def import_package(package: Installed, probe: Probe) -> None:
                 lacking = (
                     "the network" if refused else missing_from_machine(package.name, error, probe, any_package=True)
                 )
-                lacking = lacking or optional_dependency(module, error)
+                lacking = lacking or optional_dependency(package, module, error)
                 if lacking is None:
                     traceback.print_exc()
                     raise Failed(f"`import {module}` gives {describe_error(error)}") from None
@@ -66,10 +66,15 @@ def import_package(package: Installed, probe: Probe) -> None:
         raise Skipped(excuses[0])
 
 
-def optional_dependency(module: str, error: BaseException) -> str | None:
-    """A part of a package may serve a library that the user does not have. The package itself has no such excuse."""
+def optional_dependency(package: Installed, module: str, error: BaseException) -> str | None:
+    """A part of a package may serve a library that the user does not have. So may a helper that a freeze lists."""
     missing = getattr(error, "name", None) if isinstance(error, ModuleNotFoundError) else None
-    return missing if missing and "." in module and "." not in missing else None
+    return missing if missing and "." not in missing and ("." in module or is_a_dependency(package)) else None
+
+
+def is_a_dependency(package: Installed) -> bool:
+    line = re.compile(rf"(?mi)^Requires-Dist: {package.name.replace('-', '[-_.]')}(?![\w.-])(?!.*extra ==)")
+    return any(line.search(read(each.metadata / "METADATA")) for each in installed_packages().values())
 
 
 def modules_of(package: Installed) -> list[str]:
