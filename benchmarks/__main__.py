@@ -12,8 +12,16 @@ from pathlib import Path
 from benchmarks.cases import Bench, Case
 from benchmarks.timing import Failed, Timing, compare, run_once
 
-PARTS = ("stack", "matrix", "backtracking", "pip-compile", "scale")  # scale last: a child's peak starts at ours
+PARTS = (
+    "stack",
+    "matrix",
+    "backtracking",
+    "inspection",
+    "pip-compile",
+    "scale",
+)  # scale last: a child's peak starts at ours
 MEMORY_GOAL_MEGABYTES = 200
+INSPECTION_GOAL_MEGABYTES = 300
 
 
 def main() -> int:
@@ -41,6 +49,13 @@ def _run_part(bench: Bench, part: str, runs: int, pip_compile_seconds: float) ->
     if part == "pip-compile":
         timing = run_once(bench.pip_compile(pip_compile_seconds), bench.environment)
         print(f"| pip-compile, empty cache | {_spell(timing)} | | | | |")
+    elif part == "inspection":
+        for title, job, goal in bench.inspection():
+            [timing] = compare([job], runs, bench.environment)
+            is_met = timing.seconds <= goal and timing.megabytes < INSPECTION_GOAL_MEGABYTES
+            verdict = f"{goal} s and {INSPECTION_GOAL_MEGABYTES} MB, {'met' if is_met else '**missed**'}"
+            print(f"| {title} | {_spell(timing)} | | | | {verdict} |", flush=True)
+        print(f"| Wheels opened by a lock of covered packages | {bench.wheels_opened_by_the_stack()} | | | | 0 |")
     elif part == "matrix":
         loaded, whole = map(statistics.median, zip(*(bench.matrix_seconds() for _ in range(3 * runs)), strict=True))
         print(f"| Loading the matrix | {loaded * 1000:.0f} ms; {whole * 1000:.0f} ms with every rule | | | | 30 ms |")

@@ -19,6 +19,7 @@ BACKTRACKING = {
     "boto3": ("boto3", "urllib3<1.25.4"),
     "old transformers": ("transformers==4.44.2", "trl", "datasets"),
 }
+INSPECTED = ("gradio==4.44.1", "speechbrain==1.0.3")
 SMALL_GRAPH = 100
 _DESCRIBE_TARGET = """
 import json, sys
@@ -83,6 +84,19 @@ class Bench:
             yield self._cold(f"{title}, empty cache", ours, uv, 3)
             offline = [job._replace(command=[*job.command, "--offline"]) for job in (ours, uv)]
             yield Case(f"{title}, offline", offline[0], offline[1], "uv --offline", 3)
+
+    def inspection(self) -> Iterator[tuple[str, Job, float]]:
+        """Each with its goal in seconds. The first of them fills the cache for the second."""
+        job = self._pair(INSPECTED, "cpu")[0]._replace(limit=300)
+        run_once(self._pair(["torch"], "cpu")[0], self.environment)  # compiles the bytecode
+        yield f"`lock {' '.join(INSPECTED)}`, empty cache", job._replace(remove=[*job.remove, self.cache]), 20
+        yield "The same, warm cache", job, 1
+
+    def wheels_opened_by_the_stack(self) -> int:
+        """By a lock of covered packages alone, from an empty cache."""
+        job = self._pair(STACK, "gcp-vm")[0]
+        run_once(job._replace(remove=[*job.remove, self.cache]), self.environment)
+        return len(list(self.cache.glob("evidence-*/members/*")))
 
     def scale(self) -> Iterator[Case]:
         """Two made-up graphs on a loopback index. Each package has three releases and up to three dependencies."""

@@ -71,7 +71,8 @@ class ReleaseStore:
 def read_requirements(releases: Iterable[Release]) -> list[dict[str, Requirement]]:
     """Those of many releases at once, since each is a request of its own."""
     with ThreadPoolExecutor(_METADATA_READERS) as pool:
-        return list(pool.map(lambda release: release.requirements, releases))
+        read = pool.map(lambda release: (release, release.metadata), releases)
+        return [release.requirements for release, _ in read]
 
 
 def representative(files: Sequence[DistFile]) -> DistFile | None:
@@ -88,6 +89,11 @@ def representative(files: Sequence[DistFile]) -> DistFile | None:
     return best if best and rank(best)[0] else None
 
 
+def file_key(file: DistFile) -> str:
+    """For a cache. Hashing a file that its index lists without a hash would mean downloading all of it."""
+    return f"{file.filename} {file.sha256 or (file.url, file.size)}"
+
+
 class Release:
     """One version of a package, read through one of its files."""
 
@@ -95,7 +101,7 @@ class Release:
         self, store: ReleaseStore, name: str, version: Version, file: DistFile, files: Sequence[DistFile]
     ) -> None:
         self.store, self.name, self.version = store, name, version
-        self.file, self.files = file, files
+        self.file, self.files, self.key = file, files, file_key(file)
         self._opened = contextlib.ExitStack()
         self._zip: zipfile.ZipFile | None = None
         self._reads = 0
@@ -107,9 +113,9 @@ class Release:
 
     def remember(self, kind: str, compute: Callable[[], T]) -> T:
         """A released file never changes, so neither does what was read from it."""
-        return self.store.remember(kind, f"{self.file.filename} {self.file.sha256}", compute)
+        return self.store.remember(kind, self.key, compute)
 
-    @functools.cached_property
+    @property  # the index remembers it; a cached_property would make threads wait for one another
     def metadata(self) -> Metadata:
         """With no requirements if only a build could tell them."""
         try:
@@ -198,5 +204,5 @@ class Release:
 def _as_unusable() -> Iterator[None]:
     try:
         yield
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError) as error:
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, NotImplementedError) as error:
         raise UnusableFile(f"it is a damaged archive: {error}") from error

@@ -67,7 +67,9 @@ class _Steering:
         left: list[Fault] = []
         for _ in range(MAX_ROUNDS):
             inspection = self._inspect()
-            fresh = [fault for fault in inspection.faults if fault not in left and self._can_move(fault)]
+            fresh = [
+                fault for fault in inspection.faults if fault not in (*left, *self.obeyed) and self._can_move(fault)
+            ]
             if not fresh:
                 break
             if len(fresh) > 1 and self._try(fresh, self._holds(fresh)):

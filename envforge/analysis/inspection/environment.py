@@ -12,6 +12,7 @@ from packaging.version import Version
 
 from envforge.analysis.inspection.model import Installed
 from envforge.analysis.inspection.wheels import Wheel, Wheels, is_within
+from envforge.analysis.releases import file_key
 from envforge.core.target import Target
 from envforge.core.versions import is_version
 from envforge.matrix.modules import distributions_of, imports_table
@@ -41,15 +42,12 @@ class Environment:
     def key(self) -> str:
         """Equal for environments that hold the same files."""
         files = [
-            (
-                name,
-                str(version),
-                file and (file.filename, file.sha256 or self.wheels.store.index.sha256(file)),
-                released,
-            )
-            for name, (version, file, released) in sorted(self.packages.items())
+            (name, str(version), file and file_key(self.wheels.identified(file)), is_release)
+            for name, (version, file, is_release) in sorted(self.packages.items())
         ]
-        return repr((files, self._resolved, self.is_whole, self.target.python_minor, self.target.system))
+        return repr(
+            (files, self._resolved, self.is_whole, self.target.python_minor, self.target.system, self.target.overlay)
+        )
 
     def suppliers(self, module: str) -> tuple[str, ...]:
         """The distributions that are known to install it, the usual one first."""
@@ -96,9 +94,8 @@ class Environment:
     def _listed(self) -> list[Wheel | None]:
         def listed(name: str) -> Wheel | None:
             wheel = self.wheel(name)
-            if wheel and "roots" not in vars(wheel):
-                _ = wheel.roots
-                wheel.release.close()
+            if wheel:
+                wheel.list_roots()
             return wheel
 
         pool = ThreadPoolExecutor(_THREADS)

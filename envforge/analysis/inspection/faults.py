@@ -11,6 +11,7 @@ from pathlib import PurePath
 from packaging.version import Version
 
 from envforge.analysis.code.bounds import REMOVED, TOO_NEW
+from envforge.analysis.inspection.environment import is_standard
 from envforge.analysis.inspection.model import Need, settings
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding, Remedy, RemedyKind, Severity
@@ -19,6 +20,7 @@ from envforge.core.versions import ANY, as_requirement, covers, in_words, lowest
 from envforge.matrix.model import Matrix, Rule
 
 _RULE_ENDINGS = {"keyword": "keyword", "call": "check", "raise": "check"}
+_LATEST = Version("99999")  # later than any release
 
 
 @dataclass(frozen=True)
@@ -43,13 +45,16 @@ class Fault:
 
     @property
     def needs_older(self) -> bool:
+        """The provider has dropped what is needed."""
         return self.found is not None and lowest(self.allowed) <= self.found and not covers(self.allowed, _LATEST)
 
     @property
     def rule(self) -> Rule:
-        versions = self.versions or f"=={self.version and self.version.base_version}.*"
-        if not self.versions and self.version and not self.version.is_prerelease:
-            versions = f"=={self.version.public}"
+        assert self.version
+        # A rule takes a pre-release for its release.
+        versions = (
+            self.versions or f"=={self.version.base_version if self.version.is_prerelease else self.version.public}"
+        )
         return Rule(
             self._id,
             self.package,
@@ -92,6 +97,8 @@ class Fault:
 
     @property
     def _remedies(self) -> list[Remedy]:
+        if not self.provider and is_standard(self.need.name):
+            return [Remedy(RemedyKind.PYTHON, f"use another --python, or another {self.package}")]
         if not self.provider:
             return [Remedy(RemedyKind.OTHER, f"name the package that supplies it, or use another {self.package}")]
         bound = Remedy(RemedyKind.REQUIREMENT, as_requirement(self.provider, self.allowed), self.provider)
@@ -107,6 +114,8 @@ class Fault:
     @property
     def _claim(self) -> str:
         need, needs = self.need, f"{self.provider} {{allowed}}"
+        if not self.provider and is_standard(need.name):
+            return f"imports {need.name}, which the standard library of this Python lacks"
         if not self.provider:
             return f"imports {need.name}, which nothing is known to install"
         if self.found is None:
@@ -138,9 +147,6 @@ class Fault:
             "keyword": f"TypeError: {last}() got an unexpected keyword argument '{need.detail}'",
             "raise": f"{need.name}: {' '.join(need.detail.split())[:100]}".removesuffix(": "),
         }[need.kind]
-
-
-_LATEST = Version("99999")
 
 
 def place_of(origin: Origin) -> str:

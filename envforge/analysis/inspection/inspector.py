@@ -17,13 +17,23 @@ from envforge.analysis.inspection.confirm import Confirmer
 from envforge.analysis.inspection.environment import Environment
 from envforge.analysis.inspection.faults import Fault
 from envforge.analysis.inspection.known import is_known_missing
-from envforge.analysis.inspection.model import ANALYSIS_VERSION, Clock, Installed, Need, OutOfTime, Suspect, settings
+from envforge.analysis.inspection.model import (
+    ANALYSIS_VERSION,
+    Clock,
+    Installed,
+    Need,
+    OutOfTime,
+    Suspect,
+    Untraceable,
+    settings,
+)
 from envforge.analysis.inspection.search import releases_meeting
 from envforge.analysis.inspection.walk import Walk
 from envforge.analysis.inspection.wheels import Wheels, is_within
 from envforge.analysis.releases import ReleaseStore
 from envforge.analysis.source.outline import parse
 from envforge.analysis.source.tracer import deep_recursion
+from envforge.core.distributions import UnusableFile
 from envforge.core.errors import DiskError, NetworkError, Origin
 from envforge.core.findings import Finding
 from envforge.core.reporting import Reporter
@@ -112,6 +122,8 @@ class Inspector:
                 yield
         except OutOfTime:
             self._interruption = f"it stopped at its limit of {self._clock.limit} s; run this again to go on"
+        except (Untraceable, UnusableFile) as error:
+            self._interruption = str(error)
         except (NetworkError, DiskError) as error:
             self._interruption = "the cache lacks a wheel" if error.id == "offline" else error.message
 

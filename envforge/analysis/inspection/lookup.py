@@ -199,12 +199,23 @@ def _class_may_gain(names: Names, found: Found, name: str) -> bool:
         return True
     if {"__new__", "__getattribute__"} & found.entry[2].keys():
         return True
-    calls = (each for each in ast.walk(node) if isinstance(each, ast.Call))
-    return any(
-        (dotted(call.func) in ("setattr", "vars") and call.args and dotted(call.args[0]) in ("self", "cls"))
-        or (dotted(call.func) or "").endswith(("self.__dict__.update", "__setattr__"))
-        for call in calls
-    )
+    return _sets_any_attribute(node)
+
+
+def _sets_any_attribute(node: ast.AST) -> bool:
+    """A name that comes out of a table does not count, since the table would spell it."""
+    from_tables = {
+        dotted(each.targets[0])
+        for each in ast.walk(node)
+        if isinstance(each, ast.Assign) and isinstance(each.value, ast.Subscript)
+    }
+    for call in (each for each in ast.walk(node) if isinstance(each, ast.Call)):
+        function, (owner, name) = dotted(call.func) or "", (*map(dotted, call.args), None, None)[:2]
+        if function in ("setattr", "vars") and owner in ("self", "cls") and (name is None or name not in from_tables):
+            return True
+        if function.endswith(("self.__dict__.update", "__setattr__")):
+            return True
+    return False
 
 
 def _keywords(names: Names, found: Found) -> list[str] | None:

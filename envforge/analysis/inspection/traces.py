@@ -9,11 +9,11 @@ from packaging.version import Version
 
 from envforge.analysis.inspection.environment import Environment
 from envforge.analysis.inspection.facts import Answers, Facts, answer
-from envforge.analysis.inspection.model import Need
+from envforge.analysis.inspection.model import Need, OutOfTime, Untraceable
 from envforge.analysis.inspection.tracer import ImportTracer, Step
 from envforge.analysis.inspection.wheels import Wheel
 from envforge.analysis.source.outline import parse
-from envforge.core.distributions import UnusableFile
+from envforge.core.errors import EnvforgeError
 
 VARIANTS_KEPT = 4  # a wheel's steps depend on the versions that it asks about
 _KIND = "inspected-steps"
@@ -48,8 +48,11 @@ class Trace:
             self._tracer = self._tracer or ImportTracer(self.wheel, self._facts, self._before_module)
             try:
                 steps[name] = self._tracer.step(name)
-            except (UnusableFile, RecursionError):
-                steps[name] = Step([], [], [])
+            except (OutOfTime, EnvforgeError):
+                raise
+            except Exception as error:  # source that the tracer cannot follow must not fail a lock
+                self.close()
+                raise Untraceable(f"{name} of {self.wheel} could not be followed ({error!r})") from error
         modules, needs, patches = steps[name]
         return Step(modules, [Need(*each) for each in needs], patches)
 

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from envforge.analysis.inspection.environment import Environment, is_standard
 from envforge.analysis.inspection.known import is_known_sound
-from envforge.analysis.inspection.model import Clock, Need, Suspect, settings
+from envforge.analysis.inspection.model import Clock, Need, Suspect, Untraceable, settings
 from envforge.analysis.inspection.traces import Trace
 from envforge.analysis.inspection.wheels import Wheel, is_within
 from envforge.core.reporting import Reporter
@@ -56,8 +56,7 @@ class Walk:
         readable = [each for each in modules if wheel.names.source_path(each) and each not in settings()["computed"]]
         for module in readable:
             self._add(name, module)
-        self._finish()
-        return bool(readable or (wheel.release.file.is_wheel and not wheel.roots))
+        return self._finish() and bool(readable or (wheel.release.file.is_wheel and not wheel.roots))
 
     def _main_modules(self, wheel: Wheel) -> list[str]:
         """The module that it is named after or known for, else its public ones."""
@@ -83,15 +82,21 @@ class Walk:
             self._seen.add(step)
             self._waiting.setdefault(package, []).append(step)
 
-    def _finish(self) -> None:
-        """One package at a time, so that only its syntax trees are in memory."""
+    def _finish(self) -> bool:
+        """One package at a time, so that only its syntax trees are in memory. False if a step had to be left out."""
+        is_whole = True
         while self._waiting:
             package = next(iter(self._waiting))
             met: list[tuple[str, Need]] = []
             with contextlib.closing(self._trace(package)) as trace:
                 self._reporter.status(f"Inspecting {trace.wheel}")
                 for name in self._waiting[package]:  # which grows
-                    step = trace.step(name)
+                    try:
+                        step = trace.step(name)
+                    except Untraceable as error:
+                        self._reporter.detail(f"Not inspected: {error}")
+                        is_whole = False
+                        continue
                     self._patches.update(step.patches)
                     met += [(name, need) for need in step.needs]
                     for module in step.modules:
@@ -100,6 +105,7 @@ class Walk:
             for name, need in met:
                 self._meet(package, name, need)
             trace.wheel.close()
+        return is_whole
 
     def _trace(self, package: str) -> Trace:
         if package not in self._traces:
@@ -120,7 +126,7 @@ class Walk:
         """The packages that may be to blame. A need that is met is followed into the package that meets it."""
         environment = self._environment
         if need.kind == "raise":
-            yield from self._traces[package].versions_asked
+            yield from self._checked_packages(package, need)
             return
         if is_standard(need.name):
             yield from self._failing_python(need) if package else ()
@@ -137,6 +143,16 @@ class Walk:
         elif self._is_followed(wheel.name, even_if_covered=even_if_covered):
             self._add(wheel.name, need.name)
 
+    def _checked_packages(self, package: str, need: Need) -> Iterator[str]:
+        """Those whose versions may have led to an error: they were looked at, and its file names them."""
+        trace = self._traces[package]
+        source = trace.wheel.release.read(need.path).lower()
+        for name in trace.versions_asked if b"version" in source else ():
+            wheel = self._environment.wheel(name)
+            spellings = (name, name.replace("-", "_"), *((wheel and wheel.roots) or ()))
+            if need.detail == "require_version" or any(each.lower().encode() in source for each in spellings):
+                yield name
+
     def _without_owner(self, package: str, need: Need) -> Iterator[str]:
         environment = self._environment
         is_import = need.kind == "import" or (need.kind == "from" and not package)
@@ -146,7 +162,8 @@ class Walk:
             wheel = environment.wheel(likely[0])
             yield from [likely[0]] if wheel and wheel.roots and wheel.answer(need).is_missing else ()
         elif package and environment.is_absent(need.name) and not self._is_vendored(package, need):
-            yield next(iter(environment.suppliers(need.name)), "")
+            # An image may have any module whose distribution is not known.
+            yield from environment.suppliers(need.name)[:1] or ([] if environment.target.overlay else [""])
 
     def _is_vendored(self, package: str, need: Need) -> bool:
         """It may have put one of its own folders on sys.path."""

@@ -13,6 +13,7 @@ from envforge.analysis.inspection.model import ANALYSIS_VERSION, Installed, Need
 from envforge.analysis.releases import Release, ReleaseStore, representative
 from envforge.analysis.source.names import Names
 from envforge.core.distributions import DistFile, UnusableFile
+from envforge.index.network import local_path
 
 MAX_ARCHIVE_BYTES = 64 << 20  # a source archive cannot be read by range
 _MODULE_FILE = re.compile(r"(\w+(?:/\w+)*?)(/__init__)?\.(?:py|(?:[\w-]+\.)?so)")
@@ -26,8 +27,8 @@ def is_within(name: str, modules: Iterable[str]) -> bool:
 class Wheel:
     def __init__(self, release: Release) -> None:
         self.release, self.name, self.version = release, release.name, release.version
-        file = release.file
-        self.key = f"{ANALYSIS_VERSION} {file.filename} {file.sha256}"
+        self.key = f"{ANALYSIS_VERSION} {release.key}"
+        self._roots: list[list[str] | None] = []  # not a cached_property, which would lock out the other threads
         self._has_new_answers = False
 
     def __str__(self) -> str:
@@ -37,10 +38,17 @@ class Wheel:
     def names(self) -> Names:
         return Names(self.release)
 
-    @functools.cached_property
+    @property
     def roots(self) -> list[str] | None:
         """Its outermost modules, such as yaml or google.protobuf. None if it cannot be read."""
-        return self.release.store.remember("roots", self.key, self._read_roots)
+        if not self._roots:
+            self._roots.append(self.release.store.remember("roots", self.key, self._read_roots))
+        return self._roots[0]
+
+    def list_roots(self) -> None:
+        """Read them, and keep nothing open: most wheels are needed for no more."""
+        if not self._roots and self.roots is not None:
+            self.release.close()
 
     def answer(self, need: Need) -> Answer:
         question = f"{need.kind} {need.spelled}"
@@ -120,6 +128,9 @@ class Wheels:
 
     def _open(self, name: str, version: Version, file: DistFile) -> Wheel:
         if file not in self._opened:
-            hashed = file._replace(sha256=self.store.index.sha256(file))
-            self._opened[file] = Wheel(Release(self.store, name, version, hashed, [file]))
+            self._opened[file] = Wheel(Release(self.store, name, version, self.identified(file), [file]))
         return self._opened[file]
+
+    def identified(self, file: DistFile) -> DistFile:
+        """With its hash, if it is a local file, which may be built again under the same name."""
+        return file._replace(sha256=self.store.index.sha256(file)) if local_path(file.url) else file

@@ -6,6 +6,7 @@ import pytest
 
 from envforge import api
 from envforge.analysis.inspection import inspector
+from envforge.analysis.inspection.tracer import ImportTracer
 from support.stack import versions_in, write_freeze
 from support.wheels import make_sdist
 
@@ -152,3 +153,17 @@ def test_the_images_package_stays_if_a_later_importer_will_do(publish, lib, envf
     image = write_freeze({"torch": "2.11.0", "lib": "3.0", "app": "1.0", "filelock": "3.0"})
     versions = versions_in(envforge("lock", "-t", "colab-gpu", "--preinstalled", image, "app", "--json"))
     assert (versions["app"], versions["lib"]) == ("2.0", "3.0")
+
+
+def test_source_that_defeats_the_tracer_fails_no_lock(publish, lock, monkeypatch):
+    publish("app", {"1.0": "import os\n"})
+    monkeypatch.setattr(ImportTracer, "import_from", lambda *_: 1 / 0)
+    outcome = lock("app")
+    assert (outcome.status, outcome.json["not_inspected"]) == (0, ["app"])
+
+
+def test_a_module_that_left_the_standard_library(publish, lock):
+    publish("app", {"1.0": "import distutils.version\nimport imp\n"})
+    outcome = lock("app")
+    assert "setuptools" in versions_in(outcome)
+    assert any("imports imp, which the standard library" in each["message"] for each in findings(outcome, "warning"))

@@ -19,7 +19,8 @@ OLD = RUNNER.format(keyword=", fp16=False", members="    @property\n    def half
 @pytest.fixture
 def kit(publish):
     deep = {"__init__.py": OLD, "models/a/layers.py": "class Flash: ...\n"}
-    new = {"__init__.py": RUNNER.format(keyword="", members=""), "models/a/layers.py": ""}
+    tabled = "    def use(self, kind):\n        name = NAMES[kind]\n        setattr(self, name, 1)\n"
+    new = {"__init__.py": RUNNER.format(keyword="", members=tabled), "models/a/layers.py": ""}
     publish("kit", {"1.0": deep, "1.1": deep, "2.0": new})
 
 
