@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypedDict
 
 from envforge.commands.check import CheckResult
 from envforge.core.distributions import IndexSettings
+from envforge.core.errors import InputError
 from envforge.core.options import (
     STDOUT,
     CheckOptions,
@@ -136,6 +137,11 @@ def validate(
 def _target_options(target: Text | None, machine: Machine) -> TargetOptions:
     if unknown := sorted(machine.keys() - Machine.__optional_keys__):
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    for name in ("python", "driver", "image", "torch_build"):
+        if not isinstance(value := machine.get(name), str | None):
+            raise InputError(
+                "usage", f"{name} must be a string, not {value!r}", hint='as a number, "3.10" would be 3.1'
+            )
     return TargetOptions(
         _text(target),
         machine.get("python"),

@@ -97,7 +97,7 @@ class UserCode:
                 yield dataclasses.replace(finding, severity="info", message=message)
 
     def _not_installed(self, prediction: Prediction, target: Target, *, is_whole: bool) -> Iterator[Finding]:
-        if prediction.offline_miss or prediction.unknown or prediction.assumed:
+        if prediction.offline_miss or prediction.unknown or prediction.assumed or prediction.unreadable:
             return  # what those would bring is not known
         for requirement, use in self._imports.items():
             if requirement in prediction.not_installed and requirement.name not in target.preinstalled:

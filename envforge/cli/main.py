@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import itertools
 import os
 import sys
@@ -111,4 +112,10 @@ def _run_and_flush(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if stream is None:  # closed
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # the user's text may not fit the console's encoding
     sys.exit(_run_and_flush(sys.argv[1:]))

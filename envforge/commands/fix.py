@@ -54,7 +54,7 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
     kept = False
     try:
         for change in changes:
-            write_atomically(change.path, change.after)
+            write_atomically(change.path, change.after, keep_identity=True)
         # Standard input cannot be read twice.
         if "-" in request.inputs.named:
             written = with_edits(inputs, edits)
@@ -66,7 +66,7 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
     finally:
         for change in () if kept else changes:
             if change.path.read_bytes() != change.before:
-                write_atomically(change.path, change.before)
+                write_atomically(change.path, change.before, keep_identity=True)
     if not kept:
         reporter.note("The edited files did not check better, so they were restored")
         return unchanged

@@ -58,7 +58,7 @@ def fix_code(inputs: Inputs, versions: Mapping[str, str], reporter: Reporter) ->
             else:
                 reporter.note(f"Not written, as it shares its line with other code: {described}")
     for change in changes:
-        write_atomically(change.path, change.after)
+        write_atomically(change.path, change.after, keep_identity=True)
     if not by_file:
         reporter.note("No use in the code has a certain new spelling that these versions accept")
     return FixedCode(tuple(edits), "".join(change.diff for change in changes))

@@ -2,8 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+# An error may quote what is no sound URL: it has no scheme, was read as a path, or has a slash in its password.
+# A port with a path, a docker digest and the documentation's USER:TOKEN are no logins.
+_LOGIN = re.compile(
+    r"""(?<![\w.+/@:-])((?:[a-z][a-z0-9+]*:/{1,2})?)(?!USER:)[\w.%+-]+:(?!/|\d+/)[^\s'"`]+?@(?!sha256:)(?=[\w[])"""
+)
 
 
 class Origin(NamedTuple):
@@ -31,7 +38,10 @@ class EnvforgeError(Exception):
     origin: Origin
 
     def __init__(self, id: str, message: str, *, hint: str | None = None, origin: Origin | None = None) -> None:
-        vars(self).update(id=id, message=message, hint=hint, origin=origin or Origin())
+        origin = origin or Origin()
+        origin = origin._replace(file=origin.file and _without_logins(origin.file))
+        message, hint = _without_logins(message), hint and _without_logins(hint)
+        vars(self).update(id=id, message=message, hint=hint, origin=origin)
         super().__init__(f"{self.origin}: {message}" if self.origin.file else message)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -42,6 +52,10 @@ class EnvforgeError(Exception):
     def __reduce__(self) -> tuple[object, ...]:
         # The default would call `__init__` with `args`, which is only the joined message.
         return _restore, (type(self), self.args, dict(vars(self)))
+
+
+def _without_logins(text: str) -> str:
+    return _LOGIN.sub(r"\1", text) if "@" in text else text
 
 
 def _restore(kind: type[EnvforgeError], args: tuple[object, ...], fields: dict[str, object]) -> EnvforgeError:

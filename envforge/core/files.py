@@ -18,8 +18,12 @@ MANIFEST = ".envforge-files"  # what was written, as `sha256sum` lists it
 Files = Mapping[str, bytes | Path]  # a path is a file to copy
 
 
-def write_atomically(path: Path, content: str | bytes) -> None:
-    """Replace `path` in one step, so that a crash leaves the old file or the new one. Links and modes are kept."""
+def write_atomically(path: Path, content: str | bytes, *, keep_identity: bool = False) -> None:
+    """Replace `path` in one step, so that a crash leaves the old file or the new one. Mode and owner are kept.
+
+    `keep_identity` is for the user's own files: one with further hard links, or whose owner cannot be copied, is
+    written in place once its draft is whole.
+    """
     data = content.encode() if isinstance(content, str) else content
     destination = Path(os.path.realpath(path))
     draft = destination.with_name(f".{destination.name}.{os.urandom(4).hex()}.tmp")
@@ -27,12 +31,17 @@ def write_atomically(path: Path, content: str | bytes) -> None:
         destination.parent.mkdir(parents=True, exist_ok=True)
         _clear_abandoned_drafts(destination)
         with draft.open("xb") as file:
-            if destination.exists():  # before the content, which may be private
-                draft.chmod(stat.S_IMODE(destination.stat().st_mode))
+            # Before the content, which may be private.
+            can_swap = not destination.exists() or _passes_for(draft, destination.stat())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(destination)
+        if can_swap or not keep_identity:
+            draft.replace(destination)
+        else:
+            with destination.open("r+b") as file:
+                file.write(data)
+                file.truncate()
     except OSError as error:
         raise DiskError(
             "cannot-write",
@@ -42,6 +51,18 @@ def write_atomically(path: Path, content: str | bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _passes_for(draft: Path, original: os.stat_result) -> bool:
+    """Give `draft` the original's mode and owner. False if swapping them would still lose something."""
+    draft.chmod(stat.S_IMODE(original.st_mode))
+    own = draft.stat()
+    if (own.st_uid, own.st_gid) != (original.st_uid, original.st_gid):
+        try:
+            os.chown(draft, original.st_uid, original.st_gid)
+        except PermissionError:
+            return False
+    return original.st_nlink == 1
 
 
 def _clear_abandoned_drafts(destination: Path) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 import os
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -34,6 +35,10 @@ _EDITORS: dict[Format, Callable[[str, Edit], list[Splice]]] = {
     "script": edit_script,
     "notebook": edit_cell,
 }
+
+_MAY_HOLD_A_SECRET = re.compile(
+    r"(?i)token(?!i[sz])|secret|passw|key\b|login|auth\b|credential|(?=\w*\d)\w{20}|hf_\w{8}"
+)
 
 
 @dataclass(frozen=True)
@@ -145,5 +150,8 @@ def _reason(refusal: Unwritable | InputError) -> str:
 
 def _diff(name: str, before: str, after: str) -> str:
     old, new = (normalise_newlines(text).removesuffix("\n").split("\n") for text in (before, after))
-    diff = "".join(redacted(line) + "\n" for line in difflib.unified_diff(old, new, name, name, lineterm=""))
+    lines = list(difflib.unified_diff(old, new, name, name, lineterm=""))
+    if any(_MAY_HOLD_A_SECRET.search(line) for line in lines if line.startswith(" ")):
+        lines = list(difflib.unified_diff(old, new, name, name, lineterm="", n=0))
+    diff = "".join(redacted(line) + "\n" for line in lines)
     return diff.encode(errors="backslashreplace").decode()  # JSON can spell half a character, which cannot be printed

@@ -68,7 +68,8 @@ def render_lock(lock: Lock, kind: Format, folder: Path) -> str:
     if kind == "pylock":
         from envforge.formats.pylock import render_pylock
 
-        return render_pylock(lock, folder=folder)
+        # A file name that is not UTF-8 cannot be spelled in TOML.
+        return render_pylock(lock, folder=folder).encode(errors="replace").decode()
     if kind == "cell":
         from envforge.formats.cell import render_cell
         from envforge.formats.lock_edits import stamped

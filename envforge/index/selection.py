@@ -11,6 +11,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from envforge.core.distributions import IndexOrder, IndexSettings
+from envforge.core.errors import InputError
 from envforge.core.lock import Lock
 from envforge.core.requirements import Inputs, PackageIndex
 from envforge.core.target import Target
@@ -31,6 +32,9 @@ def choose_indexes(command_line: IndexSettings, inputs: Inputs) -> Indexes:
     def general(urls: Iterable[str | None]) -> tuple[str, ...]:
         kept = []
         for url in filter(None, urls):
+            if "://" not in url and "@" in url and not os.path.exists(url):
+                message = f"the index at {url.rpartition('@')[2]} has no scheme"
+                raise InputError("invalid-url", message, hint="start its URL with https://")
             folder = folder_on_torch_index(url)
             if folder is None or (torch_index_url() and re.match("nightly|test|rocm|xpu", folder)):
                 # A space would hide where a password ends.

@@ -44,11 +44,12 @@ def build_venv(lock: Lock, directory: Path, settings: IndexSettings, reporter: R
             run_uv([*creation, str(draft)], settings, reporter)
             _install(lock, draft, workspace / "requirements.txt", settings, reporter)
             write_atomically(draft / LOCK_NAME, render_requirements(lock, folder=directory.absolute()))
-            _require_replaceable(home, directory)  # the install may have taken minutes
-            if (home / LOCK_NAME).exists():
-                carry_over(home, draft)
-                home.rename(workspace / "old")
-            draft.rename(home)
+            with _one_at_a_time(home.parent):
+                _require_replaceable(home, directory)  # the install may have taken minutes
+                if (home / LOCK_NAME).exists():
+                    carry_over(home, draft)
+                    home.rename(workspace / "old")
+                draft.rename(home)
     except OSError as error:
         raise DiskError(
             "cannot-write",
@@ -100,11 +101,27 @@ def _workspace(home: Path) -> Iterator[Path]:
     """A folder beside `home`. It is locked while in use, which tells it from one that a killed build left."""
     prefix = f".{home.name}.envforge-build-"
     home.parent.mkdir(parents=True, exist_ok=True)
-    for leftover in [entry for entry in home.parent.iterdir() if entry.name.startswith(prefix)]:
-        with contextlib.suppress(OSError), _claimed(leftover, home):
-            pass
-    with _claimed(Path(tempfile.mkdtemp(prefix=prefix, dir=home.parent)), home) as workspace:
+    with contextlib.ExitStack() as stack:
+        with _one_at_a_time(home.parent):  # a workspace that is not yet locked would pass for a leftover
+            for leftover in [entry for entry in home.parent.iterdir() if entry.name.startswith(prefix)]:
+                with contextlib.suppress(OSError), _claimed(leftover, home):
+                    pass
+            workspace = stack.enter_context(_claimed(Path(tempfile.mkdtemp(prefix=prefix, dir=home.parent)), home))
         yield workspace
+
+
+@contextlib.contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    """Wait until no other build is moving venvs in `folder`."""
+    import fcntl
+
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        with contextlib.suppress(OSError):  # NFS cannot lock a folder
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager
