@@ -15,21 +15,23 @@ from envforge.core.validation import Cause
 
 @click.command("explain")
 @click.argument("log", required=False, type=click.Path(allow_dash=True, readable=False))
-@click.option("--env", metavar="PYTHON", help="The interpreter or venv that failed, to confirm or drop causes.")
-@click.option("--offline", is_flag=True, expose_value=False, help="Always in force: explain uses no network.")
+@click.option("--env", metavar="PYTHON", help="The interpreter or venv that failed, to judge causes and find versions.")
+@click.option("--offline", is_flag=True, help="Look nothing up in the index, which only --env does.")
 @output_options
-def command(*, log: str | None, env: str | None, output: Output) -> int:
+def command(*, log: str | None, env: str | None, offline: bool, output: Output) -> int:
     """Name the likely causes of a failure, from a log, a traceback or a notebook. Default: standard input."""
     from envforge.commands.explain import explain_stream, run_explain
 
     if log not in (None, "-"):
-        result = run_explain(Path(str(log)), env=env)
+        result = run_explain(Path(str(log)), env=env, offline=offline, reporter=output)
     elif sys.stdin is None or (log is None and sys.stdin.isatty()):
         raise InputError("no-log", "no log was given", hint="name a file, pipe one in, or give - and paste it")
     else:
-        result = explain_stream(sys.stdin.buffer, "standard input", env=env)
+        result = explain_stream(sys.stdin.buffer, "standard input", env=env, offline=offline, reporter=output)
     for place, cause in enumerate(result.causes):
-        output.result(_render(cause, first=place == 0))
+        output.result(_render(cause, result.command_for(cause), first=place == 0))
+    if env is None and result.ok and result.causes[0].missing:
+        output.note("With `--env PYTHON`, explain looks up the releases that have that name.")
     if not result.ok:
         output.result(f"not recognised: {result.error}" if result.error else "no error in this log was recognised")
         output.note("`envforge validate` tests the environment itself.")
@@ -37,8 +39,8 @@ def command(*, log: str | None, env: str | None, output: Output) -> int:
     return 0 if result.ok else 1
 
 
-def _render(cause: Cause, *, first: bool) -> str:
+def _render(cause: Cause, command: str | None, *, first: bool) -> str:
     label = click.style("likely cause" if first else "also possible", bold=True)
-    details = {"class": cause.kind, "packages": ", ".join(cause.packages), "fix": cause.fix}
+    details = {"class": cause.kind, "packages": ", ".join(cause.packages), "fix": cause.fix, "run": command}
     heading = ("" if first else "\n") + f"{label}  {cause.message}  [{cause.id}]"
     return "\n".join([heading, *(f"    {name:<9} {text}" for name, text in details.items() if text)])

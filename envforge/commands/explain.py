@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from packaging.version import Version
+
+from envforge.core.reporting import Reporter
 from envforge.core.text import read_bytes, redacted
-from envforge.core.validation import Cause
-from envforge.logs.causes import causes_of, packages_in_traceback
+from envforge.core.validation import Cause, UsePython
+from envforge.core.versions import as_requirement, is_version
+from envforge.logs.causes import causes_of, packages_in_traceback, with_releases
 from envforge.logs.notebook import outputs_or_text
 from envforge.logs.reading import decoded, pieces
 from envforge.logs.scanner import scan
@@ -24,34 +29,48 @@ class ExplainResult:
     causes: tuple[Cause, ...]  # likeliest first
     error: str = ""  # the last error that the job did not recover from
     traceback: tuple[str, ...] = ()  # the distributions in that error's traceback, innermost first
+    env: str | None = None
 
     @property
     def ok(self) -> bool:
         """Was a cause recognised?"""
         return bool(self.causes)
 
+    def command_for(self, cause: Cause) -> str | None:
+        """The shell command that makes the cause's best repair."""
+        repair = next(iter(cause.repairs), None)
+        if repair is None or isinstance(repair, UsePython):
+            return None
+        pip = ["pip", "--python", self.env] if self.env else ["python", "-m", "pip"]  # a venv may have no pip
+        return shlex.join([*pip, "install", as_requirement(repair.package, repair.versions)])
+
     def to_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, "causes": [cause.to_json() for cause in self.causes], "last_error": self.error}
+        causes = [{**cause.to_json(), "command": self.command_for(cause)} for cause in self.causes]
+        return {"ok": self.ok, "causes": causes, "last_error": self.error}
 
 
-def run_explain(log: str | os.PathLike[str], *, env: str | None = None) -> ExplainResult:
+def run_explain(
+    log: str | os.PathLike[str], *, env: str | None = None, offline: bool = False, reporter: Reporter | None = None
+) -> ExplainResult:
     """A str that is not a file's path is the log's text. `env` is an interpreter or a venv."""
     if isinstance(log, str) and (len(log) > _MAX_PATH_LENGTH or not os.path.exists(log)):
-        return _explain(pieces(log), env)
+        return _explain(pieces(log), env, offline, reporter)
     try:
         stream = Path(log).open("rb")  # noqa: SIM115
     except OSError:
         read_bytes(Path(log))  # raises the error that every command gives for such a path
         raise
     with stream:
-        return explain_stream(stream, os.fspath(log), env=env)
+        return explain_stream(stream, os.fspath(log), env=env, offline=offline, reporter=reporter)
 
 
-def explain_stream(stream: BinaryIO, name: str, *, env: str | None = None) -> ExplainResult:
-    return _explain(decoded(stream, name), env)
+def explain_stream(
+    stream: BinaryIO, name: str, *, env: str | None = None, offline: bool = False, reporter: Reporter | None = None
+) -> ExplainResult:
+    return _explain(decoded(stream, name), env, offline, reporter)
 
 
-def _explain(texts: Iterator[str], env: str | None) -> ExplainResult:
+def _explain(texts: Iterator[str], env: str | None, offline: bool, reporter: Reporter | None) -> ExplainResult:
     target = None
     if env is not None:
         from envforge.targets.detect import detect_local
@@ -59,4 +78,24 @@ def _explain(texts: Iterator[str], env: str | None) -> ExplainResult:
         target = detect_local(env)
     evidence = scan(outputs_or_text(texts))
     causes = causes_of(evidence, target.preinstalled if target else None, target)
-    return ExplainResult(causes, redacted(evidence.last_error)[:_MAX_ERROR_LENGTH], packages_in_traceback(evidence))
+    if target and causes:
+        causes = (_looked_up(causes[0], target.preinstalled, offline, reporter or Reporter()), *causes[1:])
+    return ExplainResult(
+        causes, redacted(evidence.last_error)[:_MAX_ERROR_LENGTH], packages_in_traceback(evidence), env
+    )
+
+
+def _looked_up(cause: Cause, versions: Mapping[str, str], offline: bool, reporter: Reporter) -> Cause:
+    """For a missing name that the shipped history does not know, read the wheels to find the releases that have it."""
+    missing = cause.missing
+    if missing is None or cause.repairs or not is_version(versions.get(missing.package, "")):
+        return cause
+    from envforge.analysis.inspection.inspector import Inspector
+    from envforge.core.distributions import IndexSettings
+    from envforge.index.client import Index
+
+    with Index(IndexSettings(offline=offline), reporter) as index:
+        installed = Version(versions[missing.package])
+        releases = Inspector(index, reporter).releases_with(missing.package, missing.dotted, missing.keyword, installed)
+    name = f"{missing.keyword}=" if missing.keyword else missing.dotted
+    return with_releases(cause, missing.package, name, releases) if releases else cause

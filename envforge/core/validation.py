@@ -40,6 +40,13 @@ Repair = UseVersions | AddPackage | UsePython
 
 
 @dataclass(frozen=True)
+class MissingName:
+    package: str
+    dotted: str
+    keyword: str = ""  # the name is there, and takes no such keyword
+
+
+@dataclass(frozen=True)
 class Cause:
     id: str
     kind: Literal["environment", "hardware", "user-code"]
@@ -48,6 +55,7 @@ class Cause:
     fix: str
     repairs: tuple[Repair, ...] = ()  # alternatives, the best first
     traceback: tuple[str, ...] = ()  # the distributions that its traceback passes through, innermost first
+    missing: MissingName | None = None  # what the error says that a library lacks
 
     def to_json(self) -> dict[str, Any]:
         return {

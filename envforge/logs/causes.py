@@ -18,7 +18,7 @@ from envforge.core.target import Target
 from envforge.core.validation import Cause, Stage, UseVersions
 from envforge.core.versions import NONE, as_requirement, covers, in_words, is_version
 from envforge.logs import repairs
-from envforge.logs.changes import change_behind
+from envforge.logs.changes import change_behind, missing_name
 from envforge.logs.packages import (
     blamed_packages,
     concerns_a_library,
@@ -231,6 +231,8 @@ def _with_history(cause: Cause, match: LogMatch, rules: list[Rule]) -> Cause:
     package, name = named_package(match), match.captured.get("name") or match.captured.get("module")
     if package and name and (releases := releases_with(package, name)):
         return with_releases(cause, package, name, releases)
+    if package and match.signature and match.signature.strength == "general":
+        return replace(cause, missing=missing_name(match.line, match.captured, package))
     return cause
 
 
@@ -260,7 +262,7 @@ def _against_installed(candidate: _Candidate, signature: Signature | None, insta
     if cause.kind != "environment" or not cause.packages:
         return candidate
     about = (each for each in installed.findings if each.rule != "newer-than-matrix")
-    finding = next((each for each in about if _is_about(each, cause.packages)), None)
+    finding = next((each for each in about if _is_about(each, cause)), None)
     if finding:
         message = f"{cause.message}. In this environment, {finding.message}"
         offered = (*repairs.from_finding(finding), *cause.repairs)
@@ -278,8 +280,10 @@ def _against_installed(candidate: _Candidate, signature: Signature | None, insta
     )
 
 
-def _is_about(finding: Finding, packages: tuple[str, ...]) -> bool:
-    return packages[0] in finding.packages and (len(packages) == 1 or set(finding.packages) <= set(packages))
+def _is_about(finding: Finding, cause: Cause) -> bool:
+    """Any fault of a lone package may be the cause, unless the log has shown the way out already."""
+    is_vague = len(cause.packages) == 1 and not cause.repairs
+    return cause.packages[0] in finding.packages and (is_vague or set(finding.packages) <= set(cause.packages))
 
 
 def find_causes(

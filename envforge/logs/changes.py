@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from envforge.analysis.history import Availability, availability, by_last_name
+from envforge.core.validation import MissingName
 from envforge.core.versions import as_requirement, in_words
 
 
@@ -29,6 +30,19 @@ def change_behind(line: str, parts: Mapping[str, str], suspects: Collection[str]
     # A bare `train()` or `map()` could be anyone's, where a class's name with its keyword is distinctive.
     fitting = [each for each in answers if each.package in suspects] or (answers if owner[0].isupper() else [])
     return _in_words(fitting[0]) if len(fitting) == 1 else None
+
+
+def missing_name(line: str, parts: Mapping[str, str], package: str) -> MissingName | None:
+    """The name in full. Python gives a class without its module, so that is sought at the top of the package."""
+    name, module, owner = parts.get("name"), parts.get("module"), parts.get("callable")
+    if name and module:
+        return MissingName(package, f"{module}.{name}")
+    if not (name and owner):
+        return None
+    dotted = f"{package.replace('-', '_')}.{owner.removesuffix('.__init__')}"
+    return (
+        MissingName(package, dotted, name) if "keyword argument" in line else MissingName(package, f"{dotted}.{name}")
+    )
 
 
 def _in_words(found: Availability) -> Change:

@@ -38,9 +38,10 @@ def bound_beside(
     if later := next((edge for edge in edges if edge > version and suits(edge)), None):
         end = next((edge for edge in edges if edge > later and not suits(edge)), None)
         return f">={later}" + (f",<{end}" if end else "")
+    floor = matrix.packages[package].floor if package in matrix.packages else None
     # Just below an edge, the rules are those of the edge before it.
     below = [edge for edge in edges if edge <= version]
     for edge, before in reversed(list(zip(below, [Version("0"), *below], strict=False))):
-        if suits(before) and not matrix.is_older(package, edge) and str(edge) != matrix.packages[package].floor:
+        if suits(before) and not matrix.is_older(package, edge) and str(edge) != floor:
             return f"<{edge}"
     return None

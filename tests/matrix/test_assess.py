@@ -99,6 +99,18 @@ def test_environments_that_failed_get_the_rule_for_their_symptom(trials, symptom
         ("tensorboard-numpy-aliases", "numpy==2.5.5", "tensorboard==2.11.1", "tensorboard==2.11.0"),
         ("librosa-numpy-complex", "librosa==0.8.1", "numpy==1.23.5", "numpy==1.24.0"),
         ("librosa-numpy-complex", "numpy==1.24.0", "librosa==0.9.0", "librosa==0.8.1"),
+        ("vllm-special-tokens", "vllm==0.11.0", "transformers==4.57.6", "transformers==5.0.0"),
+        ("vllm-special-tokens", "transformers==5.0.0", "vllm==0.12.0", "vllm==0.11.2"),
+        ("vllm-registers-aimv2", "vllm==0.9.2", "transformers==4.53.3", "transformers==4.54.0"),
+        ("unsloth-rewrites-sft-trainer", "trl==0.15.0", "unsloth==2025.2.6", "unsloth==2025.2.5"),
+        ("deepspeed-pydantic-2", "pydantic==2.0", "deepspeed==0.11.2", "deepspeed==0.11.1"),
+        ("transformers-kernels-unversioned", "kernels==0.15.2", "transformers==5.13.0", "transformers==5.12.0"),
+        ("transformers-kernels-unversioned", "transformers==5.5.0", "kernels==0.14.1", "kernels==0.15.2"),
+        ("transformers-keras-3", "transformers==4.49.0", "tensorflow==2.15.1", "tensorflow==2.16.1"),
+        ("transformers-keras-3", "tensorflow==2.18.0", "transformers==5.0.0", "transformers==4.57.6"),
+        ("transformers-parallel-styles", "transformers==4.52.4", "torch==2.5.0", "torch==2.4.1"),
+        ("tensorflow-protobuf", "tensorflow==2.20.0", "protobuf==5.28.3", "protobuf==3.20.3"),
+        ("torch-tensorboard-distutils", "torch==1.10.1 tensorboard==2.7.0", "setuptools==59.5.0", "setuptools==59.6.0"),
         ("pytorch-placeholder", "numpy==2.0", "torch==2.9.0", "pytorch==1.0.2"),
         ("sklearn-placeholder", "numpy==2.0", "sklearn==0.0", "sklearn==0.0.post1"),
     ],
@@ -127,6 +139,10 @@ def test_each_side_of_a_boundary(rule, beside, good, bad):
         ("sentencepiece-protobuf", "sentencepiece==0.2.3", "protobuf==7.36.1", "protobuf==7.36.0"),
         ("datasets-read-csv", "pandas==2.0.0", "datasets==2.11.0", "datasets==2.10.1"),
         ("datasets-read-csv", "pandas==3.0.0", "datasets==2.17.1", "datasets==2.17.0"),
+        ("lightning-weights-only", "torch==2.6.0", "lightning==2.5.6", "lightning==2.6.0"),
+        ("pytorch-lightning-weights-only", "torch==2.6.0", "pytorch-lightning==2.4.0", "pytorch-lightning==2.3.3"),
+        ("transformers-kernels-range", "transformers==5.27.1", "kernels==0.19.1", "kernels==0.18.2"),
+        ("torch-extensions-pkg-resources", "torch==2.1.2", "setuptools==69.5.1", "setuptools==70.0.0"),
         ("xformers-mslk", "mslk==0.0.0", "xformers==0.0.35", "xformers==0.0.36"),
         ("torchcodec-ffmpeg", "torch==2.11.0", "torchcodec==0.16.0", "torchcodec==0.15.0"),
     ],
@@ -134,6 +150,26 @@ def test_each_side_of_a_boundary(rule, beside, good, bad):
 def test_each_side_of_a_boundary_that_not_every_job_meets(rule, beside, good, bad):
     assert rule not in [finding.rule for finding in findings([beside, good])]
     assert rule in [finding.rule for finding in findings([beside, bad]) if finding.severity != "error"]
+
+
+@pytest.mark.parametrize(
+    ("old", "mended", "last_python", "python"),
+    [
+        ("setuptools==66.0.0", "setuptools==66.1.0", "3.11", "3.12"),
+        ("six==1.15.0", "six==1.16.0", "3.11", "3.12"),
+        ("urllib3==1.26.4", "urllib3==1.26.5", "3.11", "3.12"),
+        ("typing-extensions==4.5.0", "typing-extensions==4.6.0", "3.11", "3.12"),
+        ("typing-extensions==4.11.0", "typing-extensions==4.12.0", "3.12", "3.13"),
+        ("hydra-core==1.2.0", "hydra-core==1.3.0", "3.10", "3.11"),
+        ("timm==0.6.12", "timm==0.6.13", "3.10", "3.11"),
+        ("wrapt==1.12.1", "wrapt==1.14.0", "3.10", "3.11"),
+        ("fire==0.6.0", "fire==0.7.0", "3.12", "3.13"),
+        ("joblib==1.2.0", "joblib==1.3.0", "3.11", "3.12"),
+    ],
+)
+def test_an_old_release_fails_only_on_a_newer_python(old, mended, last_python, python):
+    assert errors([old], Target("cpu", "cpu", last_python)) == errors([mended], Target("cpu", "cpu", python)) == []
+    assert len(errors([old], Target("cpu", "cpu", python))) == 1
 
 
 @pytest.mark.parametrize(("torch", "warned"), [("2.0.1", False), ("2.9.0", True)])

@@ -44,9 +44,15 @@ def test_an_id_names_one_rule_whose_cases_do_not_overlap():
 def test_packages_are_normalised_and_covered():
     assert [name for name in known_packages(MATRIX) if not is_normalized_name(name)] == []
     imported = {name for coverage in MATRIX.packages.values() for name in coverage.imports_if_found}
-    assert {*MATRIX.rules, *imported, *MATRIX.stacks["default"], *MATRIX.stacks["headline"]} <= set(MATRIX.packages)
+    assert {*imported, *MATRIX.stacks["default"], *MATRIX.stacks["headline"]} <= set(MATRIX.packages)
     for coverage in MATRIX.packages.values():
         assert Version(coverage.floor or "0") <= Version(coverage.newest)
+
+
+def test_a_rule_about_an_uncovered_package_spares_its_future_releases():
+    """Nothing warns that such a release is newer than the matrix."""
+    uncovered = [rule for rule in RULES if rule.package not in MATRIX.packages]
+    assert [rule.id for rule in uncovered if rule.derived or covers(rule.versions, Version("9999"))] == []
 
 
 def test_torch_releases_are_in_order_and_complete():
