@@ -281,9 +281,10 @@ def _against_installed(candidate: _Candidate, signature: Signature | None, insta
 
 
 def _is_about(finding: Finding, cause: Cause) -> bool:
-    """Any fault of a lone package may be the cause, unless the log has shown the way out already."""
-    is_vague = len(cause.packages) == 1 and not cause.repairs
-    return cause.packages[0] in finding.packages and (is_vague or set(finding.packages) <= set(cause.packages))
+    """Any fault of a lone package may be the cause, unless the log shows a way out and the fault has another."""
+    agrees = not cause.repairs or not set(cause.repairs).isdisjoint(repairs.from_finding(finding))
+    is_plausible = len(cause.packages) == 1 and agrees
+    return cause.packages[0] in finding.packages and (is_plausible or set(finding.packages) <= set(cause.packages))
 
 
 def find_causes(
