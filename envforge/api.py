@@ -59,6 +59,7 @@ def lock(
     no_build: bool = False,
     as_of: str | None = None,
     quick: bool = False,
+    prebuilt: bool = False,
     locked: bool = False,
     index_url: str | None = None,
     offline: bool = False,
@@ -74,7 +75,7 @@ def lock(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
-        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of, quick),
+        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of, quick, prebuilt),
     )
     return lock_to_file(request, SaveOptions(_text(output) or STDOUT, format, locked), Reporter())
 

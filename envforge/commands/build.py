@@ -76,7 +76,8 @@ class Build:
             if not (inputs.named or lock_here(self.request)) and (wheelhouse.folder / REQUIREMENTS).is_file():
                 inputs = dataclasses.replace(inputs, arguments=(str(wheelhouse.folder / REQUIREMENTS),))
             index = IndexSettings(find_links=(wheelhouse.folder.as_uri(),), no_index=True)
-            request = dataclasses.replace(self.request, inputs=inputs, index=index)
+            options = dataclasses.replace(self.request.lock, prebuilt=False)  # the project's settings may ask for it
+            request = dataclasses.replace(self.request, inputs=inputs, index=index, lock=options)
             yield dataclasses.replace(self, request=request, wheelhouse=wheelhouse)
 
     def in_venv(self, directory: Path | None) -> BuildResult:

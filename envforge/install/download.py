@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shutil
 import sys
 import tempfile
@@ -25,12 +26,14 @@ from envforge.index.client import Index
 from envforge.index.releases import SOURCE_SUFFIXES
 from envforge.index.sdists import unpack
 from envforge.index.selection import with_login
+from envforge.index.settings import torch_index_url
 from envforge.install.base_images import is_cuda_extension
 from envforge.install.uv import run_uv
 from envforge.install.wheelhouse import Entry, is_file_name, source_id
 from envforge.matrix.load import load_matrix
 from envforge.resolver.files import FileSelector
 from envforge.resolver.policy import Policy
+from envforge.resolver.prebuilt import extension_index
 
 PARALLEL_FILES = 4
 NOTED_BYTES = 50_000_000  # a file this large gets a line, for a log that shows no status
@@ -38,7 +41,10 @@ NOTED_BYTES = 50_000_000  # a file this large gets a line, for a log that shows 
 
 class Downloader:
     def __init__(self, lock: Lock, folder: Path, index: Index, settings: IndexSettings, reporter: Reporter) -> None:
-        self._lock, self._folder, self._index = lock, folder, index
+        # A lock names the files of these two by URL, without the login that a mirror's variable may hold.
+        mirrors = filter(None, (torch_index_url(), extension_index(asked=False, previous=lock)))
+        self._lock = dataclasses.replace(lock, logins=(*lock.logins, *mirrors))
+        self._folder, self._index = folder, index
         self._settings, self._reporter = settings, reporter
         self._selector = FileSelector(Policy(lock.target, load_matrix(), obey_matrix=False))
         self._on_disk: dict[str, int] = {}

@@ -20,12 +20,14 @@ from envforge.core.distributions import DistFile
 from envforge.core.errors import DiskError, InputError, Origin, Refusal
 from envforge.core.files import write_atomically
 from envforge.core.lock import Lock, LockedPackage
+from envforge.core.versions import is_version
 from envforge.formats.locations import local_path
 from envforge.formats.lock_file import is_lock, read_lock
 from envforge.index.releases import pack_versions
 from envforge.matrix.load import load_matrix
 
 MANIFEST, REQUIREMENTS = "wheelhouse.json", "requirements.txt"
+_SHA256 = re.compile("[0-9a-f]{64}")
 _FILE_NAME = re.compile(r"\w[\w.+!-]*", re.ASCII)
 
 
@@ -37,6 +39,10 @@ class Entry(NamedTuple):
     filename: str
     sha256: str
     built_from: str | None = None  # for a wheel that `download` built: the `source_id` of what it was built from
+
+    @property
+    def is_sound(self) -> bool:
+        return is_file_name(self.filename) and is_version(self.version) and bool(_SHA256.fullmatch(self.sha256))
 
 
 def source_id(package: LockedPackage) -> str:
@@ -57,7 +63,7 @@ def read_manifest(folder: Path) -> list[Entry]:
         return []
     with contextlib.suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
         entries = [Entry(**each) for each in json.loads(path.read_bytes())["files"]]
-        if all(is_file_name(each.filename) and re.fullmatch("[0-9a-f]{64}", each.sha256) for each in entries):
+        if all(each.is_sound for each in entries):
             return entries
     hint = "delete it, and run `envforge download` again"
     raise InputError("damaged-wheelhouse", "this list of files is damaged", hint=hint, origin=Origin(str(path)))

@@ -25,6 +25,7 @@ from envforge.matrix.model import Rule
 from envforge.resolver.catalog import Catalog, Releases
 from envforge.resolver.model import Candidate, Dependency, DependencyKind, Key, exactly, specified
 from envforge.resolver.overrides import overridden
+from envforge.resolver.prebuilt import extensions
 from envforge.resolver.rules import BuildFit, Family, Pair, family, is_avoidable, ways_to_obey
 from envforge.resolver.timeline import timeline
 from envforge.targets.tags import marker_environment
@@ -208,7 +209,8 @@ class DependencyReader:
                 raise Refusal(
                     "cannot-build",
                     f"{candidate} has no wheel for the target, and its metadata could not be built: {error}",
-                    hint=f"pin a release of {name} that has a wheel, or choose another --python",
+                    hint=("lock with --prebuilt, or " if name in extensions() else "")
+                    + f"pin a release of {name} that has a wheel, or choose another --python",
                 ) from error
             self.unreadable[candidate] = str(error)
             if isinstance(error, BuildNeeded) and not self._policy.skip_unbuilt:

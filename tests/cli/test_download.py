@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 import tarfile
@@ -97,6 +98,23 @@ def test_plus_signs_survive_in_a_tar_and_are_restored_in_a_folder(stack, envforg
         archive.extractall("house", filter="data")
     Path("house", served.filename).rename(Path("house", served.filename.replace("+", "")))
     assert build(envforge, "house").status == 0
+
+
+def test_an_existing_python_and_a_git_commit(stack, envforge):
+    Path("repository").mkdir()
+    for name, text in source_tree("from-git", "1.0").items():
+        Path("repository", name).write_text(text)
+    git = ["git", "-C", "repository", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "first"]):
+        subprocess.run([*git, *command], check=True)
+    envforge("lock", *CPU, f"from-git @ git+{Path('repository').absolute().as_uri()}")
+    assert envforge("download", "-o", "house").status == 0
+    shutil.rmtree("repository")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", "env"], check=True)
+    stack.requests.clear()
+    assert envforge("build", "--wheelhouse", "house", "--system", "--env", "env", "--no-validate").status == 0
+    subprocess.run(["env/bin/python", "-c", "import from_git"], check=True)
+    assert stack.requests == []
 
 
 def test_an_overlay_builds_a_venv_only_from_a_standalone_download(stack, envforge):

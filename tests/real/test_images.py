@@ -93,14 +93,15 @@ def test_tiny_wheels_from_a_private_index_train_and_a_bad_pair_does_not(stack, e
 
 def test_a_project_runs_as_any_user_and_an_edit_rebuilds_only_the_last_layer(stack, envforge):
     def build_and_run(*as_user):
-        options = ("--copy", ".", "--cmd", "python train.py '$HOME; a'")
-        assert "train" in passed(build(envforge, "project", "-t", "cpu", *PYTHON, "torch==2.9.0", *options))
+        options = ("--wheelhouse", "house", "--copy", ".", "--cmd", "python train.py '$HOME; a'")
+        assert "train" in passed(build(envforge, "project", *options))
         image = json.loads(output_of("buildah", "inspect", "--type=image", "localhost/project"))["OCIv1"]
         container = output_of("buildah", "from", "--pull-never", "localhost/project").strip()
         said = output_of("buildah", "run", *as_user, container, "--", *image["config"]["Cmd"])
         return image["rootfs"]["diff_ids"], said.splitlines()[-1]
 
     script = "import os, sys, torch\nopen('result', 'w')\nprint({}, os.getuid(), sys.argv[1], os.path.exists('.env'))"
+    assert envforge("download", "-t", "cpu", *PYTHON, "torch==2.9.0", "-o", "house").status == 0
     Path(".env").write_text("KEY=1")
     Path("train.py").write_text(script.format(1))
     before, said = build_and_run()

@@ -83,3 +83,14 @@ def test_an_overlay_takes_the_wheel_for_the_images_build_and_an_empty_machine_it
     assert "cu.13.0.torch.2.11" in Path("docker-colab-gpu/layer-wheels.txt").read_text()
     outcome = envforge("lock", *colab, "-o", "other.txt", "causal-conv1d")
     assert "kernels" in outcome.json["findings"][rules_in(outcome).index("prebuilt-replaces-torch")]["fix"]
+
+
+@pytest.mark.parametrize("file", ["lock.txt", "pylock.toml"])
+def test_such_a_lock_is_clean_and_downloads_from_a_private_mirror(extensions, envforge, monkeypatch, file):
+    extensions.auth = ("me", "hunter2")
+    monkeypatch.setenv("ENVFORGE_EXTENSION_INDEX", extensions.url.replace("://", "://me:hunter2@"))
+    assert envforge("lock", *A100, "flash-attn", "--prebuilt", "-o", file).status == 0
+    assert "hunter2" not in Path(file).read_text()
+    assert [rule for rule in rules_in(envforge("check", file, "--json")) if "flash" in rule or "wheel" in rule] == []
+    assert envforge("download", file, "-o", "house").status == 0
+    assert Path("house/flash_attn-2.8.3+cu.13.0.torch.2.11-py3-none-any.whl").is_file()
