@@ -15,7 +15,7 @@ from envforge.core.text import without_credentials
 from envforge.index.client import Index
 from envforge.resolver.files import FileSelector
 from envforge.resolver.policy import Policy
-from envforge.resolver.roots import direct_source
+from envforge.resolver.roots import direct_source, instead_of_wheel
 
 
 def wheel_version(requirement: Requirement) -> Version | None:
@@ -31,7 +31,7 @@ def read_source(requirement: Requirement, policy: Policy, index: Index) -> Direc
     version = wheel_version(requirement)
     if version and (misfit := FileSelector(policy).wheel_misfit(filename)):
         symptom = f"ERROR: {filename} is not a supported wheel on this platform"
-        fix = f"use a wheel for the target, or ask for {requirement.name} by name"
+        fix = instead_of_wheel(requirement, policy)
         evidence = "measured: the tags in the wheel's name"
         return Finding(
             "wrong-wheel", "error", names, f"{filename} {misfit}", fix, symptom, evidence, requirement.origin

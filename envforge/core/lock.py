@@ -11,7 +11,7 @@ from envforge.core.distributions import DistFile, IndexOrder
 from envforge.core.findings import Finding
 from envforge.core.frozen import FrozenDict
 from envforge.core.reporting import megabytes
-from envforge.core.target import Target
+from envforge.core.target import Backend, Target
 
 FORMAT_VERSION = 1
 MISSING_PIN = "missing-pin"  # the rule for a file with hashes that lacks a package
@@ -91,6 +91,11 @@ class Lock:
     not_inspected: tuple[str, ...] = field(default=(), compare=False)  # requested, and not judged. No format holds it
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.
     logins: tuple[str, ...] = field(default=(), repr=False, compare=False)
+
+    @property
+    def backend(self) -> Backend:
+        """Known by the plug-in that it pins."""
+        return self.target.with_backend_for(self.versions).backend
 
     @property
     def versions(self) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
@@ -54,7 +54,7 @@ class Backend:
     docker_flags: str  # what `docker run` needs for training on that hardware
     uses_cuda: bool = False  # so torch must be a CUDA build, and the target has GPUs and an NVIDIA driver
     shares_cpu_wheels: bool = False  # so a lock for the CPU suits this hardware too
-    packages: tuple[str, ...] = ()  # what every lock holds for it, besides torch
+    packages: tuple[str, ...] = ()  # what every lock holds for it, besides torch. The first is its plug-in
 
     @property
     def is_accelerated(self) -> bool:
@@ -88,6 +88,12 @@ def default_backend(accelerator: str) -> Backend:
     return next(each for each in backends().values() if each.accelerator == accelerator)
 
 
+def backend_among(accelerator: str, packages: Container[str]) -> Backend | None:
+    """The first back end for that accelerator whose plug-in is one of `packages`."""
+    with_plugin = (each for each in backends().values() if each.packages and each.packages[0] in packages)
+    return next((each for each in with_plugin if each.accelerator == accelerator), None)
+
+
 def _entries(file: str) -> Iterator[dict[str, Any]]:
     """Each table of a file in compat/, as the arguments of a frozen dataclass."""
     for name, table in read_compat(file).items():
@@ -119,6 +125,7 @@ class Target:
     preinstalled_date: datetime.date | None = None  # when a published list was current
     preinstalled_is_partial: bool = False  # only what a lock recorded: the image has many more
     hardware_problem: Finding | None = None  # why detection could not describe this machine's GPUs
+    plugin: str | None = None  # the package of the back end that was asked for, such as torch-xla
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "preinstalled", FrozenDict(self.preinstalled))
@@ -130,7 +137,13 @@ class Target:
 
     @property
     def backend(self) -> Backend:
-        return default_backend(self.accelerator)
+        asked = backend_among(self.accelerator, [self.plugin or ""])
+        return asked or backend_among(self.accelerator, self.preinstalled) or default_backend(self.accelerator)
+
+    def with_backend_for(self, packages: Container[str]) -> Target:
+        """With the back end that these packages ask for, if they hold a plug-in."""
+        backend = backend_among(self.accelerator, packages)
+        return replace(self, plugin=backend.packages[0]) if backend else self
 
     @property
     def looks_like_colab(self) -> bool:

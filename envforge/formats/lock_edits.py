@@ -40,6 +40,8 @@ def with_users_code(cell: str, earlier: str, path: Path) -> str:
         raise InputError("would-overwrite", message, hint=_FORCE, origin=Origin(str(path)))
     for name in new:
         earlier = earlier.replace(old[name], new[name], 1)
+    if earlier.startswith(FIRST_WORDS):  # written before cells had a title
+        earlier = cell.partition("\n")[0] + "\n" + earlier
     return earlier
 
 

@@ -9,7 +9,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.lock import Lock
 from envforge.core.options import Format
 from envforge.core.text import read_text
-from envforge.formats.lock_requirements import FIRST_WORDS, parse_requirements_lock, render_requirements
+from envforge.formats.lock_requirements import CELL_TITLE, FIRST_WORDS, parse_requirements_lock, render_requirements
 
 _FILE_NAMES = {"requirements": "requirements.{}.txt", "pylock": "pylock.{}.toml", "cell": "cell.{}.py"}
 _MARKS = {
@@ -33,7 +33,7 @@ def is_lock(path: Path) -> bool:
 def _has_mark(text: str, path: Path) -> bool:
     """People put a licence or code above a lock, and a merge may lose its first line."""
     mark = _MARKS[lock_format_of(path)]
-    return text.lstrip().startswith(FIRST_WORDS) or re.search(mark, text, re.MULTILINE) is not None
+    return text.lstrip().startswith((FIRST_WORDS, CELL_TITLE)) or re.search(mark, text, re.MULTILINE) is not None
 
 
 def read_lock(path: Path) -> Lock:

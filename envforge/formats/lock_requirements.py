@@ -22,6 +22,7 @@ from envforge.formats.locations import absolute, local_path, portable
 from envforge.formats.lock_header import damaged, field, header_table, lock_from_header
 
 FIRST_WORDS = "# envforge lock"
+CELL_TITLE = "#@title envforge lock"  # a cell starts with this instead, and Colab folds it to that line
 HEADER_START = "# [envforge]"
 INDENT = "    "
 _HASH = re.compile(r"--hash=sha256:([0-9a-f]{64})")

@@ -201,7 +201,11 @@ def corrections_of(inputs: Inputs, examination: Examination) -> Iterator[Edit]:
         meant = distribution_meant_by(name) if is_culprit else None
         if meant and meant not in named:
             yield Edit("replace", requirement, meant)
-        elif meant or name in barred or (name in absent and name in sys.stdlib_module_names):
+        elif (
+            meant
+            or name in {*barred, *load_matrix().stacks["obsolete"]}
+            or (name in absent and name in sys.stdlib_module_names)
+        ):
             yield Edit("remove", requirement)
         elif name in examination.prediction.foreign and requirement.marker is None:
             yield Edit(

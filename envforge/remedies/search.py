@@ -11,7 +11,7 @@ from envforge.analysis.code import bounds
 from envforge.core.errors import NetworkError, Refusal
 from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.requirements import Inputs, Requirement
-from envforge.core.target import Target
+from envforge.core.target import Target, backend_among, backends
 from envforge.core.versions import alternatives
 from envforge.remedies.nearest import nearest_that_locks
 from envforge.resolver.channels import Unsolvable
@@ -46,6 +46,7 @@ class _Search:
             # The general advice to change the Python becomes exact, or is dropped if no Python will do.
             remedies = [each for each in remedies if each.kind is not RemedyKind.PYTHON]
             remedies += self._first_target(on_other_pythons(self._target))
+        remedies += self._other_backends()
         remedies = [*(remedies or [CHANGE_THE_TARGET]), *failure.remedies]
         finding = explanation.finding()
         if not (moves or any(each.kind is RemedyKind.NAME for each in remedies)):
@@ -85,6 +86,19 @@ class _Search:
         elif other:
             text = f"choose Colab's runtime version {other.image} and lock with --image {other.image}; that locks"
             yield Remedy(RemedyKind.IMAGE, text, verified=True)
+
+    def _other_backends(self) -> Iterator[Remedy]:
+        """TorchTPU needs a recent torch, and XLA an older one."""
+        named = {each.name or "" for each in self._inputs.requirements}
+        if backend_among(self._target.accelerator, named):
+            return
+        own = self._target.backend
+        for other in (each for each in backends().values() if each.accelerator == own.accelerator and each != own):
+            plugin = other.packages[0]
+            requirements = [*self._inputs.requirements, Requirement(plugin, plugin)]
+            if self._locks(dataclasses.replace(self._inputs, requirements=requirements), self._target):
+                text = f"ask for {plugin}, in place of {own.packages[0]}; that locks"
+                yield Remedy(RemedyKind.OTHER, text, plugin, verified=True)
 
     def _bounded_by(self, code_bounds: Sequence[Requirement]) -> Inputs:
         written = (each for each in self._inputs.constraints if not each.bound)

@@ -23,9 +23,12 @@ UNREADABLE_SHOWN = 3
 def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> Iterator[Finding]:
     target = lock.target
     for name in lock.remove:
+        fix = f"`envforge build --system` removes it; with pip, first run `pip uninstall -y {name}`"
         if reason := misfits.get(name):
-            fix = f"`envforge build --system` removes it; with pip, first run `pip uninstall -y {name}`"
             yield dataclasses.replace(reason, severity="warning", message=f"remove {name}: {reason.message}", fix=fix)
+        elif name in resolved.remove:
+            message = f"remove {name}: the job imports it when it finds it, and no release of it fits these pins"
+            yield Finding("removes-bystander", "warning", (name,), message, fix)
     for package in lock.packages:
         name, pin = package.name, f"{package.name} {package.version}"
         if package.replaces and name in misfits:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -67,26 +67,31 @@ class Resolver:
         for dependency in self._bystanders(named, likely):
             self.reader.prefetch(dependency)
         job = self._without_avoidable_warnings(self.solve_job(self.roots, max_steps))
-        bystanders = self._bystanders(
-            set(job.pins), {name: pin.version for name, pin in job.pins.items() if pin.version}
-        )
+        bystanders = self._bystanders_of(job)
         if not bystanders:
             return Resolved(job, job, (), self.catalog, self.reader, self.roots, self.search.is_hard)
         self.reader.unused = {dependency.name for dependency in bystanders}
-        # The job's pins come first, so that a package nobody asked for never holds back one that they did.
-        settled = [exactly(pin, DependencyKind.SAME) for pin in job.pins.values()]
-        whole = self._holding([*settled, *self.roots, *bystanders], self._holds(set(job.pins)))
+        whole = self._beside(job, bystanders)
         for bystander in bystanders:
             if bystander.name not in whole.pins and (rescued := self._rescue(bystander, bystanders, job, whole)):
                 whole = rescued
                 job = self.solve_job(
                     [*self.roots, *(exactly(p, DependencyKind.SAME, optional=True) for p in whole.pins.values())]
                 )
+        lost = {each.name for each in bystanders} - whole.pins.keys()
+        staying = self._bystanders_of(job, gone=lost)
+        if len(staying) + len(lost) < len(bystanders):  # what only a lost one imported can stay as it is
+            whole = self._beside(job, staying)
         # Now that the bystanders' own versions are known, some of the others turn out not to be imported.
         versions = {name: str(pin.version) for name, pin in whole.pins.items()}
         imported = self.catalog.policy.matrix.bystanders(versions, self.catalog.policy.target.preinstalled)
-        remove = tuple(sorted(each.name for each in bystanders if each.name in imported))
+        remove = tuple(sorted({*lost, *(each.name for each in staying)}.intersection(imported)))
         return Resolved(job, whole, remove, self.catalog, self.reader, self.roots, self.search.is_hard)
+
+    def _beside(self, job: Solution, bystanders: list[Dependency]) -> Solution:
+        """The job's pins come first, so that a package nobody asked for never holds back one that they did."""
+        settled = [exactly(pin, DependencyKind.SAME) for pin in job.pins.values()]
+        return self._holding([*settled, *self.roots, *bystanders], self._holds(set(job.pins)))
 
     def _without_avoidable_warnings(self, job: Solution) -> Solution:
         """trl 0.9 imports beside transformers 5, but cannot train. torch and pins that others chose stay."""
@@ -167,7 +172,13 @@ class Resolver:
             if self.catalog.preferred(name)[:1] == [image]
         ]
 
-    def _bystanders(self, job: set[str], versions: Mapping[str, Version]) -> list[Dependency]:
+    def _bystanders_of(self, job: Solution, gone: Set[str] = frozenset()) -> list[Dependency]:
+        versions = {name: pin.version for name, pin in job.pins.items() if pin.version}
+        return self._bystanders(set(job.pins), versions, gone)
+
+    def _bystanders(
+        self, job: set[str], versions: Mapping[str, Version], gone: Set[str] = frozenset()
+    ) -> list[Dependency]:
         policy = self.catalog.policy
         if not (policy.target.overlay and policy.obey_matrix):
             return []
@@ -180,7 +191,7 @@ class Resolver:
 
         # A bystander may yet move, so its version in the image says nothing of what it will import.
         known = {name: str(versions.get(name, "")) for name in job}
-        names = policy.matrix.bystanders(known, dict.fromkeys(policy.target.preinstalled, ""))
+        names = policy.matrix.bystanders(known, dict.fromkeys(policy.target.preinstalled.keys() - gone, ""))
         return [
             Dependency(name, DependencyKind.BYSTANDER, functools.partial(accepts, name), optional=True)
             for name in names

@@ -15,7 +15,7 @@ from envforge.core.distributions import DirectSource, UnusableFile
 from envforge.core.errors import InputError, Refusal
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
-from envforge.core.versions import covers, without_label
+from envforge.core.versions import ANY, covers, without_label
 from envforge.index.client import Index
 from envforge.matrix.builds import label_of
 from envforge.matrix.load import load_matrix
@@ -43,8 +43,9 @@ def policy_for(inputs: Inputs, target: Target, **choices: Any) -> Policy:
     }
     overrides = applicable(inputs.overrides, target)
     overridden = {each.name for each in inputs.overrides if each.name}
+    asked = {requirement.name or "" for requirement in effective(inputs.requirements, target)}
     return Policy(
-        dataclasses.replace(target, preinstalled=preinstalled),
+        dataclasses.replace(target, preinstalled=preinstalled, plugin=None).with_backend_for(asked),
         load_matrix(),
         prereleases=inputs.prereleases,
         no_binary=frozenset(inputs.no_binary),
@@ -139,7 +140,7 @@ def direct_source(requirement: Requirement, policy: Policy, index: Index) -> Dir
         raise Refusal(
             "wrong-wheel",
             f"{filename} {misfit}",
-            hint=f"use a wheel for the target, or ask for {requirement.name or 'the package'} by name",
+            hint=instead_of_wheel(requirement, policy),
             origin=requirement.origin,
         )
     try:
@@ -159,6 +160,15 @@ def direct_source(requirement: Requirement, policy: Policy, index: Index) -> Dir
             origin=requirement.origin,
         )
     return source
+
+
+def instead_of_wheel(requirement: Requirement, policy: Policy) -> str:
+    """The advice for a wheel that does not fit. Where no release may be on the target, asking by name is no use."""
+    for rule in policy.matrix.rules.get(requirement.name or "", ()):
+        is_bar = rule.other is None and rule.versions == ANY and rule.severity == "error" and not rule.when.beside
+        if is_bar and rule.fix and rule.when.holds_on(policy.target):
+            return rule.fix
+    return f"use a wheel for the target, or ask for {requirement.name or 'the package'} by name"
 
 
 def demanded_build(inputs: Inputs, policy: Policy) -> str | None:

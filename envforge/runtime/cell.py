@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import json
 import os
 import platform
 import re
@@ -14,7 +15,7 @@ from importlib.metadata import PathDistribution
 from pathlib import Path
 from typing import Any, NoReturn
 
-from . import hardware, pins, training
+from . import declared, hardware, pins, training
 
 
 def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> None:
@@ -24,7 +25,7 @@ def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> No
     except hardware.DriverError as error:
         stop(f"{error}. Nothing was changed: {error.fix}.")
     accelerator = hardware.find_accelerator(bool(cards))
-    require_same_kind(lock["target"], accelerator)
+    require_same_kind(lock["target"], accelerator, matrix["way-out"])
     plan = Plan(lock, matrix, cards)
     plan.show()
     loaded = loaded_packages([*plan.remove, *plan.install])
@@ -34,18 +35,18 @@ def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> No
         apply(plan, Path(scratch))
     if stale:
         print(f"Restart the kernel before you go on: it has the old {', '.join(sorted(stale))} loaded.")
-    train(lock, accelerator)
+    train(lock, matrix["device"], accelerator)
 
 
 def stop(problem: str) -> NoReturn:
     raise SystemExit(f"envforge: {problem}")
 
 
-def require_same_kind(target: dict[str, Any], accelerator: str) -> None:
+def require_same_kind(target: dict[str, Any], accelerator: str, way_out: str) -> None:
     wanted = f"Python {'.'.join(target['python'].split('.')[:2])} on {target['system']} {target['machine']}"
     here = f"Python {sys.version_info[0]}.{sys.version_info[1]} on {sys.platform} {platform.machine()}"
     if wanted != here:
-        stop(f"this lock is for {wanted}, and this is {here}. Choose another runtime version, or lock again.")
+        stop(f"this lock is for {wanted}, and this is {here}. {way_out}")
     wanted, here = target["accelerator"].upper(), accelerator.upper()
     if (wanted, here) == ("CPU", "MPS"):  # the wheels are the same
         return
@@ -63,14 +64,32 @@ class Plan:
         self.installed = pins.installed_versions()
         self.pins = {name: read_pin(name, entry) for name, entry in lock["packages"].items()}
         self.install = [name for name, pin in self.pins.items() if not pins.is_installed(pin, self.installed)]
-        self.remove = {name for name in self.installed if name in lock["remove"] or self.is_ruled_out(name)}
+        torch = self.pins["torch"].version
+        is_newer = order(self.installed.get("torch", "0")) > order(torch)
+        self.has_moved = bool(is_newer and lock["packages"]["torch"].get("preinstalled"))
+        self.remove = {name for name in self.installed if name in lock["remove"]}
+        self.remove |= {name for name in self.installed if name not in self.pins and self.is_ruled_out(name)}
+        if self.has_moved:
+            self.follow_image()
         self.settle_torch()
 
     def is_ruled_out(self, name: str) -> bool:
         return any(
             order(low) <= order(self.installed[name]) and (not high or order(self.installed[name]) < order(high))
-            for low, high in self.matrix["ruled-out"].get(name, ())
+            for low, high in self.matrix["ruled-out-if-moved" if self.has_moved else "ruled-out"].get(name, ())
         )
+
+    def follow_image(self) -> None:
+        """Pins that were only the old image's give way to the new image's versions, where no rule objects."""
+        from_image = (name for name, entry in self.lock["packages"].items() if entry.get("preinstalled"))
+        staying = {name for name in from_image if name in self.installed and not self.is_ruled_out(name)}
+        self.install = [name for name in self.install if name not in staying]
+        for name in (name for name in self.matrix["tied-to-torch"] if name in self.install):
+            found = f"has {name} {self.installed[name]}" if name in self.installed else f"has no {name}"
+            stop(
+                f"the image has moved on: it {found}, and this lock needs {name} {self.pins[name].version}. "
+                f"Nothing was changed. {self.matrix['way-out']}"
+            )
 
     def settle_torch(self) -> None:
         pin, found = self.pins["torch"].version, self.installed.get("torch", "none")
@@ -81,10 +100,8 @@ class Plan:
                 self.install = [name for name in self.install if not name.startswith(tuple(self.matrix["runtime"]))]
             return
         if from_image:
-            stop(
-                f"this lock leans on the image's torch, but the torch here ({found}) {problem}. "
-                "Choose the lock's runtime version, or lock again for this image or with --standalone."
-            )
+            problem = f"this lock leans on the image's torch, but the torch here ({found}) {problem}"
+            stop(f"{problem}. {self.matrix['way-out']} A lock that is made with --standalone brings its own torch.")
         if misfit := self.misfit(build, []):
             stop(f"the lock's torch {pin} ({build}) {misfit}. Lock again with --gpu and --driver.")
         labelled = [name for name in self.matrix["family"] if "+" in self.installed.get(name, "")]
@@ -113,6 +130,8 @@ class Plan:
         differences += [f"{name} is absent" for name in self.lock.get("left-out", ()) if name not in self.installed]
         if differences and self.lock["overlay"]:
             print(f"Warning: {pins.describe_differences(differences)}")
+        if self.has_moved:
+            print("The image is newer than the lock's, so its own versions stay where they fit.")
         changes = [pins.describe_change(name, self.installed[name], None) for name in sorted(self.remove)]
         for name in self.install:
             changes.append(pins.describe_change(name, self.installed.get(name), self.pins[name].version))
@@ -154,8 +173,19 @@ def fetch(plan: Plan, scratch: Path) -> None:
         failure = "pip could not fetch the locked files, so nothing was changed. "
         failure += f"The lock is for glibc {wanted}, and this is {here}."
         pip(failure, "wheel", "--require-hashes", "--wheel-dir", str(scratch), *listing(plan.lock, indexed, scratch))
+    if plan.has_moved:
+        require_declared_fit(plan, scratch)
     for name in direct:
         pip(f"pip could not install {name}.", "install", "--force-reinstall", *listing(plan.lock, [name], scratch))
+
+
+def require_declared_fit(plan: Plan, scratch: Path) -> None:
+    kept = [name for name in plan.pins if name not in plan.install]
+    after = {name: version for name, version in plan.installed.items() if name not in plan.remove}
+    after.update({name: plan.pins[name].version for name in plan.install})
+    (scratch / "plan.json").write_text(json.dumps([kept, plan.install, after]), encoding="utf-8")
+    failure = f"the image has moved on, and this lock does not fit it. Nothing was changed. {plan.matrix['way-out']}"
+    python(failure, [declared.__file__, str(scratch), str(scratch / "plan.json")], {})
 
 
 def listing(lock: dict[str, Any], names: list[str], scratch: Path) -> list[str]:
@@ -186,13 +216,20 @@ def apply(plan: Plan, scratch: Path) -> None:
         stop(f"pip finished, but Python still finds another {', '.join(stuck)}: look on sys.path for a second copy.")
 
 
-def train(lock: dict[str, Any], accelerator: str) -> None:
-    on_tpu = accelerator == "tpu" and not {"torch_xla", "jax"} & set(sys.modules)  # only one process can hold a TPU
-    if accelerator == "tpu" and not on_tpu:
-        print("Note: this kernel may hold the TPU, so XLA's CPU device stands in.")
-    device = "xla" if lock["target"]["accelerator"] == "tpu" else {"gpu": "cuda", "mps": "mps"}.get(accelerator, "cpu")
-    method = "LoRA" if "peft" in lock["packages"] else "plain torch"
+def train(lock: dict[str, Any], locked_device: str, accelerator: str) -> None:
+    """Only one process can hold a TPU, and the step is a process of its own."""
+    on_tpu = accelerator == "tpu" and not {"torch_xla", "torch_tpu", "jax"} & set(sys.modules)
+    obstacle = "this kernel may hold the TPU" if accelerator == "tpu" else "there is no TPU here"
     variables = {"HF_HUB_OFFLINE": "1", **hardware.xla_variables(on_tpu)}
+    device = {"gpu": "cuda", "mps": "mps"}.get(accelerator, "cpu")
+    if on_tpu or locked_device == "xla":
+        device = locked_device
+        if accelerator == "tpu" and not on_tpu:
+            print(f"Note: {obstacle}, so XLA's CPU device stands in.")
+    elif locked_device == "tpu":
+        print(f"Note: {obstacle}, and TorchTPU has no stand-in for one, so the TPU step is not proved.")
+        variables.update(hardware.WITHOUT_TORCH_TPU if accelerator == "tpu" else {})
+    method = "LoRA" if "peft" in lock["packages"] else "plain torch"
     print(
         python("the lock is installed, but the training step failed.", [training.__file__, device, method], variables)
     )

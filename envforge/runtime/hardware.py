@@ -17,6 +17,7 @@ PCI_DEVICES = Path("/sys/bus/pci/devices")
 TPU_VENDOR = "0x1ae0"  # Google's, which its disks and network cards share
 # As pytorch/xla detects them, and 0x0062.
 TPU_DEVICES = {"0x0027", "0x005e", "0x0062", "0x0063", "0x006f", "0x0076"}  # v2 and v3, v4, v5p, v5e, v6e, 7x
+WITHOUT_TORCH_TPU = {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"}  # or `import torch` loads it, and Trainer takes the chip
 NVIDIA_VENDOR = "0x10de"
 SMI_TIMEOUT = 60  # without persistence mode, a healthy machine can take over 25 s
 LOST_GPU = r"Unable to determine the device handle for .*"

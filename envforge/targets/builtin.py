@@ -98,9 +98,13 @@ def images_of(name: str) -> list[str]:
     return _source(name).images(name)
 
 
+def runtime_versions_of(name: str) -> list[str]:
+    return _source(name).runtime_versions(name)
+
+
 def on_other_images(target: Target) -> list[Target]:
     """The target, with its own GPUs, on each other image that the user could switch to. Newest first."""
-    others = (image for image in _source(target.name).runtime_versions(target.name) if image != target.image)
+    others = (image for image in runtime_versions_of(target.name) if image != target.image)
     return [replace(builtin_target(target.name, image), gpus=target.gpus) for image in others]
 
 

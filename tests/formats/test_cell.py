@@ -8,8 +8,9 @@ from packaging.version import Version
 
 from envforge.core.errors import InputError
 from envforge.core.lock import LockedPackage
-from envforge.formats.cell import matrix_for_cell, render_cell
-from envforge.formats.lock_file import read_lock
+from envforge.formats.cell import render_cell
+from envforge.formats.cell_rules import matrix_for_cell
+from envforge.formats.lock_file import read_lock, render_lock
 from envforge.matrix.assess import misfit_bystanders
 from envforge.matrix.load import load_matrix
 from support.fake_stack import lock_of, torch_files
@@ -100,7 +101,7 @@ def test_it_is_a_lock_like_any_other(overlay, stack, envforge):
     stack.add("requests", "3.0")
     assert envforge(*overlay, "--locked").status == 0
     assert envforge(*overlay, "-o", "-").stdout == text
-    assert render_cell(read_lock(CELL), folder=Path()) == text
+    assert render_lock(read_lock(CELL), "cell", Path()) == text
     assert envforge(*overlay, "--upgrade").status == 0
     assert read_lock(CELL).versions["requests"] == "3.0"
 

@@ -79,6 +79,41 @@ def test_an_upgrade_is_preferred_to_losing_a_bystander(on_colab, stack):
     assert on_colab("datasets==4.0.0", image={"datasets": "4.0.0"}).json["remove"] == ["torchvision"]
 
 
+@pytest.fixture
+def with_tensorflow(stack):
+    for version in ("4.57.6", "5.15.0"):
+        stack.add("transformers", version)
+    for version in ("3.20.3", "5.29.6"):
+        stack.add("protobuf", version)
+    stack.add("tensorflow", "2.20.0", requires=["protobuf>=5.28"])
+    stack.add("tf-keras", "2.15.0")  # it declares nothing, so a resolver would slide back to it
+    stack.add("tf-keras", "2.20.1", requires=["tensorflow==2.20.*"])
+    stack.add("cloud-tpu-client", "0.10", requires=["protobuf<4"])
+    return {"transformers": "5.15.0", "tensorflow": "2.20.0", "tf-keras": "2.20.1", "protobuf": "5.29.6"}
+
+
+@pytest.mark.parametrize(("transformers", "removed"), [("transformers<5", ["tensorflow"]), ("transformers", [])])
+def test_tensorflow_is_a_bystander_of_transformers_4_only(on_colab, with_tensorflow, transformers, removed):
+    outcome = on_colab(transformers, "protobuf<4", image=with_tensorflow)
+    assert (outcome.json["remove"], "tf-keras" in versions_in(outcome)) == (removed, False)
+    assert any(each["message"].startswith("remove tensorflow") for each in outcome.json["findings"]) == bool(removed)
+
+
+def test_fix_drops_the_old_tpu_client_that_breaks_the_images_tensorflow(envforge, with_tensorflow):
+    Path("requirements.txt").write_text("transformers<5\ncloud-tpu-client==0.10\n")
+    command = ["check", "-t", "colab-gpu", "--preinstalled", write_freeze(IMAGE | with_tensorflow), "requirements.txt"]
+    before = envforge(*command, "--json")
+    assert (before.status, "tensorflow-protobuf" in rules_in(before)) == (1, True)
+    assert envforge(*command, "--fix").status == 0
+    assert Path("requirements.txt").read_text() == "transformers<5\n"
+
+
+@pytest.mark.parametrize(("target", "advice"), [("colab-gpu", "remove torch-xla"), ("colab-tpu", "torch-xla by name")])
+def test_an_old_tpu_wheel_is_asked_for_by_name_only_where_that_can_lock(on_colab, stack, target, advice):
+    outcome = on_colab(f"{stack.origin}/torch_xla-1.9-cp37-cp37m-linux_x86_64.whl", target=target)
+    assert advice in outcome.json["error"]["hint"]
+
+
 def test_torch_xla_on_a_gpu_is_removed(on_colab):
     outcome = on_colab("torch", image={"torch-xla": "2.9.0"})
     assert outcome.json["remove"] == ["torch-xla"]

@@ -19,6 +19,10 @@ from .stage import Diagnosed, Failed, Probe, Skipped, describe_error
 
 TOLERANCE = 0.02  # of the first loss; it leaves room for TF32
 BROKEN_CARD = re.compile(r"(?i)\bECC\b|uncorrectable|hardware (stack )?error")
+WITHOUT_A_TPU = {
+    "xla": "so XLA's CPU device stands in",
+    "tpu": "and TorchTPU has no stand-in, so the TPU step is not proved",
+}
 WHEEL_FOLDERS = ("nvidia/*/lib", "cusparselt/lib", "torch/lib")
 SONAME = re.compile(r"lib(?:cu|nv|nccl)\w*\.so\.\d+")  # another major version is another library
 
@@ -71,13 +75,15 @@ def check_accelerator(probe: Probe) -> str:
     unavailable = Failed if probe.required else Skipped
     if probe.backend == "cpu":
         raise unavailable("the target has no GPU or TPU" if probe.accelerator == "cpu" else "--device cpu was given")
-    if probe.backend == "xla":
+    if probe.backend in WITHOUT_A_TPU:
         if not probe.present:
-            raise unavailable("this machine has no TPU, so XLA's CPU device stands in")
-        device = probe.device()
-        name = import_module("torch_xla.core.xla_model").xla_device_hw(device)
-        if name != "TPU":
-            raise Failed(f"this machine has a TPU, but torch_xla runs on the {name}")
+            raise unavailable(f"this machine has no TPU, {WITHOUT_A_TPU[probe.backend]}")
+        device, name = probe.device(), "TPU"
+        if (
+            probe.backend == "xla"
+            and (found := import_module("torch_xla.core.xla_model").xla_device_hw(device)) != name
+        ):
+            raise Failed(f"this machine has a TPU, but torch_xla runs on the {found}")
     elif probe.backend == "mps":
         device, name = probe.device(), "Apple GPU"
         if device.type != "mps":

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ..hardware import find_accelerator, has_tpu
-from ..pins import normalised
+from ..pins import installed_versions, normalised
 from .distributed import run_rank
 from .health import has_gpu
 from .stage import Probe
@@ -38,6 +38,8 @@ def make_probe(options: argparse.Namespace) -> Probe:
     )
     backend = "cpu" if options.device == "cpu" else {"gpu": "cuda", "tpu": "xla", "mps": "mps"}.get(accelerator, "cpu")
     present = has_gpu() if backend == "cuda" else backend == "xla" and not options.xla_on_cpu and has_tpu()
+    if backend == "xla" and options.device != "xla" and uses_torch_tpu(pins):
+        backend = "tpu"
     required = options.require_accelerator or options.device in ("cuda", "mps")
     remove = re.findall(r'"([^"]+)"', header.get("remove", ""))
     probe = Probe(
@@ -57,6 +59,11 @@ def requested_in(lock: str, pins: dict[str, str]) -> list[str]:
     inputs = "".join(re.findall(r"(?m)^# inputs = .*", lock))
     names = re.findall(r'(?:\[|, )"(\w[\w.-]*)', inputs) + re.findall(r"(?m)^ +# is (\w[\w.-]*)==", lock)
     return [name for name in pins if name in map(normalised, names)]
+
+
+def uses_torch_tpu(pins: dict[str, str]) -> bool:
+    packages = pins or installed_versions()
+    return "torch-tpu" in packages and "torch-xla" not in packages
 
 
 def stages_for(probe: Probe) -> list[str]:

@@ -19,6 +19,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from ..hardware import WITHOUT_TORCH_TPU
 from ..training import LEARNING_RATE, STEPS, Run, regression_loss, tiny_regression
 from .stage import (
     EXPECTED_FAILURES,
@@ -92,6 +93,7 @@ def run_torchrun(count: int, folder: str, on_gpu: bool, deadline: float) -> tupl
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     variables = dict(os.environ, GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
     variables.update(TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1")
+    variables.update(WITHOUT_TORCH_TPU)  # only one process can hold a TPU, and the ranks need none
     output = Path(folder, "torchrun.log")
     with output.open("wb") as log:  # each rank has a session of its own, but inherits this stdin and ends with it
         torchrun = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=variables)

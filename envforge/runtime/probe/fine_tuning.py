@@ -41,6 +41,8 @@ def check_fp16(probe: Probe) -> str:
         raise Skipped("XLA trains in bf16")
     if device.type == "mps":
         raise Skipped("fp16 gradients are not scaled on Apple's GPU")
+    if probe.backend == "tpu":
+        raise Skipped("a TPU trains in bf16")
     scale = 256.0  # the default is so high that it spends the first steps on overflows
     if hasattr(getattr(torch, "amp", None), "GradScaler"):
         return train_mixed(probe, "float16", torch.amp.GradScaler(device.type, init_scale=scale))

@@ -105,6 +105,8 @@ class Probe:
         return spec is not None and spec.origin is not None
 
     def essentials(self) -> list[str]:
+        if self.backend == "tpu" and self.present:
+            return ["torch", "torch-tpu"]
         return ["torch", "torch-xla"] if self.backend == "xla" else ["torch"]
 
     def load(self, package: str) -> Any:
@@ -120,6 +122,8 @@ class Probe:
             return xla_device()
         if self.backend == "mps":
             return mps_device()
+        if self.backend == "tpu":  # TorchTPU, which registers no device without a chip
+            return torch.device("tpu" if self.present else "cpu")
         return torch.device("cuda:0" if self.backend == "cuda" and torch.cuda.is_available() else "cpu")
 
     def gpu_count(self) -> int:

@@ -18,7 +18,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..hardware import xla_variables
+from ..hardware import WITHOUT_TORCH_TPU, has_tpu, xla_variables
 from .stage import PROBE_FILE, Probe, describe_exit, innermost_frame, read_log
 
 LAUNCH_VARIABLES = re.compile(r"(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)|MASTER_(ADDR|PORT)|TORCHELASTIC_\w+")
@@ -34,6 +34,8 @@ def worker_environment(probe: Probe, scratch: str) -> dict[str, str]:
         variables.update(CUDA_VISIBLE_DEVICES="")
     if probe.backend == "cpu" and probe.accelerator == "tpu":  # torch_xla belongs here, but the user asked for the CPU
         variables.update(USE_TORCH_XLA="0")
+    if probe.accelerator == "tpu" and not probe.present and has_tpu():  # the user wants the chip left alone
+        variables.update(WITHOUT_TORCH_TPU)
     return variables
 
 

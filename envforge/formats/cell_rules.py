@@ -1,0 +1,151 @@
+"""The part of the matrix that a cell carries, as ranges of versions, since the cell has no envforge to ask."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from envforge.core.lock import Lock
+from envforge.core.versions import alternatives, covers
+from envforge.matrix.assess import assess, misfit_bystanders
+from envforge.matrix.builds import BUILD_MISMATCH, CPU, cuda_of
+from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Matrix
+from envforge.targets.builtin import runtime_versions_of
+
+#: [from, below] pairs. An empty `below` means no end.
+Ranges = list[list[str]]
+
+_BOUNDED = re.compile(r"([A-Za-z0-9][\w.-]*)\s*(?:\[[^\]]*\])?\s*\(?([<>=!~][^;#)]*)")
+
+
+def matrix_for_cell(lock: Lock) -> dict[str, Any]:
+    matrix = load_matrix()
+    torch = Version(lock.versions["torch"])
+    bystanders = matrix.bystanders(lock.versions, dict.fromkeys(matrix.packages, ""))
+    family = list(dict.fromkeys(["torch", *(each.package for each in matrix.torch.companions)]))
+    return {
+        "device": lock.backend.device,
+        "default-build": matrix.torch.build_of(Version(torch.public), lock.target),
+        "builds": dict(_builds(lock, torch, matrix)),
+        "family": family,
+        "runtime": list(matrix.torch.runtime_prefixes),
+        "ruled-out": {name: ranges for name in bystanders if (ranges := ruled_out(name, lock, matrix))},
+        "tied-to-torch": [name for name in (*family, *lock.backend.packages) if name in lock.versions],
+        "ruled-out-if-moved": dict(_ruled_out_if_moved(lock, bystanders, matrix)) if lock.overlay else {},
+        "way-out": _way_out(lock),
+    }
+
+
+def _way_out(lock: Lock) -> str:
+    target = lock.target
+    again = "save this cell as cell.py, run `envforge lock cell.py{}`, and paste that file here"
+    if target.image in runtime_versions_of(target.name):
+        menu = f"Choose runtime version {target.image} under Runtime > Change runtime type"
+        return f"{menu}, or {again.format(' --image latest')}."
+    if target.platform.is_colab:
+        return f"To lock for the current image, {again.format('')}."
+    return f"To lock for this machine, {again.format(' --python X.Y --preinstalled PIP_FREEZE_OUTPUT')}."
+
+
+def _builds(lock: Lock, torch: Version, matrix: Matrix) -> Iterator[tuple[str, dict[str, Any]]]:
+    """For each build of the locked torch: its kernels, its oldest driver, and the locked files that refuse it."""
+    release = matrix.torch.release(torch, lock.target)
+    for build, kernels in {CPU: [], **(release.builds if release else {})}.items():
+        labelled, cuda = Version(f"{torch.public}+{build}"), cuda_of(build)
+        facts = {
+            "sm": kernels,
+            "driver": cuda and matrix.torch.driver_floors.get(str(cuda[0])),
+            "clashes": [
+                name
+                for name, pin in lock.versions.items()
+                if matrix.torch.clash(name, Version(pin), labelled, lock.target)
+            ],
+        }
+        yield build, {key: value for key, value in facts.items() if value}
+
+
+def ruled_out(name: str, lock: Lock, matrix: Matrix) -> Ranges:
+    """The versions of a bystander that break the lock."""
+
+    def breaks(version: Version) -> bool:
+        target = dataclasses.replace(lock.target, preinstalled={name: str(version)})
+        reason = misfit_bystanders(set(lock.versions), lock.versions, target, matrix).get(name)
+        # Which builds meet, and whether a third package is missing, depend on the machine.
+        return bool(reason and reason.rule != BUILD_MISMATCH and set(reason.packages) <= {name, *lock.versions})
+
+    return _ranges(breaks, _ruled_versions(name, matrix))
+
+
+def _ruled_out_if_moved(lock: Lock, bystanders: list[str], matrix: Matrix) -> Iterator[tuple[str, Ranges]]:
+    """On a newer image: the versions of its packages that the user's bounds, or the lock's own pins, rule out."""
+    own = {each.name: each.version for each in lock.packages if not each.preinstalled}
+    for name in [*(each.name for each in lock.packages if each.preinstalled), *bystanders]:
+        if name == "torch" and any("+" in pin or matrix.is_torch_family(other) for other, pin in own.items()):
+            yield name, [["0", ""]]  # they were built for the lock's torch
+        elif ranges := _ruled_out_beside(own, name, lock, matrix):
+            yield name, ranges
+
+
+def _ruled_out_beside(own: dict[str, str], name: str, lock: Lock, matrix: Matrix) -> Ranges:
+    bounds = list(_asked_bounds(name, lock))
+
+    def breaks(version: Version) -> bool:
+        if not all(covers(bound, version) for bound in bounds):
+            return True
+        findings = assess({**own, name: str(version)}, lock.target, matrix, job=lock.versions)
+        errors = (set(each.packages) for each in findings if each.severity == "error" and each.rule != BUILD_MISMATCH)
+        # The cell itself holds torch against the GPU.
+        return any(name in names and names <= {name, *own} and names != {"torch"} for names in errors)
+
+    ruled = list(_ruled_versions(name, matrix))
+    return _ranges(breaks, [*bounds, *ruled]) if bounds or ruled else []
+
+
+def _asked_bounds(name: str, lock: Lock) -> Iterator[str]:
+    for text in (*lock.inputs, *lock.constraints):
+        if (found := _BOUNDED.match(text)) and canonicalize_name(found[1]) == name:
+            versions = re.sub(r"\+[\w.]+", "", found[2]).strip()
+            with contextlib.suppress(InvalidSpecifier, InvalidVersion):
+                if list(_edges(versions)):
+                    yield versions
+
+
+def _ruled_versions(name: str, matrix: Matrix) -> Iterator[str]:
+    """Each range of `name` that some rule mentions."""
+    for rule in (rule for rules in matrix.rules.values() for rule in rules):
+        mentioned = ((rule.package, rule.versions), (rule.other, rule.allowed), *rule.when.beside)
+        yield from (versions for package, versions in mentioned if package == name)
+
+
+def _ranges(breaks: Callable[[Version], bool], mentioned: Iterable[str]) -> Ranges:
+    """The verdict can change only at the edges of the `mentioned` ranges."""
+    ranges: Ranges = []
+    for edge in sorted({Version("0"), *(edge for versions in mentioned for edge in _edges(versions))}):
+        inside = bool(ranges) and not ranges[-1][1]
+        if breaks(edge) != inside:
+            if inside:
+                ranges[-1][1] = str(edge)
+            else:
+                ranges.append([str(edge), ""])
+    return ranges
+
+
+def _edges(versions: str) -> Iterator[Version]:
+    for clause in (clause for each in alternatives(versions) for clause in each):
+        version = Version(clause.version.removesuffix(".*"))
+        yield version
+        if clause.version.endswith(".*") or clause.operator == "~=":
+            *head, last = version.release[:-1] if clause.operator == "~=" else version.release
+            yield Version(".".join(map(str, [*head, last + 1])))
+        elif clause.operator == ">":  # which leaves out the post-releases
+            yield Version(f"{version.base_version}.0.0.1")
+        elif clause.operator not in ("<", ">="):
+            yield Version(f"{version.base_version}.post{0 if version.post is None else version.post + 1}")

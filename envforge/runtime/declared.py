@@ -1,0 +1,34 @@
+"""Do the arriving packages and the installed ones accept one another? The cell asks this on an image that has moved.
+
+It is a script, so that the kernel does not import pip, whose copy of `packaging` it borrows.
+"""
+
+from __future__ import annotations
+
+import json
+import sys
+import zipfile
+from collections.abc import Iterator
+from importlib import import_module, metadata
+from pathlib import Path
+
+
+def conflicts(wheels: list[Path], kept: list[str], arriving: list[str], versions: dict[str, str]) -> Iterator[str]:
+    """`versions` are those after the change. What the image's own packages hold against each other is no news."""
+    parse = import_module("pip._vendor.packaging.requirements").Requirement
+    normalised = import_module("pip._vendor.packaging.utils").canonicalize_name
+    folders = [each for wheel in wheels for each in zipfile.Path(wheel).iterdir() if each.name.endswith(".dist-info")]
+    for package in [*map(metadata.PathDistribution, folders), *map(metadata.distribution, kept)]:
+        name = normalised(package.metadata["Name"])
+        for need in map(parse, package.requires or ()):
+            other = normalised(need.name)
+            applies = need.marker is None or need.marker.evaluate({"extra": ""})
+            is_met = other in versions and need.specifier.contains(versions[other], prereleases=True)
+            if applies and not is_met and (name in arriving or other in arriving):
+                found = versions.get(other, "absent")
+                yield f"{name} {package.version} needs {other}{need.specifier}, which is {found}"
+
+
+if __name__ == "__main__":
+    found = list(conflicts(sorted(Path(sys.argv[1]).glob("*.whl")), *json.loads(Path(sys.argv[2]).read_bytes())))
+    sys.exit("\n".join(found) or None)
