@@ -105,7 +105,7 @@ def test_fix_drops_the_old_tpu_client_that_breaks_the_images_tensorflow(envforge
     before = envforge(*command, "--json")
     assert (before.status, "tensorflow-protobuf" in rules_in(before)) == (1, True)
     assert envforge(*command, "--fix").status == 0
-    assert Path("requirements.txt").read_text() == "transformers<5\n"
+    assert Path("requirements.txt").read_text() == "transformers<5\n# cloud-tpu-client==0.10\n"
 
 
 @pytest.mark.parametrize(("target", "advice"), [("colab-gpu", "remove torch-xla"), ("colab-tpu", "torch-xla by name")])
