@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -20,7 +21,9 @@ from envforge.index.cache import Cache
 from envforge.index.core_metadata import setup_metadata, static_metadata
 from envforge.index.downloads import Downloads, scratch_file
 from envforge.index.network import Network, local_path
+from envforge.index.releases import release_date
 from envforge.index.shipped import Shipped
+from envforge.targets.pythons import build_tools_date
 
 _STATIC_FILES = ("PKG-INFO", "pyproject.toml")
 
@@ -88,7 +91,7 @@ class MetadataStore:
 
                 with tempfile.TemporaryDirectory(prefix="envforge-source-", ignore_cleanup_errors=True) as folder:
                     root = unpack(opened(), Path(folder, "source"))
-                    return self._build(root / (subdirectory or ""), file.filename, python)
+                    return self._build(root / (subdirectory or ""), file.filename, python, release_date([file]))
 
             return self._static_or_built(key and f"{key} {subdirectory}", static, built if build else None, python)
 
@@ -117,11 +120,17 @@ class MetadataStore:
         # A build can fail for want of a compiler, so its failure is not remembered.
         return self._read_once(key and f"{key} built for {python}", built, failure_is_final=False)
 
-    def _build(self, project: Path, label: str, python: str) -> Metadata:
+    def _build(self, project: Path, label: str, python: str, released: datetime.date | None = None) -> Metadata:
         from envforge.index.sdists import build_metadata
 
         self._reporter.status(f"Building the metadata of {label}")
-        return build_metadata(project, python, self._settings, self._look_up)
+        try:
+            return build_metadata(project, python, self._settings, self._look_up)
+        except UnusableFile:
+            # Today's setuptools refuses much that was right when the release was made.
+            if (date := build_tools_date(released, python)) is None:
+                raise
+        return build_metadata(project, python, self._settings, self._look_up, date)
 
     @contextlib.contextmanager
     def _opener(self, file: DistFile, content: IO[bytes] | None) -> Iterator[Callable[[], IO[bytes]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 import lzma
 import os
 import re
@@ -128,9 +129,16 @@ def _members(archive: IO[bytes]) -> Iterator[_Member]:
                     yield _Member(entry.name, size, entry.mode, stream)
 
 
-def build_metadata(project: Path, python: str, settings: IndexSettings, look_up: Callable[[str], object]) -> Metadata:
+def build_metadata(
+    project: Path,
+    python: str,
+    settings: IndexSettings,
+    look_up: Callable[[str], object],
+    tools_date: datetime.date | None = None,
+) -> Metadata:
+    """With `tools_date`, the build requirements are those of that day."""
     requires, backend, backend_path = _build_system(project)
-    environment = installer_environment(settings)
+    environment = installer_environment(settings) | ({"UV_EXCLUDE_NEWER": str(tools_date)} if tools_date else {})
     warnings.filterwarnings("ignore", category=BuildBackendWarning)  # they are for the package's author
     with tempfile.TemporaryDirectory(prefix="envforge-build-", ignore_cleanup_errors=True) as scratch:
         venv, output = Path(scratch, "venv"), Path(scratch, "output")

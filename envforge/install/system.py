@@ -16,6 +16,7 @@ from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, EnvforgeError, InputError, Refusal
 from envforge.core.reporting import Reporter
 from envforge.index.settings import pip_settings
+from envforge.install.old_sources import run_install
 from envforge.install.plan import RELOCK_HINT, InstallPlan, has_older_glibc
 from envforge.install.uv import ExternallyManaged, WheelDoesNotFit, login_variables, run_uv, write_listing
 from envforge.runtime.pins import shadowed
@@ -56,7 +57,8 @@ def apply_plan(plan: InstallPlan, interpreter: Interpreter, settings: IndexSetti
         install = ["pip", "install", *where, *_install_arguments(plan, Path(scratch, "requirements.txt"))]
         if plan.install:
             reporter.status(f"Downloading {len(plan.install)} packages")
-            _download(plan, [*install, f"--target={scratch}/trial", "--link-mode=symlink"], settings, reporter)
+            trial = [*install, f"--target={scratch}/trial", "--link-mode=symlink"]
+            _download(plan, trial, Path(interpreter.executable), settings, reporter)
         change = functools.partial(run_uv, reporter=reporter, variables=login_variables(plan.lock), unstoppable=True)
         reporter.status("Changing the environment")
         with _uninterrupted():
@@ -94,10 +96,12 @@ def _install_arguments(plan: InstallPlan, listing: Path) -> list[str]:
     return [*wheels, *write_listing(plan.lock, plan.install, listing)]
 
 
-def _download(plan: InstallPlan, arguments: list[str], settings: IndexSettings, reporter: Reporter) -> None:
+def _download(
+    plan: InstallPlan, arguments: list[str], python: Path, settings: IndexSettings, reporter: Reporter
+) -> None:
     """A trial installation into a scratch folder fills uv's cache."""
     try:
-        run_uv(arguments, settings, reporter, login_variables(plan.lock))
+        run_install(arguments, plan.lock, plan.install, python, settings, reporter)
     except WheelDoesNotFit as error:
         if has_older_glibc(plan.lock.target, plan.live):
             message = f"the lock needs a newer glibc than {plan.live.glibc}: {error.message}"

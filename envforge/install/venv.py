@@ -17,8 +17,9 @@ from envforge.core.lock import Lock
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.formats.lock_requirements import render_requirements
+from envforge.install.old_sources import run_install
 from envforge.install.user_files import carry_over, link_or_copy
-from envforge.install.uv import find_python, login_variables, run_uv, write_listing
+from envforge.install.uv import find_python, run_uv, write_listing
 from envforge.targets.interpreter import describe_interpreter
 
 LOCK_NAME = "envforge-lock.txt"  # in a venv's root, it also marks the venv as envforge's
@@ -85,7 +86,7 @@ def _require_platform(python: Path, target: Target) -> None:
 def _install(lock: Lock, venv: Path, listing: Path, settings: IndexSettings, reporter: Reporter) -> None:
     arguments = write_listing(lock, lock.packages, listing)
     reporter.status(f"Installing {len(lock.packages)} packages")
-    run_uv(["pip", "install", f"--python={venv}", *arguments], settings, reporter, login_variables(lock))
+    run_install(["pip", "install", f"--python={venv}", *arguments], lock, lock.packages, venv, settings, reporter)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.data import read_compat
-from envforge.core.dates import YEAR, today
+from envforge.core.dates import YEAR, is_recent, today
 from envforge.core.target import Target
 from envforge.targets.builtin import on_other_images
 from envforge.targets.load import with_python
@@ -46,6 +46,14 @@ def last_usual(python: str) -> datetime.date | None:
     """When it went out of common use. None while it is maintained, as its users may then be of any time."""
     day = release_day(python)
     return day + 3 * YEAR if day and today() - day > 6 * YEAR else None
+
+
+def build_tools_date(released: datetime.date | None, python: str) -> datetime.date | None:
+    """The day whose build tools suit a source release: some months after it, and after the Python came out."""
+    if released is None:
+        return None
+    date = max(released + YEAR / 2, (release_day(python) or released) + YEAR / 12)
+    return None if is_recent(date) else date
 
 
 def on_python(target: Target, minor: int) -> Target | None:
