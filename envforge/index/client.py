@@ -12,6 +12,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.distributions import DirectSource, DistFile, IndexSettings, Metadata
+from envforge.core.errors import NetworkError
 from envforge.core.reporting import Reporter
 from envforge.core.text import decode, without_credentials
 from envforge.index.cache import Cache
@@ -145,6 +146,16 @@ class Index:
         """
         self._sources(None)
         return self._downloads.open(file, sparse=sparse)
+
+    def require_ranges(self, file: DistFile) -> None:
+        """Raises NetworkError if `open` would have to download all of this file."""
+        self._sources(None)
+        headers = {"Range": "bytes=0-0"}
+        if (
+            not local_path(file.url)
+            and self._network.get(file.url, lambda reply: reply.status, headers=headers, also=(206,)) != 206
+        ):
+            raise NetworkError("no-ranges", f"the server of {file.filename} sends only whole files", url=file.url)
 
     def save(self, url: str, path: Path, hashes: Collection[str], progress: Callable[[int], None]) -> str:
         """Download to `path`, resuming an earlier attempt, and return the hash, which is one of `hashes`."""

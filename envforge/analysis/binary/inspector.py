@@ -47,7 +47,7 @@ class BinaryInspector:
         judged = {name: versions[name] for name in ("torch", *wheels)}
         found = [each for each in assess(judged, target, dataclasses.replace(matrix, rules=own)) if each.rule in ids]
         if unread:
-            message = f"the compiled libraries of {', '.join(unread)} could not be read in time"
+            message = f"the compiled libraries of {', '.join(unread)} could not be read, or not in time (-v says why)"
             found.append(Finding("not-inspected", "info", tuple(unread), message))
         return found
 

@@ -32,6 +32,7 @@ from envforge.matrix.model import Condition, Rule
 
 MAX_LIBRARIES = 12  # the largest ones
 MAX_WHOLE_BYTES = 24 << 20  # of a larger library only the start is read, where its tables usually are
+MAX_DOWNLOAD_BYTES = 64 << 20  # a larger wheel is read only if its server sends ranges
 MAX_SOURCE_BYTES = 2 << 20  # of a package with more Python than this, none is read
 _ON_GPU = (("accelerator", "gpu"),)  # elsewhere a package may well do without its library for the GPU
 
@@ -47,6 +48,8 @@ def wheel_rules(
     with contextlib.closing(release), contextlib.suppress(*DAMAGE):  # the installer reports a damaged wheel
         if named or _is_built_on_torch(release):
             reporter.status(f"Reading the libraries of {release}")
+            if (file.size or 0) > MAX_DOWNLOAD_BYTES:
+                release.remember("read-by-range", lambda: index.require_ranges(file))
             release.file = file._replace(sha256=index.sha256(file))  # what is read is cached by it
             return [_as_rule(release, fault) for fault in _faults(release, _largest_groups(release))]
     return []

@@ -5,7 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
+from envforge.analysis.binary.inspector import BinaryInspector
+from envforge.core.distributions import DistFile, IndexSettings
+from envforge.core.reporting import Reporter
+from envforge.core.target import Target
+from envforge.index.client import Index
 from support.libraries import extension, library
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
 
@@ -95,3 +101,15 @@ def test_a_package_with_a_fallback_gets_a_warning(stack, envforge, elsewhere, st
     publish(stack, "1.0", for_cuda(13), more=sources)
     outcome = envforge("lock", *GPU, "torch==2.9.0", "fast")
     assert (outcome.status, "fast-torch-cuda" in rules_in(outcome)) == (status, True)
+
+
+def test_a_large_wheel_is_never_downloaded_whole(stack):
+    served = publish(stack, "1.0", for_cuda(13), size=1 << 30)
+    file = DistFile(served.filename, served.url, served.sha256, served.size)
+    target, versions = Target("box", "gpu", "3.12"), {"torch": "2.9.0", "fast": "1.0"}
+    for ranges, rule in ((False, "not-inspected"), (True, "fast-torch-cuda")):
+        stack.ranges = ranges
+        with Index(IndexSettings(), Reporter()) as index:
+            wheels = {"fast": (Version("1.0"), file)}
+            (finding,) = BinaryInspector(index, Reporter()).inspect(wheels, ["fast"], versions, target)
+        assert finding.rule == rule
