@@ -72,11 +72,10 @@ class Relocker:
         return dataclasses.replace(lock, record=previous.record)
 
     def _freed(self, lock: Lock, moved: set[str]) -> Lock:
-        """What only the moved packages need may follow them back in time."""
-        matrix, free = load_matrix(), set(moved)
-        others = [each for each in lock.packages if not (each.name in self._named or matrix.is_torch_family(each.name))]
-        while more := {each.name for each in others if each.name not in free and free.intersection(each.via)}:
-            free |= more
+        """The moved packages' own dependencies may follow them back in time, since old releases rarely cap those."""
+        matrix = load_matrix()
+        others = (each for each in lock.packages if not (each.name in self._named or matrix.is_torch_family(each.name)))
+        free = moved | {each.name for each in others if moved.intersection(each.via)}
         kept = tuple(each for each in lock.packages if each.name not in free or each.url)
         return dataclasses.replace(lock, packages=kept)
 
