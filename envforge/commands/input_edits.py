@@ -113,6 +113,7 @@ class _Editor:
         given = self._read()
         same = [each for each in _in_files(given) if each.name and each.name == requirement.name]
         files = [Path(file) for file in given.inputs.sources if os.path.isfile(file)]
+        files.sort(key=lambda file: file.suffix in (".py", ".ipynb"))  # a list of requirements before code
         if not files or (requirement.name and any(each.name == requirement.name for each in given.arguments)):
             return requirement
         if line := next((each for each in same if str(each.marker) == str(requirement.marker)), None):

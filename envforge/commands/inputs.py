@@ -91,6 +91,9 @@ def read_command_inputs(request: Request, reporter: Reporter) -> CommandInputs:
         if lock.record:
             reporter.note(f"The input files of {path} are not here, so it stands for what they said then")
         given = _with_recorded_requirements(_read(beside, request.index, reporter), lock, path)
+        unwatched = (each.origin.file for each in given.arguments if each.origin.file and not lock.record)
+        if file := next((file for file in unwatched if (path.parent / file).is_file()), None):
+            reporter.note(f"{path} does not follow changes to {file}. It will once it is locked from that file again")
     reread = _code_files(given.inputs)
     for text in reversed(lock.constraints):
         code = lock_inputs.recorded_bound(text)

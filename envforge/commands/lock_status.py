@@ -39,11 +39,26 @@ def _says_the_same(earlier: Lock, lock: Lock, kind: Format, path: Path) -> bool:
         lock, packages=packages, matrix_date=earlier.matrix_date, image_versions=earlier.image_versions
     )
     if not (earlier.record or earlier.prereleases or earlier.only_binary or earlier.no_binary):
-        # The first release recorded none of these.
-        lock = dataclasses.replace(lock, record=None, prereleases=False, only_binary=(), no_binary=())
+        lock = _as_the_first_release_recorded(lock, earlier)
     if _essence(earlier, kind, path) != _essence(lock, kind, path):
         return False
     return kind != "cell" or _has_todays_program(path, lock)
+
+
+def _as_the_first_release_recorded(lock: Lock, earlier: Lock) -> Lock:
+    """It recorded no files and no options, and nothing that a project's [tool.uv] or Poetry sources say."""
+    if lock.record and any(Path(file).name == "pyproject.toml" for file in lock.record.files):
+        kept = (
+            "constraints",
+            "exclude_newer",
+            "overrides",
+            "index_url",
+            "extra_index_urls",
+            "find_links",
+            "index_order",
+        )
+        lock = dataclasses.replace(lock, **{name: getattr(earlier, name) for name in kept})
+    return dataclasses.replace(lock, record=None, prereleases=False, only_binary=(), no_binary=())
 
 
 def _has_only_gained_files(old: LockedPackage, new: LockedPackage) -> bool:

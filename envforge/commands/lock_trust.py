@@ -61,8 +61,11 @@ def missing_pins(lock: Lock, path: Path, request: Request, reporter: Reporter) -
     asked = Inputs(requirements=[parse_recorded(text, path.parent) for text in named])
     add_recorded_options(asked, lock, path.parent)
     reporter.status(f"Checking that {path} is whole")
+    settings = with_shipped_wheels(indexes_of(lock, request.index), lock.target)
+    if request.index.no_index:  # a wheelhouse, whose install must not touch the network
+        settings = dataclasses.replace(request.index, offline=True)
     try:
-        with Index(with_shipped_wheels(indexes_of(lock, request.index), lock.target), Reporter()) as index:
+        with Index(settings, Reporter()) as index:
             gaps = list(dict.fromkeys(lock_gaps(lock, asked, index, Origin(str(path)))))
     except (NetworkError, InputError) as error:  # the installer may still have the files, or says what is wrong
         reporter.detail(f"Could not check that {path} is whole: {error.message}")

@@ -24,6 +24,7 @@ from envforge.formats.lock_header import damaged, field, header_table, lock_from
 FIRST_WORDS = "# envforge lock"
 CELL_TITLE = "#@title envforge lock"  # a cell starts with this instead, and Colab folds it to that line
 HEADER_START = "# [envforge]"
+_TARGET_START = "# [envforge.target]"
 INDENT = "    "
 _HASH = re.compile(r"--hash=sha256:([0-9a-f]{64})")
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==(\S+)")
@@ -72,7 +73,7 @@ def _introduction(lock: Lock, enforce: bool) -> Iterator[str]:
 def _header(table: dict[str, Any]) -> Iterator[str]:
     target = table.pop("target")
     yield from (f"# {key} = {_toml(value)}" for key, value in table.items())
-    yield "# [envforge.target]"
+    yield _TARGET_START
     yield from (f"# {key} = {_toml(value)}" for key, value in target.items())
 
 
@@ -114,8 +115,9 @@ def _package_lines(package: LockedPackage, folder: Path, enforce: bool) -> list[
 def parse_requirements_lock(text: str, path: Path) -> Lock:
     lines = [line.strip() for line in text.split("\n")]
     file = str(path)
-    if HEADER_START not in lines:
-        raise damaged("its header is missing", Origin(file, 1))
+    for heading in (HEADER_START, _TARGET_START):
+        if heading not in lines:
+            raise damaged(f"its header is missing, or has lost the line `{heading}`", Origin(file, 1))
     start = lines.index(HEADER_START)
     # People add remarks and blank lines. These become empty, so that an error still has its line's number.
     comments = itertools.takewhile(lambda line: line[:1] in ("#", ""), lines[start:])

@@ -110,7 +110,20 @@ def test_a_lock_that_recorded_no_files_is_still_up_to_date(lock, envforge):
     )
     before = LOCK.read_bytes()
     assert (lock("--locked").status, envforge("lock", LOCK, "--locked").status) == (0, 0)
-    assert (envforge("lock", LOCK).status, LOCK.read_bytes()) == (0, before)
+    assert "does not follow changes to requirements.in" in envforge("lock", LOCK).stderr
+    assert LOCK.read_bytes() == before
+
+
+def test_a_lock_that_recorded_no_uv_settings_is_up_to_date_while_its_pins_obey_them(lock, stack):
+    Path("requirements.in").unlink()
+    project = '[project]\nname = "job"\ndependencies = ["numpy"]\n'
+    Path("pyproject.toml").write_text(project)
+    lock()
+    LOCK.write_text(LOCK.read_text().replace('# files = ["pyproject.toml"]\n', ""))
+    for bound, status in (("numpy<3", 0), ("numpy<2", 1)):
+        settings = f'[tool.uv]\nindex-url = "{stack.url}"\nconstraint-dependencies = ["{bound}"]\n'
+        Path("pyproject.toml").write_text(project + settings)
+        assert lock("--locked").status == status
 
 
 @pytest.mark.parametrize("command", [["build", "--no-validate"], ["check"]])
@@ -221,6 +234,15 @@ def test_an_edit_inside_a_cells_program_is_given_up_only_by_force(lock):
     cell.write_text(edited)
     assert (lock("--format", "cell").status, cell.read_text()) == (2, edited)
     assert lock("--format", "cell", "--force").status == 0
+
+
+def test_the_users_files_outlive_a_rebuilt_venv(lock, envforge):
+    lock()
+    envforge("build", "--no-validate")
+    checkpoint = Path(".venv-cpu/runs/best.pt")
+    checkpoint.parent.mkdir()
+    checkpoint.write_text("weights")
+    assert (envforge("build", "--no-validate").status, checkpoint.read_text()) == (0, "weights")
 
 
 def test_dropped_settings_come_with_the_command_that_keeps_them(lock, envforge):

@@ -183,3 +183,11 @@ def test_poetrys_sources_are_obeyed(envforge, private, monkeypatch, priority, ut
     outcome = envforge("lock", *TARGET, "--json")
     assert versions_in(outcome).items() >= {"corp": "1.0", "corp-util": util}.items()
     assert "source-ignored" not in rules_in(outcome)
+
+
+def test_fix_moves_a_constraint_and_leaves_an_override(project, envforge):
+    settings = 'constraint-dependencies = ["torchao==0.10.0"]\noverride-dependencies = ["torch==2.11.0"]'
+    project(settings, dependencies='"peft", "torchao", "torch"')
+    outcome = envforge("check", *TARGET, "--fix")
+    assert outcome.status == 0, outcome.stdout
+    assert ("0.10.0" in (text := Path("pyproject.toml").read_text()), "torch==2.11.0" in text) == (False, True)
