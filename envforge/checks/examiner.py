@@ -15,7 +15,7 @@ from envforge.checks.torch_builds import label_findings, last_release_with, only
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding, worst_first
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs, Requirement
+from envforge.core.requirements import Inputs, Requirement, exact_version
 from envforge.core.target import Target
 from envforge.index.client import Index
 from envforge.index.selection import Indexes
@@ -57,6 +57,7 @@ class Examiner:
         self._build = target.torch_build or indexes.hinted_build
         self.predictor = Predictor(target, index, other_build=self._build is not None)
         self._code: UserCode | None = None
+        self.pins_need_wheels = False  # --fix moves a pin that pip would only try to compile
         self.requested: frozenset[str] | None = None  # by default, all that the inputs name
         self._index, self._inspecting = index, inspecting
         self._inspector: PredictionInspector | None = None
@@ -107,6 +108,8 @@ class Examiner:
             findings = list(code.findings(findings, inputs, prediction, versions, target))
         found, not_inspected = self._inspect(inputs, prediction, code, target, findings)
         findings += [*found, *self._inspect_binaries(prediction, whole, target, [*findings, *found])]
+        if self.pins_need_wheels:
+            findings = [_as_error_if_pinned(finding, prediction) for finding in findings]
         if self._outages:
             findings = [*map(_despite_outage, findings), *self._outages]
         fallback = Origin(inputs.sources[0]) if inputs.sources else Origin()
@@ -144,6 +147,12 @@ class Examiner:
         self._inspector = self._inspector or PredictionInspector(self._index, self._inspecting, self._ignored)
         findings, inspected = self._inspector.inspect(prediction, left, code.code if code else None, target, known)
         return findings, uncovered(named - inspected, self.matrix)
+
+
+def _as_error_if_pinned(finding: Finding, prediction: Prediction) -> Finding:
+    own = prediction.asked.get(finding.packages[0]) if finding.rule == "no-wheel" else None
+    is_movable = own and exact_version(own) and any(prediction.pythons_served.get(finding.packages[0], ()))
+    return dataclasses.replace(finding, severity="error") if is_movable else finding
 
 
 def _despite_outage(finding: Finding) -> Finding:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from envforge.checks.installability import conflict_finding, displaced_dependency, hazards, wheelless_release
@@ -61,6 +62,16 @@ class Predictor:
         self.target, self.index = target, index
         self._other_build = other_build
         self._sources: dict[tuple[str | None, tuple[str, ...]], DirectSource | Finding] = {}
+        self._shared: list[Resolver] | None = None
+
+    @contextlib.contextmanager
+    def sharing_what_is_read(self) -> Iterator[None]:
+        """For many trials of nearly the same inputs. A resolver's notes may then be about another trial's releases."""
+        self._shared = []
+        try:
+            yield
+        finally:
+            self._shared = None
 
     def policy(self, inputs: Inputs) -> Policy:
         policy = policy_for(inputs, self.target, obey_matrix=False, build_metadata=False, skip_unbuilt=False)
@@ -84,7 +95,12 @@ class Predictor:
             if dependency.requirement and pinned_build(dependency.requirement, policy.matrix):
                 accepts = without_label(dependency.requirement.specifier).contains
                 roots[position] = dataclasses.replace(dependency, accepts=accepts)
-        return Resolver(self.index, policy, roots)
+        if earlier := next((each for each in self._shared or () if each.catalog.policy == policy), None):
+            return earlier.for_roots(roots)
+        resolver = Resolver(self.index, policy, roots)
+        if self._shared is not None:
+            self._shared.append(resolver)
+        return resolver
 
     def predict(self, inputs: Inputs, imports: Sequence[Requirement] = ()) -> Prediction:
         prediction, policy = Prediction(), self.policy(inputs)

@@ -153,6 +153,7 @@ def _check_inputs(
         origin = Origin(inputs.sources[0]) if inputs.sources else Origin()
         passed_over = [outage_finding(error, origin) for error in outages]
         examiner = Examiner(target, index, indexes, _ignored(options), passed_over, None if options.quick else reporter)
+        examiner.pins_need_wheels = options.fix
         if given.lock:
             examiner.requested = locks.requested_by(given.lock)
         examination = examiner.examine(inputs)

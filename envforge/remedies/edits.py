@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from packaging.version import Version
 
@@ -31,24 +31,39 @@ _PARTS = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)([^;]*?)(\s*;.*)?", re.DOTALL)
 
 def plan_edits(examiner: Examiner, inputs: Inputs, before: Examination) -> list[Edit]:
     """Empty when nothing that can be written in the inputs helps."""
-    corrections = list(corrections_of(inputs, before))
-    remaining = with_edits(inputs, corrections)
-    state = examiner.examine(remaining) if corrections else before
+    with examiner.predictor.sharing_what_is_read():
+        edits = list(corrections_of(inputs, before))
+        state = examiner.examine(with_edits(inputs, edits)) if edits else before
+        moves, state = _version_edits(examiner, with_edits(inputs, edits), state)
+        edits = _composed(edits, moves)
+        # A lock would remove the bystanders that still clash. An edit cannot, so something else must give way.
+        if staying := [error.preinstalled for error in state.errors if error.preinstalled]:
+            edits = _composed(edits, _version_edits(examiner, with_edits(inputs, edits), state, staying)[0])
+    return edits
+
+
+def _version_edits(
+    examiner: Examiner, inputs: Inputs, before: Examination, staying: Sequence[str] = ()
+) -> tuple[list[Edit], Examination]:
+    """The bounds to add or move, and how things then stand."""
     try:
-        working = PinMover(examiner, remaining, state).find() if state.errors else None
+        working = PinMover(examiner, inputs, before, staying).find() if before.errors else None
     except Refusal:
         working = None
-    edits = _add_bounds(examiner, remaining, working) if working else []
-    left = len(examiner.examine(with_edits(remaining, edits)).errors)
+    if working is None:
+        return [], before
+    edits = _add_bounds(examiner, inputs, before.prediction, working)
+    after = examiner.examine(with_edits(inputs, edits))
     # Each move was needed when it was made. Trying a freeze without each of dozens again would take a minute.
-    trusted = [requirement for requirement, _ in working.moved] if working and len(edits) > MANY_EDITS else []
+    trusted = [requirement for requirement, _ in working.moved] if len(edits) > MANY_EDITS else []
     for edit in reversed(edits):
         if edit.action == "replace" and edit.anchor in trusted:
             continue
         fewer = [each for each in edits if each is not edit]
-        if len(examiner.examine(with_edits(remaining, fewer)).errors) <= left:
-            edits = fewer
-    return _composed(corrections, edits if left < len(state.errors) else [])
+        state = examiner.examine(with_edits(inputs, fewer)) if fewer else before
+        if len(state.errors) <= len(after.errors):
+            edits, after = fewer, state
+    return (edits, after) if len(after.errors) < len(before.errors) else ([], before)
 
 
 def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:
@@ -59,7 +74,9 @@ def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:
         earlier = rewritten.get((edit.anchor.origin, edit.anchor.text))
         if earlier and edit.action == "replace":
             edits.remove(earlier)
-        edits.append(edit._replace(anchor=earlier.anchor) if earlier else edit)
+            edits.append(earlier._replace(text=edit.text))
+        else:
+            edits.append(edit._replace(anchor=earlier.anchor) if earlier else edit)
     return edits
 
 
@@ -86,14 +103,13 @@ def with_edits(inputs: Inputs, edits: Iterable[Edit]) -> Inputs:
     return dataclasses.replace(inputs, requirements=requirements, constraints=constraints)
 
 
-def _add_bounds(examiner: Examiner, inputs: Inputs, working: Working) -> list[Edit]:
+def _add_bounds(examiner: Examiner, inputs: Inputs, originals: Prediction, working: Working) -> list[Edit]:
     """Move the pins that must move. Then, for each error left, steer one of its packages to the working version."""
     edits = {
         requirement.name: Edit("replace", requirement, _respelled(requirement, f"=={to.public}"))
         for requirement, to in working.moved
     }
     settled = set(edits)
-    originals = examiner.examine(inputs).prediction
     for _ in range(MAX_ROUNDS):
         state = examiner.examine(with_edits(inputs, edits.values()))
         steered: set[str] = set()

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -12,7 +12,6 @@ from packaging.version import Version
 
 from envforge.checks.examiner import Examination, Examiner
 from envforge.checks.wheels import nearest_with_wheel
-from envforge.core.errors import Refusal
 from envforge.core.requirements import Inputs, Requirement, exact_version
 from envforge.core.versions import without_label
 from envforge.remedies.nearest import nearest_that_locks
@@ -34,7 +33,10 @@ class Working(NamedTuple):
 
 
 class PinMover:
-    def __init__(self, examiner: Examiner, inputs: Inputs, examination: Examination) -> None:
+    def __init__(
+        self, examiner: Examiner, inputs: Inputs, examination: Examination, staying: Iterable[str] = ()
+    ) -> None:
+        """`staying` names preinstalled packages that must fit too, where a lock would remove them."""
         self._predictor, self._matrix = examiner.predictor, examiner.matrix
         target, prediction = examiner.target, examination.prediction
         lost = prediction.unreadable
@@ -56,8 +58,7 @@ class PinMover:
             bool(self._wheelless) and sum(map(bool, map(exact_version, self._requirements))) > PINS_IN_A_FREEZE
         )
         self._instead: dict[int, Requirement | None] = {}  # by the id of the user's own; None leaves it out
-        self._finals_only: dict[str, Dependency] = {}
-        self._first_resolver: Resolver | None = None  # under the present policy; later ones reuse what it read
+        self._limits = [Dependency(name, DependencyKind.SAME, lambda _: True) for name in staying]
 
     def find(self) -> Working | None:
         freed = self._loosen_a_freeze()
@@ -97,7 +98,7 @@ class PinMover:
                 return None
             self._bound(requirement, f"=={version.public}")
             moved.append((requirement, version))
-        return Working(self._with_every_bystander(), moved, dropped)
+        return Working(self._resolver().resolve(), moved, dropped)
 
     def _free_one(self, bounded: list[Requirement], *, upwards: bool) -> Requirement:
         """Move other packages before torch or transformers, and prefer one that takes no other along."""
@@ -184,10 +185,8 @@ class PinMover:
             [now for each in group if (now := self._now(each))] for group in (self._requirements, self._constraints)
         )
         resolver = self._predictor.resolver(requirements, constraints, self._policy)
-        resolver.roots += self._finals_only.values()
-        if self._first_resolver is None or self._first_resolver.catalog.policy is not self._policy:
-            self._first_resolver = resolver
-        return self._first_resolver.for_roots(resolver.roots)
+        resolver.roots += self._limits
+        return resolver
 
     def _conflict(self) -> Conflict | None:
         resolver = self._resolver()
@@ -196,18 +195,8 @@ class PinMover:
         except Conflict as conflict:
             return conflict
         unasked = [pin.name for pin in refused_prereleases(solution, resolver.catalog)]
-        for name in unasked:
-            self._finals_only[name] = Dependency(name, DependencyKind.SAME, _is_final, optional=True)
+        self._limits += [Dependency(name, DependencyKind.SAME, _is_final, optional=True) for name in unasked]
         return self._conflict() if unasked else None
-
-    def _with_every_bystander(self) -> Resolved:
-        """An edit to a requirements file cannot remove a package, so prefer the versions that need no removal."""
-        resolver = self._resolver()
-        resolved = resolver.resolve()
-        staying = [Dependency(name, DependencyKind.SAME, lambda _: True) for name in resolved.remove]
-        with contextlib.suppress(Conflict, Refusal):
-            return resolved.again(self._policy, staying) if staying else resolved
-        return resolved
 
 
 def _is_final(version: Version) -> bool:

@@ -59,6 +59,7 @@ class Resolver:
         """For a trial of other bounds, with all that this one has read. Its yanked pins stay allowed."""
         twin = copy.copy(self)
         twin.roots = list(roots)
+        self.reader.unused, self.reader.heeded = set(), set()  # they were the last resolution's
         return twin
 
     def resolve(self, max_steps: int | None = None) -> Resolved:
