@@ -15,7 +15,7 @@ from benchmarks.timing import Failed, Timing, compare, run_once
 PARTS = (
     "stack",
     "matrix",
-    "backtracking",
+    "hard",
     "inspection",
     "pip-compile",
     "scale",

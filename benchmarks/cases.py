@@ -9,22 +9,34 @@ import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from benchmarks.timing import Job, compare, run_once
 
+if TYPE_CHECKING:
+    from support.index_server import LoopbackIndex
+
 BIN = Path(sys.executable).parent
 STACK = ("torch", "transformers", "accelerate", "datasets", "peft", "trl", "bitsandbytes", "evaluate")
-BACKTRACKING = {
-    "boto3": ("boto3", "urllib3<1.25.4"),
-    "old transformers": ("transformers==4.44.2", "trl", "datasets"),
+OTHER_STACKS = {
+    "Diffusion": ("diffusers", "torch", "torchvision", "transformers", "accelerate"),
+    "Vision": ("lightning", "torch", "timm", "torchmetrics", "tensorboard"),
 }
+COLD_GOALS = {"colab-gpu": 0.7, "gcp-vm": 1.5}
+_SPEECH = (
+    *("torch", "torchaudio", "numpy==1.23.5", "speechbrain", "librosa==0.9.2", "soundfile", "transformers"),
+    *("tokenizers<0.14", "datasets", "jiwer", "evaluate", "accelerate", "tensorboard", "matplotlib", "pandas"),
+    *("sagemaker", "awscli"),
+)
+# Aged, half-pinned sets. Each has the exit status of its answer, and its goal with a warm cache.
+HARD = {"Solvable": (_SPEECH, 0, 5), "Unsolvable": ((*_SPEECH[:3], "pyannote.audio", *_SPEECH[3:]), 1, 10)}
+SMALL_FREEZE = 200
 INSPECTED = ("gradio==4.44.1", "speechbrain==1.0.3")
 SMALL_GRAPH = 100
 _DESCRIBE_TARGET = """
 import json, sys
 from envforge.targets.load import load_target
-from envforge.targets.model import TargetOptions
+from envforge.core.target import TargetOptions
 target = load_target(TargetOptions(sys.argv[1]))
 print(json.dumps([target.python_minor, target.glibc]))
 """
@@ -57,14 +69,16 @@ class Bench:
             **{name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"},
             "PYTHONPYCACHEPREFIX": str(folder / "bytecode"),  # as after an install by pip
             "ENVFORGE_CACHE_DIR": str(self.cache),
-            "ENVFORGE_TORCH_INDEX": "off",  # uv reads one index too
+            "ENVFORGE_ONLY_INDEX": "1",  # uv reads one index too
         }
 
     def stack(self) -> Iterator[Case]:
-        for target, goal in (("colab-gpu", 1), ("gcp-vm", 2)):
+        for target, goal in COLD_GOALS.items():
+            for title, requirements in OTHER_STACKS.items():
+                yield self._cold(f"{title}, {target}, empty cache", *self._pair(requirements, target), goal)
             ours, uv = self._pair(STACK, target)
             compare([ours, uv], 1, self.environment)  # compiles the bytecode, and warms the index's own cache
-            yield self._cold(f"`lock`, {target}, empty cache", ours, uv, goal)
+            yield self._cold(f"Fine-tuning, {target}, empty cache", ours, uv, goal)
             offline = Job([*uv.command, "--offline"])
             compare([ours, uv], 1, self.environment)
             yield Case(f"`lock` again, {target}", Job(ours.command), offline, "uv --offline", 2.5, True)
@@ -77,13 +91,15 @@ class Bench:
         )
         yield Case("`--help`", Job([BIN / "envforge", "--help"]), offline, "uv --offline", 2, True)
 
-    def backtracking(self) -> Iterator[Case]:
-        for title, requirements in BACKTRACKING.items():
-            ours, uv = self._pair(requirements, "gcp-vm")
-            run_once(self._pair(["torch"], "gcp-vm")[0], self.environment)  # compiles the bytecode
-            yield self._cold(f"{title}, empty cache", ours, uv, 3)
+    def hard(self) -> Iterator[Case]:
+        run_once(self._pair(["torch"], "cpu")[0], self.environment)  # compiles the bytecode
+        for title, (requirements, status, warm_goal) in HARD.items():
+            pair = self._pair(requirements, "cpu", "--no-build", python="3.10")
+            ours, uv = (job._replace(status=status, limit=300) for job in pair)
+            ours = ours._replace(command=[*ours.command, "--quick"])
+            yield self._cold(f"{title}, empty cache", ours, uv, 2)
             offline = [job._replace(command=[*job.command, "--offline"]) for job in (ours, uv)]
-            yield Case(f"{title}, offline", offline[0], offline[1], "uv --offline", 3)
+            yield Case(f"{title}, warm", offline[0], offline[1], "uv --offline", warm_goal)
 
     def inspection(self) -> Iterator[tuple[str, Job, float]]:
         """Each with its goal in seconds. The first of them fills the cache for the second."""
@@ -118,6 +134,25 @@ class Bench:
             for tool, large, small in zip(("envforge", "uv"), *pairs, strict=True):
                 title = f"{10 * SMALL_GRAPH:,} packages, {tool}"
                 yield self._cold(title, large, small, 10)._replace(other_name=f"{SMALL_GRAPH} packages")
+            yield from self._freezes(index)
+
+    def _freezes(self, index: LoopbackIndex) -> Iterator[Case]:
+        """Pinned files with one conflict."""
+        for number in range(10 * SMALL_FREEZE):
+            index.add(f"pin{number}", "1", requires=[f"pin{number // 2}"] if number else ["odd>=2"])
+        for version in "12":
+            index.add("odd", version)
+        for options, status in (((), 1), (("--fix",), 0)):
+            jobs = []
+            for size in (10 * SMALL_FREEZE, SMALL_FREEZE):
+                pins = self._write(f"{size}.txt", ["torch", "odd==1", *(f"pin{number}==1" for number in range(size))])
+                check = [BIN / "envforge", "check", "-t", "cpu", "--quick", "-i", index.url, *options]
+                # --fix edits its input, so each run gets a copy.
+                copied = ["sh", "-c", 'cp "$0" "$0.copy.txt" && exec "$@" "$0.copy.txt"', pins, *check]
+                jobs.append(Job(copied, limit=300, status=status))
+            compare(jobs[:1], 1, self.environment)  # fills the cache
+            title = f"`{' '.join(['check', *options])}`, {10 * SMALL_FREEZE:,} pins"
+            yield Case(title, jobs[0], jobs[1], f"{SMALL_FREEZE} pins", 10)
 
     def pip_compile(self, limit: float) -> Job:
         """In a venv of its own. It resolves for this machine, as it has no way to name another."""
@@ -140,14 +175,24 @@ class Bench:
 
         return Case(title, emptied(ours), emptied(other), "uv", goal)
 
-    def _pair(self, requirements: Sequence[str], target: str, *options: str) -> tuple[Job, Job]:
+    def _pair(self, requirements: Sequence[str], target: str, *options: str, python: str = "") -> tuple[Job, Job]:
         source = self._write(f"{requirements[0].partition('=')[0]}-{target}.in", requirements)
         lock, compiled = source.with_suffix(".lock.txt"), source.with_suffix(".uv.txt")
-        python, glibc = json.loads(self._python(_DESCRIBE_TARGET, target))
+        chosen = ["--python", python] if python else []
+        usual, glibc = json.loads(self._python(_DESCRIBE_TARGET, target))
         platform = f"x86_64-manylinux_{glibc.replace('.', '_')}" if glibc else "linux"
         uv = [BIN / "uv", "pip", "compile", source, "-o", compiled, "--cache-dir", self.uv_cache, *options]
-        uv += ["--python", os.path.realpath(sys.executable), "--python-version", python, "--python-platform", platform]
-        return Job([BIN / "envforge", "lock", "-t", target, source, "-o", lock, *options], [lock]), Job(uv, [compiled])
+        uv += [
+            "--python",
+            os.path.realpath(sys.executable),
+            "--python-version",
+            python or usual,
+            "--python-platform",
+            platform,
+        ]
+        return Job([BIN / "envforge", "lock", "-t", target, source, "-o", lock, *chosen, *options], [lock]), Job(
+            uv, [compiled]
+        )
 
     def _python(self, code: str, *arguments: str) -> str:
         return subprocess.check_output([sys.executable, "-c", code, *arguments], env=self.environment, text=True)

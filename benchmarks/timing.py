@@ -21,6 +21,7 @@ class Job(NamedTuple):
     command: Sequence[str | Path]
     remove: Sequence[Path] = ()  # before each run: an earlier result, or a cache
     limit: float = 60  # seconds
+    status: int = 0  # that a right answer exits with
 
 
 class Timing(NamedTuple):
@@ -48,7 +49,7 @@ def run_once(job: Job, environment: Mapping[str, str]) -> Timing:
         watchdog.cancel()
         if seconds >= job.limit:
             raise Failed(f"stopped after {job.limit:g} s")
-        if process.returncode:
+        if process.returncode != job.status:
             log.seek(0)
             raise Failed(f"exit {process.returncode}: {' '.join(log.read().decode(errors='replace').split())[-300:]}")
     return Timing(seconds, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / _MAXRSS_PER_MEGABYTE)

@@ -153,7 +153,7 @@ def test_fix_moves_a_pin_that_would_have_to_be_compiled(envforge, stack):
     stack.add("speedups", "1.0", tag="cp38-cp38-manylinux2014_x86_64")
     stack.add("speedups", "1.0", sdist=True)
     stack.add("speedups", "1.1")
-    Path("r.txt").write_text("torch\nspeedups==1.0\n")
+    Path("r.txt").write_text("torch\nnumpy\nspeedups==1.0\n")
     assert envforge("check", "r.txt", "-t", "cpu").status == 0
     outcome = envforge("check", "r.txt", "-t", "cpu", "--fix", "--json")
     assert (outcome.json["edits"], outcome.json["findings"]) == (["change speedups==1.0 to speedups==1.1"], [])

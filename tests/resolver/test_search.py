@@ -1,5 +1,6 @@
-"""The search against brute force, on small random graphs. ENVFORGE_TEST_GRAPHS sets how many."""
+"""The search against brute force, on small random graphs, half of which have matrix rules. ENVFORGE_TEST_GRAPHS sets how many."""
 
+import dataclasses
 import itertools
 import os
 import random
@@ -11,13 +12,12 @@ from packaging.version import Version
 
 from envforge.core.distributions import DistFile, Metadata
 from envforge.core.requirements import Requirement
-from envforge.matrix.load import load_matrix
-from envforge.resolver.catalog import Catalog
+from envforge.matrix.load import by_package, load_matrix
+from envforge.matrix.model import Condition, Rule
 from envforge.resolver.conflict import Explanation
-from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Conflict, DependencyKind, specified
 from envforge.resolver.policy import Policy
-from envforge.resolver.search import Search
+from envforge.resolver.resolver import Resolver
 from envforge.targets.builtin import builtin_target
 
 GRAPHS = int(os.environ.get("ENVFORGE_TEST_GRAPHS", "300"))
@@ -43,6 +43,22 @@ class Ask(NamedTuple):
         return f"{self.name}[{','.join(sorted(self.extras))}]{self.specifier}{marker}"
 
 
+class Limit(NamedTuple):
+    """A rule: while `subject` holds, and `beside` if there is one, `ask` must."""
+
+    subject: Ask
+    ask: Ask
+    required: bool
+    beside: Ask | None
+
+    def as_rule(self):
+        when = Condition(beside=((self.beside.name, self.beside.specifier),) if self.beside else ())
+        subject, ask = self.subject, self.ask
+        return Rule(
+            "rule", subject.name, subject.specifier, "a rule", "", ask.name, ask.specifier, self.required, when=when
+        )
+
+
 class Graph:
     """Also stands in for the index. A release in `broken` reveals only in its metadata that it cannot be used."""
 
@@ -58,6 +74,14 @@ class Graph:
         self.broken = {release for release in self.asks if chance.random() < 0.05}
         self.roots = [self._ask() for _ in range(chance.randint(1, 3))]
         self.constraints = [self._ask()._replace(extras=frozenset()) for _ in range(chance.randint(0, 2))]
+        self.limits = [self._limit() for _ in range(chance.randint(1, 4) * (seed % 2))]
+
+    def _limit(self):
+        subject = ask = third = self._ask()
+        while len({subject.name, ask.name, third.name}) < 3:
+            ask, third = self._ask()._replace(extras=frozenset()), self._ask()
+        kind = self._random.choice(["needs", "limits", "limits beside"])
+        return Limit(subject, ask, kind == "needs", third if kind == "limits beside" else None)
 
     def _ask(self, when=None):
         chance = self._random
@@ -77,7 +101,16 @@ class Graph:
                 if (ask.name, extra) not in active:
                     active.add((ask.name, extra))
                     queue += [each for each in self.asks[release] if each.when == extra]
+            brought = (each for each in self.limits if each.required and each.subject.name == ask.name)
+            queue += [each.ask for each in brought if release[1] in each.subject.versions and each.ask not in queue]
         names = {name for name, _ in active}
+
+        def holds(ask):
+            return ask.name in names and chosen[ask.name] in ask.versions
+
+        for subject, ask, _, beside in self.limits:
+            if holds(subject) and (beside is None or holds(beside)) and ask.name in names and not holds(ask):
+                return None
         return names if all(chosen[ask.name] in ask.versions for ask in self.constraints if ask.name in names) else None
 
     def is_solvable(self):
@@ -115,13 +148,16 @@ def policy():
 
 def verdict(graph, policy):
     roots = list(graph.dependencies())
-    catalog = Catalog(graph, policy, roots)
+    if graph.limits:
+        rules = by_package(each.as_rule() for each in graph.limits)
+        policy = dataclasses.replace(policy, matrix=dataclasses.replace(policy.matrix, rules=rules), obey_matrix=True)
+    resolver = Resolver(graph, policy, roots)
     try:
-        solution = Search(catalog, DependencyReader(catalog, roots)).solve(roots)
+        solution = resolver.solve_job(roots)
     except Conflict as conflict:
         if graph.is_solvable():
             return "false impossible"
-        return "impossible" if Explanation(conflict, catalog).lines() else "unexplained"
+        return "impossible" if Explanation(conflict, resolver.catalog).lines() else "unexplained"
     chosen = {name: pin.version.major for name, pin in solution.pins.items()}
     return "solved" if graph.reached(chosen) == set(chosen) else "invalid"
 
