@@ -1,4 +1,4 @@
-"""The search against brute force, on small random graphs, half of which have matrix rules. ENVFORGE_TEST_GRAPHS sets how many."""
+"""The search against brute force, on random graphs, half with matrix rules. ENVFORGE_TEST_GRAPHS sets how many."""
 
 import dataclasses
 import itertools
