@@ -136,7 +136,7 @@ def _dockerfile(
 ) -> str:
     import jinja2
 
-    target, extensions = lock.target, _extensions(layers)
+    target, extensions = lock.target.with_backend_for(lock.versions), _extensions(layers)
     commands = docker_commands(lock, has_code=bool(project.files), has_command=bool(project.command))
     base = default_base(target, cuda) if base_image is None else Base(checked_reference(base_image, digest=True))
     needs = [each for each in image_data()["system-packages"] if lock.versions.keys() & each["needed-by"]]

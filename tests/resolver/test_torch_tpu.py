@@ -67,3 +67,10 @@ def test_without_a_chip_the_cpu_trains_and_the_tpu_step_is_not_proved(on_tpu):
         assert (stages["accelerator"]["status"], summary["device"]) == ("skipped", "cpu")
         assert "not proved" in stages["accelerator"]["detail"]
         assert not run_probe(live.python, *options, "--require-accelerator")[1]["ok"]
+
+
+@pytest.mark.parametrize(("asked", "is_xla"), [("torch", False), ("torch-xla", True)])
+def test_a_dockerfile_follows_the_locks_back_end_and_leaves_the_chip_alone(on_tpu, asked, is_xla):
+    assert on_tpu("dockerfile", asked, "-o", "context").status == 0
+    text = Path("context/Dockerfile").read_text()
+    assert ("PJRT_DEVICE" in text, "--xla-on-cpu" in text) == (is_xla, True)

@@ -13,7 +13,7 @@ def test_every_listed_target_loads_under_its_own_name(name):
     assert builtin_target(name).name == name
 
 
-def test_a_recorded_list_is_dated_and_partial_and_a_download_is_whole():
+def test_a_recorded_list_is_dated_and_both_it_and_a_download_are_whole():
     recorded = builtin_target("colab-gpu", "2026.07")
     assert (recorded.preinstalled_date, recorded.preinstalled_is_partial) == (datetime.date(2026, 7, 1), False)
     store_download("colab-gpu", PackageList("Ubuntu 24.04", "3.13.1", {"torch": "2.12.0"}))

@@ -93,7 +93,7 @@ def main() -> int:
     parser.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="S", help="the limit for each stage")
     parser.add_argument("--lock", metavar="FILE", help="a lock in the requirements format")
     parser.add_argument("--nproc", type=int, metavar="N", help="also train on N ranks, through torchrun")
-    parser.add_argument("--xla-on-cpu", action="store_true", help="use XLA's CPU device even if the machine has a TPU")
+    parser.add_argument("--xla-on-cpu", action="store_true", help="leave this machine's TPU alone")
     parser.add_argument("--only", action="append", choices=list(STAGES), metavar="STAGE", help="may be repeated")
     parser.add_argument("--json", action="store_true", help="print JSON lines")
     options = parser.parse_args()
