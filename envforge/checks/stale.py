@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import sys
 from pathlib import Path
 
 from envforge.core.findings import Finding
@@ -56,6 +55,4 @@ def _why_stale(name: str, own_name: str | None) -> str | None:
         return "comes from the Linux distribution that the file was frozen on"
     if name in table["from-conda"]:
         return "is conda's: pip's wheels bring their own libraries"
-    if name in sys.stdlib_module_names and name not in table["backports"]:
-        return "comes with Python"
     return None

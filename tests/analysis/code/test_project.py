@@ -116,7 +116,7 @@ def test_a_project_is_locked_without_running_its_setup_or_fetching_its_name(old_
     write(
         {
             "setup.py": "raise SystemExit\nsetup(name='my-job', version='1.0', install_requires=['peft<0.19'])",
-            "requirements.txt": "my_job==0.9\npkg-resources==0.0.0\ncudatoolkit==11.3\nos\npyyaml",
+            "requirements.txt": "my_job==0.9\npkg-resources==0.0.0\ncudatoolkit==11.3\nmkl-fft==1.3.0\npyyaml",
         }
     )
     outcome = envforge("lock", ".", "-t", "cpu", "--json")
