@@ -79,7 +79,7 @@ def date_findings(lock: Lock, request: Request) -> Iterator[Finding]:
     as_of, target = lock.as_of, lock.target
     if as_of is None:
         return
-    if target.overlay and as_of.is_inferred and (lock.overlay or as_of.source != "lock"):
+    if target.overlay and as_of.is_inferred:
         message = f"the project is from {as_of.date}, and this lock keeps the image's packages, which may be much newer"
         options = f"--standalone --as-of {as_of.date} --python auto"
         remedy = Remedy(RemedyKind.OPTION, f"if it fails, lock with {options}, and build that in a venv of its own")

@@ -46,9 +46,8 @@ def lock_inputs(
         as_of = locker.as_of = choose_date(inputs, request.lock, previous, locker.index_for(inputs, target))
         if as_of:
             reporter.note(date_note(as_of, target))
-        if previous and (request.lock.upgrade or previous.as_of != as_of):
-            previous = None  # its pins are those of another time
-        targets = learned.targets(targets_to_try(target, request, inputs, as_of, previous))
+        pinned = previous if locker.keeps_pins_of(previous) else None
+        targets = learned.targets(targets_to_try(target, request, inputs, as_of, pinned))
         if len(targets) > 1:
             for other in targets[:PYTHONS_TRIED]:
                 reporter.status(f"Trying Python {other.python_minor}")
@@ -78,8 +77,9 @@ def _lock(
         finding = with_remedies(failure, inputs, target, locker.quiet().lock)
         raise NoSolution(finding, locker.not_inspected(inputs, target)) from None
     if code:
+        pinned = previous if locker.keeps_pins_of(previous) else None
         relock = functools.partial(locker.quiet().lock, target=target, previous=previous)
-        lock, findings = steered(Locked(lock, findings), code.meetings, inputs, previous, relock)
+        lock, findings = steered(Locked(lock, findings), code.meetings, inputs, pinned, relock)
     # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
     pythons = (dataclasses.replace(each, severity="warning") for each in python_findings(inputs, target))
     findings = (*inputs.findings, *pythons, *date_findings(lock, request), *findings)

@@ -20,10 +20,7 @@ DateSource = Literal["--as-of", "lock", "notebook", "git"]
 class ProjectDate:
     date: datetime.date
     source: DateSource = field(default="lock", compare=False)  # no lock records it
-
-    @property
-    def is_inferred(self) -> bool:
-        return self.source != "--as-of"
+    is_inferred: bool = field(default=True, compare=False)  # and not given by the user, now or for the earlier lock
 
     def to_json(self) -> dict[str, str]:
         return {"date": str(self.date), "source": self.source}
@@ -52,4 +49,4 @@ def parse_as_of(text: str) -> ProjectDate | None:
     date = day_of(text) if re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.+Z-]+)?", text) else None
     if date is None:
         raise InputError("usage", f"--as-of cannot be {text!r}", hint="write a date such as 2023-05-19, or now")
-    return ProjectDate(date, "--as-of") if date < today() else None
+    return ProjectDate(date, "--as-of", is_inferred=False) if date < today() else None

@@ -29,6 +29,7 @@ def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
     optional = {
         **dict(zip(_RECORD_KEYS, map(list, lock.record or InputRecord()), strict=True)),
         "as-of": lock.as_of and str(lock.as_of.date),
+        "as-of-outranks-image": lock.as_of and lock.target.overlay and not lock.as_of.is_inferred,
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
         "learned": [each._asdict() for each in lock.learned],
@@ -108,7 +109,7 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         left_out=strings(table, "left-out", origin),
         image_versions=_image_versions(table, packages, origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
-        as_of=_as_of(table["as-of"], origin) if "as-of" in table else None,
+        as_of=_as_of(table, origin) if "as-of" in table else None,
     )
 
 
@@ -135,9 +136,9 @@ def _learned(table: dict[str, Any], origin: Origin) -> tuple[LearnedBound, ...]:
     raise damaged("`learned` is not a list of bounds, each with a name, versions and an error", origin)
 
 
-def _as_of(text: object, origin: Origin) -> ProjectDate:
-    if date := day_of(text):
-        return ProjectDate(date)
+def _as_of(table: dict[str, Any], origin: Origin) -> ProjectDate:
+    if date := day_of(table["as-of"]):
+        return ProjectDate(date, is_inferred=table.get("as-of-outranks-image") is not True)
     raise damaged("`as-of` is not a date", origin)
 
 

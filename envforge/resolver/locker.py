@@ -10,12 +10,12 @@ import functools
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from envforge.core.dates import NOW, ProjectDate
+from envforge.core.dates import ProjectDate
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
 from envforge.core.findings import Finding, NoSolution
@@ -31,21 +31,17 @@ from envforge.index.client import Index
 from envforge.index.selection import choose_indexes, indexes_of, logins_in, with_login, with_shipped_wheels
 from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.load import load_matrix
-from envforge.matrix.scope import to_inspect, uncovered
-from envforge.resolver.antiques import without_antiques
+from envforge.matrix.scope import uncovered
 from envforge.resolver.channels import resolve
-from envforge.resolver.dating import dated_around_the_image, dated_by_old_pins
 from envforge.resolver.findings import remarks
 from envforge.resolver.own_torch import OWN_TORCH, own_torch_lost
 from envforge.resolver.packages import image_versions, locked_packages
 from envforge.resolver.policy import Policy
 from envforge.resolver.prebuilt import extension_index, is_prebuilt
+from envforge.resolver.refine import Refiner
 from envforge.resolver.resolver import Resolved
 from envforge.resolver.roots import effective, policy_for
 from envforge.resolver.steering_notes import with_steering_notes
-
-if TYPE_CHECKING:
-    from envforge.analysis.inspection.inspector import Inspector
 
 Refine = Callable[[Resolved], tuple[Resolved, list[Finding]]]
 
@@ -62,8 +58,7 @@ class Locker:
         self.folder = folder  # where the lock will lie
         self.as_of: ProjectDate | None = None
         self._indexes: dict[IndexSettings, Index] = {}
-        self._inspectors: dict[Index, Inspector] = {}
-        self._inspected: frozenset[str] = frozenset()  # in the latest attempt
+        self._refiner = Refiner(self.options, reporter)
         self._open = contextlib.ExitStack()
 
     def __enter__(self) -> Locker:
@@ -75,18 +70,23 @@ class Locker:
     def quiet(self) -> Locker:
         """The same without notes, for trials."""
         twin = copy.copy(self)
-        twin.reporter = Reporter()
+        twin.reporter, twin._refiner = Reporter(), copy.copy(self._refiner)
         return twin
+
+    def keeps_pins_of(self, previous: Lock | None) -> bool:
+        """Those of another date are the wrong ones."""
+        return previous is not None and not self.options.upgrade and previous.as_of == self.as_of
 
     def lock(self, inputs: Inputs, target: Target, previous: Lock | None = None) -> Locked:
         """Keeps each pin of `previous` that still fits. Raises Unsolvable."""
-        inputs, self._inspected = _without_implied_bounds(inputs), frozenset()
+        inputs, self._refiner.inspected = _without_implied_bounds(inputs), frozenset()
         options = self.options
         upgrades = [parse_requirement(text, Origin()) for text in options.upgrade_packages]
         if any(requirement.url for requirement in upgrades):
             raise InputError("usage", "-P takes a package's name", hint="name a URL or a path as an input")
         freed = frozenset(requirement.name for requirement in upgrades if requirement.name)
-        kept = {} if previous is None or options.upgrade else previous.versions
+        pinned = previous if self.keeps_pins_of(previous) else None
+        kept = pinned.versions if pinned else {}
         kept = {name: version for name, version in kept.items() if name not in freed} | inputs.preferred
         policy = policy_for(
             inputs,
@@ -104,7 +104,8 @@ class Locker:
             requirements=[_at_locked_commit(requirement, previous, policy) for requirement in inputs.requirements],
             constraints=[*inputs.constraints, *upgrades],
         )
-        lock, findings = self._resolve(bounded, policy, self.index, functools.partial(self._refined, bounded))
+        refine = functools.partial(self._refiner.refine, bounded, self.as_of)
+        lock, findings = self._resolve(bounded, policy, self.index, refine)
         in_force = set(map(id, effective(inputs.requirements, target)))
         lock = dataclasses.replace(
             lock,
@@ -118,7 +119,7 @@ class Locker:
             no_binary=tuple(sorted(inputs.no_binary)),
             not_inspected=self.not_inspected(inputs, target),
         )
-        lock = with_steering_notes(lock, findings, None if options.upgrade else previous)
+        lock = with_steering_notes(lock, findings, pinned)
         if options.standalone and lock.overlay:
             lock, completed = self.complete(lock, None if previous and previous.overlay else policy.previous)
             about_the_image = ("platform-pin", "replaces-torch", OWN_TORCH)
@@ -126,7 +127,7 @@ class Locker:
         return Locked(lock, findings)
 
     def _with_date(self, policy: Policy) -> Policy:
-        """On an overlay the image outranks an inferred date, which `_refined` then applies to the rest."""
+        """On an overlay the image outranks an inferred date, which the refiner then applies to the rest."""
         as_of, target = self.as_of, policy.target
         if as_of is None or (target.overlay and as_of.is_inferred):
             return policy
@@ -134,51 +135,10 @@ class Locker:
             target = _without_image(target)
         return dataclasses.replace(policy, target=target, date=as_of.date, date_outranks_image=True)
 
-    def _refined(self, inputs: Inputs, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
-        """A first solution, improved where a resolver's own first choice is known to be a poor one."""
-        if self.as_of and resolved.catalog.policy.date is None:
-            resolved = dated_around_the_image(resolved, self.as_of.date)
-        resolved, findings = without_antiques(resolved)
-        if self.as_of is None and (self.options.as_of or "").lower() != NOW:
-            resolved = dated_by_old_pins(resolved)
-        fitted, binary = self._fitted(resolved)
-        resolved, steered = self._steered(inputs, fitted)
-        if resolved is not fitted:  # steering may have chosen other wheels
-            resolved, later = self._fitted(resolved)
-            binary = [*(each for each in binary if each.rule == "steered"), *later]
-        return resolved, [*findings, *binary, *steered]
-
-    def _fitted(self, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
-        """With the torch and the CUDA that its compiled wheels need."""
-        index = resolved.catalog.index
-        if self.options.quick or not uncovered(resolved.requested, resolved.catalog.policy.matrix):
-            return resolved, []
-        from envforge.analysis.binary.inspector import BinaryInspector
-        from envforge.resolver.binaries import fit_binaries
-
-        return fit_binaries(resolved, BinaryInspector(index, self.reporter))
-
-    def _steered(self, inputs: Inputs, resolved: Resolved) -> tuple[Resolved, list[Finding]]:
-        """Round the faults that inspecting its wheels finds."""
-        index, matrix = resolved.catalog.index, resolved.catalog.policy.matrix
-        if self.options.quick or not (inputs.programs or to_inspect(resolved.requested, matrix)):
-            return resolved, []
-        from envforge.analysis.code.read import read_code
-        from envforge.analysis.inspection.inspector import Inspector
-        from envforge.resolver.steering import steer
-
-        if index not in self._inspectors:
-            self._inspectors[index] = Inspector(index, self.reporter)
-        inspector = self._inspectors[index]
-        try:
-            return steer(resolved, inspector, read_code(inputs) if inputs.programs else None)
-        finally:
-            self._inspected = inspector.latest.inspected
-
     def not_inspected(self, inputs: Inputs, target: Target) -> tuple[str, ...]:
         """The requested packages that neither the matrix nor the latest attempt's inspection judged."""
         named = {each.name for each in effective(inputs.requirements, target) if each.name}
-        return uncovered(named - self._inspected, load_matrix())
+        return uncovered(named - self._refiner.inspected, load_matrix())
 
     def complete(self, overlay: Lock, previous: Mapping[str, Version] | None = None) -> Locked:
         """For an empty machine: the same pins, and the runtime of a build of torch that fits."""

@@ -184,9 +184,10 @@ def test_an_image_outranks_an_inferred_date_but_not_a_given_one(envforge, index)
     assert pins(outcome, "torch", "dep", "lib") == ["2.8.0", "5.0", "2.0"]
     (fix,) = (each["fix"] for each in outcome.json["findings"] if each["rule"] == "image-newer-than-project")
     offered = fix.partition("lock with ")[2].partition(",")[0].split()
-    standalone = envforge("lock", *image, *offered, "--json", "-o", "-")
+    standalone = envforge("lock", *image, *offered, "--json")
     assert pins(standalone, "torch", "dep", "lib") == ["1.13.0", "2.0", "2.0"]
-    assert '# python = "3.10"' in standalone.json["text"]
+    assert '# python = "3.10"' in Path("requirements.colab-gpu.txt").read_text()
+    assert envforge("lock", *image, "--standalone", "--python", "auto", "--locked").status == 0
 
 
 @pytest.mark.parametrize(
