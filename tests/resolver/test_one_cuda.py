@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from envforge.core.target import Target
+from envforge.matrix.assess import assess
 from support.index_server import LoopbackIndex
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
 
@@ -42,3 +44,12 @@ def test_check_reports_the_pair(torch_index, envforge):
     Path("requirements.txt").write_text("torchcodec==0.14.0\n")
     outcome = envforge("check", "requirements.txt", "-t", "colab-gpu", "--preinstalled", write_freeze(IMAGE), "--json")
     assert (outcome.status, "torchcodec-torch-cuda" in rules_in(outcome)) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("vllm", "torch", "fits"),
+    [("0.26.0", "2.11.0+cu128", False), ("0.26.0", "2.11.0", True), ("0.26.0+cu129", "2.11.0+cu128", True)],
+)
+def test_vllms_pin_on_torch_does_not_show_its_cuda(vllm, torch, fits):
+    findings = assess({"vllm": vllm, "torch": torch}, Target("box", "gpu", "3.12"))
+    assert ("vllm-torch-cuda" not in [finding.rule for finding in findings]) == fits
