@@ -127,6 +127,12 @@ def package_of(dotted: str) -> str | None:
     return next((package for package in packages() if package.replace("-", "_") == root), None)
 
 
+def records(module: str) -> bool:
+    """Does the history hold the names of this module?"""
+    package, inner = package_of(module), module.partition(".")[2]
+    return package is not None and inner in ("", *read_compat("history.toml").get(package, {}).get("modules", ()))
+
+
 def availability(dotted: str, keyword: str | None = None) -> Availability | None:
     """None if every covered release has it, if none ever did, or if the source cannot tell.
 

@@ -138,6 +138,8 @@ def _misspelling(match: LogMatch) -> Cause | None:
     name, meant = match.captured.get("name"), _SUGGESTION.search(match.line)
     if not (name and meant and match.frames[-1:] == (USER,) and named_package(match) in history.packages()):
         return None
+    if "module" in match.captured and not history.records(match.captured["module"]):
+        return None  # a release may well have had it
     if difflib.SequenceMatcher(None, name, meant[1]).ratio() < _MIN_SIMILARITY:
         return None
     signature = next(each for each in signatures() if each.misspelling)
@@ -160,7 +162,8 @@ def _candidate(match: LogMatch, installed: _Installed | None) -> _Candidate | No
         bare = Cause(signature.id, signature.kind, packages, message, fix)
         cause = _with_history(bare, match, rules)
         if cause is bare and signature.strength == "general":
-            cause = _misspelling(match) or cause
+            missing = missing_name(match.line, match.captured, named_package(match))
+            cause = _misspelling(match) or replace(cause, missing=missing)
         cause = replace(cause, repairs=(*offered, *cause.repairs))
     elif rules:
         rule = rules[0]
@@ -231,8 +234,6 @@ def _with_history(cause: Cause, match: LogMatch, rules: list[Rule]) -> Cause:
     package, name = named_package(match), match.captured.get("name") or match.captured.get("module")
     if package and name and (releases := releases_with(package, name)):
         return with_releases(cause, package, name, releases)
-    if package and match.signature and match.signature.strength == "general":
-        return replace(cause, missing=missing_name(match.line, match.captured, package))
     return cause
 
 

@@ -32,13 +32,13 @@ def change_behind(line: str, parts: Mapping[str, str], suspects: Collection[str]
     return _in_words(fitting[0]) if len(fitting) == 1 else None
 
 
-def missing_name(line: str, parts: Mapping[str, str], package: str) -> MissingName | None:
+def missing_name(line: str, parts: Mapping[str, str], package: str | None) -> MissingName | None:
     """The name in full. Python gives a class without its module, so that is sought at the top of the package."""
     name, module, owner = parts.get("name"), parts.get("module"), parts.get("callable")
-    if name and module:
-        return MissingName(package, f"{module}.{name}")
-    if not (name and owner):
+    if not (package and name and (module or owner)):
         return None
+    if not owner:
+        return MissingName(package, f"{module}.{name}")
     dotted = f"{package.replace('-', '_')}.{owner.removesuffix('.__init__')}"
     return (
         MissingName(package, dotted, name) if "keyword argument" in line else MissingName(package, f"{dotted}.{name}")

@@ -104,3 +104,11 @@ def test_nine_in_ten_wide_reports_get_their_cause_and_a_concrete_fix(shared):
     reports = [json.loads(line) for line in (shared / "cases" / "reports-wide.jsonl").read_text().splitlines()]
     missed = [report["id"] for report in reports if not is_right(report)]
     assert len(missed) <= len(reports) / 10, missed
+
+
+@pytest.mark.parametrize(
+    ("module", "kind"), [("transformers", "user-code"), ("transformers.models.llama", "environment")]
+)
+def test_a_name_is_a_typo_only_where_its_modules_history_is_known(module, kind):
+    error = f"ImportError: cannot import name 'LlamaFlashAttention9' from '{module}'. Did you mean: 'LlamaAttention'?"
+    assert explain_log(traceback(error))[0].kind == kind
