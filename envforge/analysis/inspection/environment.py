@@ -68,6 +68,11 @@ class Environment:
         # A .pth file can put any folder of a wheel on the path, and a namespace has no module of its own.
         return not any(top in root.split(".") for _, roots in self._roots() for root in roots)
 
+    @property
+    def may_have_other_modules(self) -> bool:
+        """From an image, or from building a source archive."""
+        return self.target.overlay or any(wheel and not wheel.release.file.is_wheel for wheel in self._listed)
+
     def is_shared(self, module: str, owner: str) -> bool:
         """Does another package install files into the same top-level folder?"""
         top = module.partition(".")[0]

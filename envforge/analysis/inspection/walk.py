@@ -162,8 +162,7 @@ class Walk:
             wheel = environment.wheel(likely[0])
             yield from [likely[0]] if wheel and wheel.roots and wheel.answer(need).is_missing else ()
         elif package and environment.is_absent(need.name) and not self._is_vendored(package, need):
-            # An image may have any module whose distribution is not known.
-            yield from environment.suppliers(need.name)[:1] or ([] if environment.target.overlay else [""])
+            yield from environment.suppliers(need.name)[:1] or ([] if environment.may_have_other_modules else [""])
 
     def _is_vendored(self, package: str, need: Need) -> bool:
         """It may have put one of its own folders on sys.path."""

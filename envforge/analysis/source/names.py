@@ -166,13 +166,17 @@ class Names:
                 found = Absent.MISSING if hidden or star in seen else self._in_module(star, name, seen)
                 if found is not Absent.MISSING:
                     return found
-        # A long file that defines nothing did not parse: its syntax is newer than this Python.
-        sizes = (self.release.members[path].size for path in self._sources(module))
         unread = any(
-            size > LONG_FILE_BYTES and not (other["names"] or other["stars"])
-            for size, other in zip(sizes, outlines, strict=True)
+            self._may_hide(path, each, name) for path, each in zip(self._sources(module), outlines, strict=True)
         )
         return Absent.UNKNOWN if unread or any(name in each["mentions"] for each in outlines) else Absent.MISSING
+
+    def _may_hide(self, path: str, read: Outline, name: str) -> bool:
+        """A long file that defines nothing did not parse: its syntax is newer than this Python."""
+        if self.release.members[path].size <= LONG_FILE_BYTES or read["names"] or read["stars"]:
+            return False
+        spelling = rf"\b{re.escape(name)}\b|import \*".encode()  # a stub has no other way to a name
+        return not path.endswith(".pyi") or re.search(spelling, self.release.read(path)) is not None
 
     def is_spelled_in_binding(self, name: str) -> bool:
         """Stubs lag behind: torch 2.1 has float8_e4m3fn, and only its compiled Python binding says so."""

@@ -139,8 +139,11 @@ def test_an_obstacle_leaves_a_package_not_inspected(obstacle, app, lock, stack, 
 
 
 def test_a_source_archive_is_read_too(stack, lib, lock):
-    stack.add_file("app", *make_sdist("app", "1.0", requires=["lib"], tree={"src/app/__init__.py": USES_OLD}))
-    assert versions_in(lock("app"))["lib"] == "1.4"
+    tree = {"src/app/__init__.py": f"{USES_OLD}import made_by_the_build\n"}
+    stack.add_file("app", *make_sdist("app", "1.0", requires=["lib"], tree=tree))
+    outcome = lock("app")
+    assert versions_in(outcome)["lib"] == "1.4"
+    assert not [each for each in findings(outcome, "warning") if "app" in each["packages"]]
 
 
 def test_a_compiled_package_is_not_inspected(stack, lock):

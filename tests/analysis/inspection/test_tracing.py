@@ -190,3 +190,11 @@ def test_generated_protobuf_code_bounds_protobuf(source, fix, publish, stack, ch
     publish("app", {"1.0": {"__init__.py": "from . import a_pb2\n", "a_pb2.py": source}}, requires=["protobuf"])
     [error] = [each for each in check("app").json["findings"] if each["severity"] == "error"]
     assert (error["fix"], "app/a_pb2.py line 2" in error["evidence"]) == (fix, True)
+
+
+@pytest.mark.parametrize(("declared", "chosen"), [("old", "2.0"), ("other", "1.0")])
+def test_a_stub_in_newer_syntax_is_searched_as_text(declared, chosen, publish, lock):
+    stub = f"newer ) syntax\ndef {declared}(): ...\n" + "#\n" * 2000
+    publish("lib", {"1.0": "old = 1\n", "2.0": {"__init__.py": "x = 1\n", "__init__.pyi": stub}})
+    publish("app", {"1.0": "from lib import old\n"}, requires=["lib"])
+    assert lib_chosen(lock) == chosen
