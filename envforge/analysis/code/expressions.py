@@ -6,8 +6,10 @@ import ast
 import builtins
 import contextlib
 import dataclasses
+import functools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 
 from envforge.analysis.code.model import Call, Code, Place, Use, UseKind
@@ -50,17 +52,19 @@ class FeatureTest:
 
 
 Value = Named | Constant | KeywordDict | FeatureTest | None
-Variables = dict[str, Value]
+Variables = MutableMapping[str, Value]
 
 
-def merged(branches: Sequence[Variables], *, is_feature_test: bool) -> Variables:
-    """The variables after one of `branches` has run. `is_feature_test` says that what is installed chose the branch."""
-    scope = dict(branches[0])
-    for branch in branches[1:]:
-        for name, value in branch.items():
-            if scope.setdefault(name, value) is not value:
-                scope[name] = either(scope[name], value, is_feature_test=is_feature_test)
-    return scope
+def merged(start: Variables, branches: Sequence[Variables], *, is_feature_test: bool) -> Variables:
+    """What has changed after one of `branches` has run, each given as the variables that it set.
+
+    `is_feature_test` says that what is installed chose the branch.
+    """
+    changed: Variables = {}
+    for name in dict.fromkeys(name for branch in branches for name in branch):
+        values = [branch.get(name, start.get(name)) for branch in branches if name in branch or name in start]
+        changed[name] = functools.reduce(functools.partial(either, is_feature_test=is_feature_test), values)
+    return changed
 
 
 def either(one: Value, other: Value, *, is_feature_test: bool) -> Value:
@@ -172,7 +176,7 @@ class Evaluator:
     def _descend(self, node: ast.AST) -> None:
         outer = self.scope
         if isinstance(node, (ast.Lambda, *_COMPREHENSIONS)):
-            self.scope = {**outer, **dict.fromkeys(bound_names(node))}
+            self.scope = ChainMap(dict.fromkeys(bound_names(node)), outer)
         for child in ast.iter_child_nodes(node):
             self.evaluate(child)
         self.scope = outer

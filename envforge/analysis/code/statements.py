@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import sys
+from collections import ChainMap
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,10 +51,19 @@ class Walker(Evaluator):
                 except RecursionError:
                     continue  # an expression of a thousand terms
 
-    def _branch(self, statements: Sequence[ast.stmt], start: Variables) -> Variables:
-        self.scope = dict(start)
-        self._block(statements)
-        return self.scope
+    def _branch(self, statements: Sequence[ast.stmt]) -> Variables:
+        """The variables that it sets. They go in a layer of their own, as a copy for each `if` would be quadratic."""
+        start = self.scope
+        changed: Variables = {}
+        self.scope = ChainMap(changed, start)
+        try:
+            self._block(statements)
+        finally:
+            self.scope = start
+        return changed
+
+    def _merge(self, branches: Sequence[Variables], *, is_feature_test: bool) -> None:
+        self.scope.update(merged(self.scope, branches, is_feature_test=is_feature_test))
 
     def _statement(self, node: ast.stmt) -> None:
         match node:
@@ -93,11 +103,9 @@ class Walker(Evaluator):
                 self._with(items, node.body)
             case ast.Match(subject, cases):
                 self.evaluate(subject)
-                start, is_feature_test = self.scope, self.tests_features(subject)
+                is_feature_test = self.tests_features(subject)
                 with self.under(guard=is_feature_test, conditional=True):
-                    self.scope = merged(
-                        [start, *(self._branch(case.body, start) for case in cases)], is_feature_test=is_feature_test
-                    )
+                    self._merge([{}, *(self._branch(case.body) for case in cases)], is_feature_test=is_feature_test)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
                 self._function(node, self.scope, None, self._owned_by(node))
                 self.scope[node.name] = FeatureTest() if self._returns_feature_test(node) else None
@@ -134,28 +142,25 @@ class Walker(Evaluator):
         if isinstance(test, ast.UnaryOp) and isinstance(test.op, ast.Not):
             test, branches = test.operand, branches[::-1]
         is_main = any(isinstance(each, ast.Name) and each.id == "__name__" for each in ast.walk(test))
-        value, is_feature_test, start = self.evaluate(test), self.tests_features(test), self.scope
+        value, is_feature_test = self.evaluate(test), self.tests_features(test)
         if is_main:
             self._block(node.orelse if self._is_imported else [*node.body, *node.orelse])
         elif isinstance(value, Constant) and not is_feature_test:
             taken, skipped = branches if value.value else branches[::-1]
             with self.under(guard=isinstance(test, ast.Constant), caveat="a flag turns its branch off"):
-                self._branch(skipped, start)
-            self._branch(taken, start)
+                self._branch(skipped)
+            self._block(taken)
         else:
             with self.under(guard=is_feature_test, conditional=True):
-                self.scope = merged(
-                    [self._branch(branch, start) for branch in branches], is_feature_test=is_feature_test
-                )
+                self._merge([self._branch(branch) for branch in branches], is_feature_test=is_feature_test)
             # After `if old: return ...`, the rest of the block is the other branch.
             self.guarded |= is_feature_test and isinstance(node.body[-1], ast.Return | ast.Continue)
 
     def _try(self, node: ast.Try) -> None:
-        start = self.scope
         with self.under(guard=bool(node.handlers)):
-            branches = [self._branch([*node.body, *node.orelse], start)]
-            branches += [self._branch(handler.body, start) for handler in node.handlers]
-        self.scope = merged(branches, is_feature_test=True)
+            branches = [self._branch([*node.body, *node.orelse])]
+            branches += [self._branch(handler.body) for handler in node.handlers]
+        self._merge(branches, is_feature_test=True)
         self._block(node.finalbody)
 
     def _with(self, items: Sequence[ast.withitem], body: Sequence[ast.stmt]) -> None:
@@ -195,7 +200,7 @@ class Walker(Evaluator):
         for decorator in node.decorator_list:
             self.evaluate(decorator)
         outer, place = self.scope, self._owned_by(node)
-        self.scope = dict(outer)
+        self.scope = ChainMap({}, outer)
         methods = {each.name: each for each in node.body if isinstance(each, Function)}
         for statement in node.body:
             if isinstance(statement, Function):
@@ -210,7 +215,8 @@ class Walker(Evaluator):
             else:
                 consumed |= base.consumed
             base = dataclasses.replace(base, own=base.own | {*methods, *bound_names(node)}, consumed=consumed)
-        self.scope = {**outer, node.name: base}
+        self.scope = outer
+        self.scope[node.name] = base
 
 
 def _consumed_keywords(initialiser: Function) -> frozenset[str] | None:
