@@ -11,6 +11,7 @@ DECIDED = {
     "vllm011-transformers5": "vllm-special-tokens",
     "unsloth-trl015": "unsloth-rewrites-sft-trainer",
     "deepspeed016-nosync": "deepspeed-no-sync",
+    "xformers-flash-attn283": "xformers-flash-attn-range",
     "datasets214-fsspec": "datasets-fsspec",
     "transformers452-accelerate": "transformers-accelerate-keyword",
     "trl022-tpu-checkpointing": "xla-gradient-checkpointing",
