@@ -142,7 +142,8 @@ def test_an_old_pin_takes_the_python_back_to_its_time(envforge, index):
         find_python("3.8")
     except Refusal:
         pytest.skip("needs Python 3.8")
-    source = "import sys\ndef fit():\n    if sys.version_info >= (3, 9): raise RuntimeError('odd')"
+    # A name that the library computes is in no source, and still is not the script's.
+    source = "import sys\ndef fit():\n    if sys.version_info >= (3, 9): getattr(object(), 'has_' + 'run')"
     index.add("gadget", "1.0", files={"gadget.py": source}, uploaded="2021-06-01T00:00:00Z")
     refused = repair(envforge, SCRIPT, "torch\ngadget==1.0\n", "--python", "{}.{}".format(*sys.version_info))
     assert refused.status == 1

@@ -68,17 +68,18 @@ def read_failure(attempt: Attempt, lock: Lock) -> Failure:
         error,
         tuple(dict.fromkeys(repair for cause in causes for repair in cause.repairs)),
         tuple(name for name in dict.fromkeys([*blamed, *passed]) if name in lock.versions),
-        raised_by_user=bool(chain) and (chain[0].frames[-1:] == (USER,) or _is_passed_on(missing, attempt.output)),
+        raised_by_user=bool(chain) and (chain[0].frames[-1:] == (USER,) or _is_passed_on(error, attempt.output)),
         missing=missing,
     )
 
 
-def _is_passed_on(missing: MissingName | None, output: str) -> bool:
+def _is_passed_on(error: str, output: str) -> bool:
     """A decorator hands on a keyword that it has never heard of: no library in the traceback spells the name."""
     files = [Path(name) for name in set(_LIBRARY_FRAME.findall(output)) if os.path.isfile(name)]
-    if missing is None or not files:
+    keyword = re.search(r"unexpected keyword argument '(\w+)'", error)
+    if keyword is None or not files:
         return False
-    word = re.compile(rb"\b%b\b" % re.escape(missing.name).encode())
+    word = re.compile(rb"\b%b\b" % keyword[1].encode())
     return not any(word.search(file.read_bytes()) for file in files)
 
 
