@@ -110,6 +110,7 @@ def test_environments_that_failed_get_the_rule_for_their_symptom(trials, symptom
         ("transformers-keras-3", "tensorflow==2.18.0", "transformers==5.0.0", "transformers==4.57.6"),
         ("transformers-parallel-styles", "transformers==4.52.4", "torch==2.5.0", "torch==2.4.1"),
         ("tensorflow-protobuf", "tensorflow==2.20.0", "protobuf==5.28.3", "protobuf==3.20.3"),
+        ("tf-keras-tensorflow", "tf-keras==2.15.0", "tensorflow==2.15.1", "tensorflow==2.16.1"),
         ("torch-tensorboard-distutils", "torch==1.10.1 tensorboard==2.7.0", "setuptools==59.5.0", "setuptools==59.6.0"),
         ("pytorch-placeholder", "numpy==2.0", "torch==2.9.0", "pytorch==1.0.2"),
         ("sklearn-placeholder", "numpy==2.0", "sklearn==0.0", "sklearn==0.0.post1"),
