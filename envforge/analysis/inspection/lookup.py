@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from envforge.analysis.inspection.model import Need, settings
-from envforge.analysis.source.names import Absent, Found, Names
+from envforge.analysis.source.names import BINDING, Absent, Found, Names
 from envforge.analysis.source.outline import dotted, parse
 from envforge.core.data import read_compat
 from envforge.core.versions import covers
@@ -21,7 +21,7 @@ _WRITES_GLOBALS = re.compile(
 )
 _ADDS_MODULES = re.compile(rb"sys\.modules(\[(?!__name__\])[^\n]*\] *=[^=]|\.setdefault|\.update)")
 _CHANGES_IMPORTS = re.compile(rb"sys\.meta_path|__path__ *(=[^=]|\+=|\.(append|insert|extend))")
-_STUB_MAY_OMIT = re.compile(r"\w+\.[a-z]+\d\w*")  # a dtype
+_DTYPE = re.compile(r"\w+\.[a-z]+\d\w*")
 _SHORT_FILE_BYTES = 20_000
 
 
@@ -75,8 +75,10 @@ def _is_surely_missing(names: Names, owner: Found | Absent, name: str, need: Nee
     if owner.name:
         return not any(_class_may_gain(names, each, name) for each in names.lineage(owner) if each)
     served = read_compat("history.toml").get(names.release.name, {}).get("served", ())
-    if any(fnmatch.fnmatchcase(name, each) for each in served) or _STUB_MAY_OMIT.fullmatch(f"{owner.module}.{name}"):
+    if any(fnmatch.fnmatchcase(name, each) for each in served):
         return False
+    if _DTYPE.fullmatch(f"{owner.module}.{name}") and any(map(BINDING.search, names.release.members)):
+        return False  # the binding may have it before the stubs do
     may_be_module = need.kind == "import" or not need.name.endswith(f".{name}")
     if not names.release.file.is_wheel and (may_be_module or name.startswith("_") or "version" in name):
         return False  # the build may make it

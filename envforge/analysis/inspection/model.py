@@ -11,7 +11,7 @@ from envforge.core.data import read_compat
 from envforge.core.distributions import DistFile
 
 # Part of every cache key. Raise it when a change to the code would alter what is cached.
-ANALYSIS_VERSION = 3
+ANALYSIS_VERSION = 5
 
 #: "field" is an instance's attribute; "call" works only in the releases that `detail` gives; "raise" is a failed check.
 Kind = Literal["import", "from", "attribute", "field", "keyword", "call", "raise"]

@@ -22,7 +22,7 @@ Test = Callable[[Version], "bool | None"]
 
 
 def passing(releases: Sequence[Version], test: Test, failing: Version, hint: Version | None = None) -> str | None:
-    """The releases that pass, as ranges; None if none is found. With a `hint`, that release must be one of them."""
+    """The releases that pass, as ranges; None if none is found. The `hint` is tried first, and must not fail."""
     versions = sorted({*releases, failing})
     known: dict[int, bool | None] = {versions.index(failing): False}
 
@@ -31,8 +31,10 @@ def passing(releases: Sequence[Version], test: Test, failing: Version, hint: Ver
             known[position] = test(versions[position])
         return known[position]
 
-    order = [versions.index(hint)] if hint else _spreading(versions.index(failing), len(versions))
-    if not any(probe(position) for position in itertools.islice(order, MAX_PROBES)):
+    if hint and probe(versions.index(hint)) is False:
+        return None
+    order = itertools.islice(_spreading(versions.index(failing), len(versions)), MAX_PROBES)
+    if not (any(known.values()) or any(map(probe, order))):
         return None
     probe(0)
     probe(len(versions) - 1)

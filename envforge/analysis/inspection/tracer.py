@@ -207,6 +207,12 @@ class ImportTracer(Tracer):
         with self._at(node):
             super()._assert_statement(node, context, path)
 
+    def _with_statement(self, node: ast.With, context: Context, path: PathCondition) -> PathCondition:
+        """Any context manager may swallow an error, as those that defer a failed import do."""
+        calls = (item.context_expr.func if isinstance(item.context_expr, ast.Call) else None for item in node.items)
+        is_plain = all(call and (dotted(call) or "").endswith("catch_warnings") for call in calls)
+        return super()._with_statement(node, context if is_plain else context._replace(guarded=True), path)
+
     def _for_statement(self, node: ast.For, context: Context, path: PathCondition) -> None:
         """A loop over unknown items may not run at all."""
         items = self.evaluate(node.iter, context)

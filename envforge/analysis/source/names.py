@@ -14,6 +14,7 @@ from envforge.analysis.source.outline import Entry, Outline, exported_names, out
 
 MAX_HOPS = 25
 LONG_FILE_BYTES = 3000
+BINDING = re.compile(r"/lib\w+_python\.so$")  # a compiled library that adds names to its package
 _MODULE: Entry = ["module"]
 # A model's package passes another's class on under a name of its own.
 _RE_EXPORT = re.compile(rb"(?m)^\s*from \.[\w.]* import \w+ as (\w+)")
@@ -188,7 +189,7 @@ class Names:
 
     @functools.cached_property
     def _binding(self) -> bytes:
-        paths = [path for path in self.release.members if re.search(r"/lib\w+_python\.so$", path)]
+        paths = [path for path in self.release.members if BINDING.search(path)]
         with contextlib.ExitStack() as stack:
             return b"".join(stack.enter_context(self.release.open(path)).read() for path in paths)
 

@@ -14,6 +14,7 @@ CERTAIN = {
     "annotation": "import lib\ndef f(x: lib.old): ...",
     "called at import": "import lib\ndef setup():\n    lib.old()\nsetup()",
     "handler that raises": "try:\n    from lib import old\nexcept ImportError:\n    raise RuntimeError('no')",
+    "quiet": "import warnings\nwith warnings.catch_warnings():\n    from lib import old",
     "installed": "import importlib.util\nif importlib.util.find_spec('lib'):\n    from lib import old",
     "this Python": "import sys\nif sys.version_info >= (3, 9):\n    from lib import old",
     "version taken apart": """
@@ -40,6 +41,7 @@ CERTAIN = {
 HARMLESS = {
     "try": "try:\n    from lib import old\nexcept ImportError:\n    old = None",
     "suppress": "import contextlib\nwith contextlib.suppress(ImportError):\n    from lib import old",
+    "deferred failure": "with try_import() as imports:\n    from lib import old",
     "lazy": "def later():\n    from lib import old",
     "method": "import atexit\nclass A:\n    def f(self):\n        from lib import old\natexit.register(A().f)",
     "type checking": "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from lib import old",
@@ -198,3 +200,16 @@ def test_a_stub_in_newer_syntax_is_searched_as_text(declared, chosen, publish, l
     publish("lib", {"1.0": "old = 1\n", "2.0": {"__init__.py": "x = 1\n", "__init__.pyi": stub}})
     publish("app", {"1.0": "from lib import old\n"}, requires=["lib"])
     assert lib_chosen(lock) == chosen
+
+
+def test_a_name_that_was_deprecated_on_the_importers_day_and_is_now_gone(publish, lock):
+    deprecated = "def __getattr__(name):\n    if name == 'flag8':\n        return 1\n"
+    for version, source, year in (("1.0", "flag8 = 1\n", 2021), ("1.1", deprecated, 2022), ("2.0", "x = 1\n", 2024)):
+        publish("lib", {version: source}, uploaded=f"{year}-01-01T00:00:00Z")
+    publish(
+        "app",
+        {"1.0": "import lib\nclass A:\n    kinds = (lib.flag8,)\n"},
+        requires=["lib"],
+        uploaded="2023-01-01T00:00:00Z",
+    )
+    assert lib_chosen(lock) == "1.1"
