@@ -26,6 +26,7 @@ from envforge.core.versions import as_requirement, covers, is_version
 class Trigger:
     call: str
     keyword: str | None = None
+    value: str | None = None
     without: str | None = None
     argument: str | None = None
     shows: str | None = None
@@ -99,7 +100,7 @@ def meetings(programs: Sequence[Program], code: Code) -> list[Meeting]:
             Meeting(change, call.origin, trigger.certain and call.origin in runs)
             for trigger in change.triggers
             for call in tree.calls
-            if call.origin not in unused and _fits(trigger, call, pickles)
+            if call.origin not in unused and _fits(trigger, call, pickles, code.text)
         ]
         found += sorted(met, key=lambda each: not each.certain)[:1]
     return found
@@ -119,7 +120,7 @@ def with_changes(findings: Iterable[Finding], met: Sequence[Meeting], versions: 
     yield from (each.finding(versions) for each in met if each.change.bites(versions))
 
 
-def _fits(trigger: Trigger, call: CallNode, pickles: Pickles) -> bool:
+def _fits(trigger: Trigger, call: CallNode, pickles: Pickles, text: str) -> bool:
     if not re.fullmatch(trigger.call, call.name):
         return False
     node = call.node
@@ -128,11 +129,20 @@ def _fits(trigger: Trigger, call: CallNode, pickles: Pickles) -> bool:
         return False
     if trigger.keyword and not _is_set(keywords.get(trigger.keyword)):
         return False
+    if trigger.keyword and trigger.value and not _may_be(keywords[trigger.keyword], trigger.value, text):
+        return False
     if trigger.argument:
         first = node.args[0] if node.args else keywords.get("path")
         if not (first and re.fullmatch(trigger.argument, _ending(first))):
             return False
     return trigger.shows is None or pickles.signs[trigger.shows](node)
+
+
+def _may_be(argument: ast.expr, value: str, text: str) -> bool:
+    """It is that string, or a variable in code that has that string as a default."""
+    if isinstance(argument, ast.Constant):
+        return argument.value == value
+    return re.search(rf"""(?<![=!])=\s*["']{re.escape(value)}["']""", text) is not None
 
 
 def _is_set(value: ast.expr | None) -> bool:

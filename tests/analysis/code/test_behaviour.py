@@ -18,6 +18,7 @@ class Fit(L.LightningModule):
         self.save_hyperparameters({})
 L.Trainer().test(Fit(1), {})
 """
+OPTIMIZER = "from trl import DPOConfig\n{}\nDPOConfig(optim={})"
 RESUMING = MODULE.format("body", "", "ckpt_path='a.ckpt'")
 
 
@@ -42,6 +43,12 @@ def met(source):
         ("from datasets import load_dataset\nload_dataset(f'{folder}/squad.py')", SCRIPT, True),
         ("import datasets\ndatasets.load_dataset('superb', trust_remote_code=True)", SCRIPT, False),
         ("from datasets import Audio\ndata.cast_column('audio', Audio(16000))", "datasets-audio-decoder", False),
+        (OPTIMIZER.format("", "'adamw_hf'"), "transformers-adamw-hf", False),
+        (
+            OPTIMIZER.format("parser.add_argument('--optim', default='adamw_hf')", "a.optim"),
+            "transformers-adamw-hf",
+            False,
+        ),
     ],
 )
 def test_code_that_shows_the_trigger(source, change, certain):
@@ -57,6 +64,8 @@ def test_code_that_shows_the_trigger(source, change, certain):
         WHOLE_MODEL + "torch.serialization.add_safe_globals([torch.nn.Linear])",
         "import torch\nargs = parser.parse_args()\ntorch.save({'a': vars(args), 'lr': args.lr}, p)\ntorch.load(p)",
         "import torch\nmodel.load_state_dict(torch.load(path))\nmodel.eval()",
+        OPTIMIZER.format("old = name == 'adamw_hf'", "a.optim"),
+        OPTIMIZER.format("old = 'adamw_hf'", "'adamw_torch'"),
         "import torch\ndef unused():\n    model = torch.load(path)\n    model.eval()",
         MODULE.format("rate: float, layers=2", "", "ckpt_path='a.ckpt'"),
         MODULE.format("body", "ignore=['body']", "ckpt_path='a.ckpt'"),
