@@ -219,3 +219,10 @@ def test_a_clash_with_torchs_build_is_quoted_in_the_conflict(on_colab, stack):
     (finding,) = on_colab("torch==2.11.0", "bitsandbytes==0.45.1").json["findings"]
     assert finding["rule"] == "bitsandbytes-cuda"
     assert "no library for the CUDA of this torch (cu128)" in finding["message"]
+
+
+@pytest.mark.parametrize(("asked", "warns"), [("transformers<5", True), ("transformers", False)])
+def test_check_warns_where_the_images_tensorflow_crashes_its_triton(envforge, with_tensorflow, asked, warns):
+    freeze = write_freeze(IMAGE | with_tensorflow | {"triton": "3.8.0"})
+    outcome = envforge("check", "-t", "colab-gpu", "--preinstalled", freeze, "--json", asked)
+    assert ("tensorflow-before-triton" in rules_in(outcome)) == warns
