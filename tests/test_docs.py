@@ -22,6 +22,8 @@ from support.machines import publish
 NOT_RUN = {
     "envforge matrix verify": "it installs real torches, for hours; test_verify.py runs it on stand-ins",
     "envforge run ": "it needs a script that trains; tests/cli/test_run.py has those",
+    "uv tool install google-colab-cli": "it needs Colab",
+    "colab run ": "it needs Colab",
     "gcloud ": "it needs a Google Cloud project",
     "docker ": "it needs a Docker daemon; tests/real/test_images.py builds the image with buildah",
     "torchrun ": "it needs a second machine",
@@ -110,6 +112,8 @@ def make_what_it_names(words, envforge):
     for word in words:
         if lock := re.fullmatch(r"requirements\.([\w-]+)\.txt", word):
             assert envforge("lock", "-t", lock[1], "--python", THIS_PYTHON, "torch").status == 0
+        if cell := re.fullmatch(r"cell\.([\w-]+)\.py", word):
+            assert envforge("lock", "-t", cell[1], "--format", "cell", "torch").status == 0
     if "--wheelhouse" in words:
         wheelhouse = words[words.index("--wheelhouse") + 1]
         assert envforge("download", "-t", "cpu", "--python", THIS_PYTHON, "torch", "-o", wheelhouse).status == 0

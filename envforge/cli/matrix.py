@@ -44,6 +44,7 @@ def command(context: click.Context, /, *, target_options: TargetOptions, offline
         # An option before the subcommand counts as if it came after.
         given = dict(asdict(target_options), as_json=output.as_json, quiet=output.quiet, verbose=output.verbose)
         given["offline"] = offline
+        given["target"] = [target_options.target] if target_options.target else []  # -t may be repeated
         context.default_map = {context.invoked_subcommand: {name: value for name, value in given.items() if value}}
         return 0
     result = show_matrix(target_options)

@@ -54,8 +54,10 @@ def test_no_password_and_no_default_index_is_written(stack, envforge, monkeypatc
 
 
 def test_a_planted_bad_pair_is_warned_of(stack, envforge):
+    stack.add("torchvision", "0.22.0")  # it declares no torch, so only the matrix can object
+    stack.add("torch", "2.7.0")
     envforge("lock", *CPU)
-    plant(envforge, "requirements.cpu.txt", "torchvision", "0.23.0")
+    plant(envforge, "requirements.cpu.txt", "torchvision", "0.22.0")
     outcome = envforge("dockerfile", "--json")
     assert "will not train" in outcome.stderr
     assert set(outcome.json["findings"][0]["packages"]) == {"torch", "torchvision"}
@@ -109,7 +111,7 @@ def test_hadolint_finds_nothing(stack, envforge, target):
 
 
 def test_the_vms_own_packages_do_not_concern_an_image(stack, envforge):
-    assert "remove torchvision" in envforge("lock", "-t", "gcp-vm", "-o", "-", "torch").stderr
+    assert "uninstall -y torchvision" in envforge("lock", "-t", "gcp-vm", "-o", "-", "torch").stderr
     outcome = envforge("dockerfile", "-t", "gcp-vm", "-o", "out", "torch")
     assert outcome.status == 0
     assert "torchvision" not in outcome.stderr

@@ -37,7 +37,9 @@ class TestWithALoopbackIndexAsPypi:
     @pytest.fixture
     def lock(self, envforge, server):
         def run(*arguments):
-            outcome = envforge("lock", "-t", "colab-gpu", "--preinstalled", "freeze.txt", "-o", "-", "demo", *arguments)
+            outcome = envforge(
+                "lock", "-t", "colab-gpu", "--preinstalled", "freeze.txt", "-o", "-", "demo", "--quick", *arguments
+            )
             assert outcome.status == 0, outcome.stderr
             return outcome.stdout, any("demo" in request.path for request in server.requests)
 

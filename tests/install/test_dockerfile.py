@@ -104,8 +104,5 @@ def test_shellcheck_finds_nothing():
     files = render_context(lock_of(package("flash-attn", from_source=True), from_git, accelerator="tpu"))
     steps = re.findall(r"(?m)^RUN (?:--mount\S+ +)*(.*)", files["Dockerfile"].decode().replace("\\\n", ""))
     assert len(steps) == 8
-    subprocess.run(
-        ["shellcheck", "--shell=sh", "-", files["prepare.sh"], files["cuda.sh"]],
-        input="\n".join(steps).encode(),
-        check=True,
-    )
+    for script in ("\n".join(steps).encode(), files["prepare.sh"], files["cuda.sh"]):
+        subprocess.run(["shellcheck", "--shell=sh", "-"], input=script, check=True)
