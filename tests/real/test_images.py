@@ -66,7 +66,8 @@ def passed(outcome):
 def test_tiny_wheels_from_a_private_index_train_and_a_bad_pair_does_not(stack, envforge, monkeypatch):
     stack.auth = ("me", "hunter2")
     monkeypatch.setenv("PIP_INDEX_URL", stack.url.replace("://", "://me:hunter2@"))
-    stack.add("torchvision", "0.24.1", requires=["torch==2.9.1"], files={"torchvision.py": "raise OSError('no nms')"})
+    # It declares no torch: a lock that breaks a declared bound is refused before any build.
+    stack.add("torchvision", "0.24.1", files={"torchvision.py": "raise OSError('no nms')"})
     stack.add("torch", "2.9.1", files=torch_files("2.9.1"))
     filename, wheel = make_wheel("mine", "1.0")
     Path(filename).write_bytes(wheel)
@@ -147,13 +148,9 @@ def test_the_real_stack_trains_in_the_image(envforge, target, device):
     assert f"It trains on {device}." in log
 
 
-@slow
-def test_a_real_bad_pair_fails_the_build(envforge):
-    envforge("lock", "-t", "cpu", *PYTHON, "torch==2.9.0", "pillow")
+def test_a_real_bad_pair_is_refused_before_the_build(envforge):
+    envforge("lock", "-t", "cpu", *PYTHON, "torch==2.9.0", "pillow", "numpy")
     plant(envforge, "requirements.cpu.txt", "torchvision", "0.23.0")
     outcome = build(envforge, "real-bad")
-    assert outcome.status == 1
-    failed = {stage["name"]: stage["detail"] for stage in outcome.json["stages"] if stage["status"] == "failed"}
-    assert list(failed) == ["imports"]
-    assert "torchvision" in failed["imports"]  # this pair ends in a segfault, and not in an exception
-    assert set(outcome.json["causes"][0]["packages"]) == {"torch", "torchvision"}
+    assert (outcome.status, outcome.json["error"]["id"]) == (1, "missing-pin")
+    assert "torchvision 0.23.0 requires torch==2.8.0" in outcome.stderr
