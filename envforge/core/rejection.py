@@ -31,6 +31,7 @@ class Rejection:
     kind: RejectionKind
     reason: str  # to follow the release's name: "was yanked"
     rule: str | None = None  # the id of the rule that says so, if one does
+    requires_python: str | None = None  # for WRONG_PYTHON
 
     @property
     def depends_on_python(self) -> bool:

@@ -6,12 +6,13 @@ import datetime
 import functools
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from envforge.core.data import read_compat
-from envforge.core.findings import Finding
 from envforge.core.frozen import FrozenDict
-from envforge.runtime import hardware
+
+if TYPE_CHECKING:
+    from envforge.core.findings import Finding
 
 AUTO = "auto"  # as a Python: the one that suits the project
 # Images with no name of their own. Neither word holds a date, because an image's name goes into locks.
@@ -28,7 +29,9 @@ class Gpu:
 
     @property
     def has_bf16(self) -> bool:
-        return hardware.has_bf16(self.capability)
+        from envforge.runtime.hardware import has_bf16  # it loads subprocess, which few commands need
+
+        return has_bf16(self.capability)
 
 
 @dataclass(frozen=True)

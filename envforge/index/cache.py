@@ -12,6 +12,7 @@ from typing import Any
 from envforge.core.data import cache_dir
 from envforge.core.url_variables import stand_ins
 
+PAGE_FILES = "page-files"  # the kind of entry that is written whenever an index sends a new page
 _FORMAT = "index-v1"
 _CHECKSUM_BYTES = 4
 
@@ -60,6 +61,13 @@ class Cache:
 
     def write_json(self, kind: str, key: str, value: object) -> None:
         self.write(kind, key, json.dumps(value).encode())
+
+    def changed_at(self, kind: str) -> int | None:
+        """When an entry of this kind was last written, in nanoseconds."""
+        try:
+            return os.stat(os.path.join(self._root, kind)).st_mtime_ns
+        except OSError:
+            return None
 
     def _path(self, kind: str, key: str) -> str:
         return os.path.join(self._root, kind, hashlib.sha256(os.fsencode(key)).hexdigest()[:40])

@@ -6,6 +6,7 @@ import json
 import marshal
 import math
 import re
+import threading
 import time
 import zlib
 from collections.abc import Callable
@@ -20,14 +21,15 @@ from envforge.core.distributions import DistFile, IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
-from envforge.index.cache import Cache
+from envforge.core.watching import cannot_watch
+from envforge.index.cache import PAGE_FILES, Cache
 from envforge.index.jobs import Jobs
 from envforge.index.network import BadResponse, Network, Reply, local_path
 from envforge.index.releases import SOURCE_SUFFIXES, Entry, Packed, Page, pack_versions, page_of, unpack
 
 _FRESH_SECONDS = 600
 _MAX_PAGE_BYTES = 128 << 20
-_HEADS, _FILES = "page-heads", "page-files"
+_HEADS = "page-versions"
 _ACCEPT = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1"
 _SUFFIXES = (".whl", *SOURCE_SUFFIXES)
 
@@ -47,8 +49,18 @@ class PageSource(NamedTuple):
 
 class _Listing(NamedTuple):
     base: str
-    entries: list[Entry]
+    pack: Callable[[str], Packed]  # one project's releases
     etag: str | None = None
+
+
+def _listing_of(base: str, entries: list[Entry], etag: str | None = None) -> _Listing:
+    return _Listing(base, lambda name: pack_versions(name, entries), etag)
+
+
+def _packed_for(name: str, listing: _Listing) -> _Listing:
+    """Without its entries, which take several times the room."""
+    packed = listing.pack(name)
+    return listing._replace(pack=lambda _: packed)
 
 
 def is_fresh(fetched: float, settings: IndexSettings) -> bool:
@@ -61,6 +73,7 @@ class Pages:
         self._jobs, self._reporter = jobs, reporter
         self._stored: dict[tuple[PageSource, str], Page | None] = {}
         self._fetched: dict[tuple[PageSource, str], Page] = {}
+        self._parsing = threading.Lock()  # side by side is no faster, and a large page takes 30 MB meanwhile
 
     def cached(self, source: PageSource, name: str, *, any_age: bool = False) -> Page | None:
         """The page, if it can be had without the network."""
@@ -80,31 +93,38 @@ class Pages:
 
     def _load(self, source: PageSource, name: str) -> Page | None:
         if (source, name) not in self._stored:
-            fetch = partial(self._fetch, source, name, whole=True)
-            repair = partial(self._jobs.once, ("whole page", source, name), fetch)
-            self._stored.setdefault((source, name), self._store.load(_cache_key(source, name), repair))
+            self._stored.setdefault((source, name), self._from_disk(source, name))
         return self._stored[source, name]
+
+    def _from_disk(self, source: PageSource, name: str) -> Page | None:
+        fetch = partial(self._fetch, source, name, whole=True)
+        return self._store.load(_cache_key(source, name), partial(self._jobs.once, ("whole page", source, name), fetch))
 
     def _fetch(self, source: PageSource, name: str, *, whole: bool = False) -> Page:
         url = source.page_url(name)
         if path := local_path(url):
+            cannot_watch()  # its files may be built again under the same names
             listed = _local_listing(path, source)
-            return page_of(pack_versions(name, listed.entries), listed.base, math.inf)
+            return page_of(listed.pack(name), listed.base, math.inf)
         if source.flat and url.partition("#")[0].endswith(_SUFFIXES):
             return page_of(pack_versions(name, [_link_entry({"href": url})]), url, math.inf)
         if not self._settings.offline:
             self._reporter.status(f"Looking up {name}")
         old = None if whole or source.flat or self._settings.refresh else self._load(source, name)
-        ask = partial(self._ask, source, url, old.etag if old else None)
+        ask = partial(self._ask, source, name, old.etag if old else None)
         listing = self._jobs.once(("links", url), ask) if source.flat else ask()
         key = _cache_key(source, name)
         if listing:
-            return self._store.save(key, pack_versions(name, listing.entries), listing.base, time.time(), listing.etag)
+            page = self._store.save(key, listing.pack(name), listing.base, time.time(), listing.etag)
+            # A few hundred pages would fill hundreds of megabytes, so the files are read back when they are needed.
+            stored = None if whole else self._from_disk(source, name)
+            return stored if stored and stored.fetched == page.fetched else page
         assert old, "only a request with an ETag accepts 304"
         return self._store.renew(key, old, time.time())
 
-    def _ask(self, source: PageSource, url: str, etag: str | None) -> _Listing | None:
+    def _ask(self, source: PageSource, name: str, etag: str | None) -> _Listing | None:
         """None when the page still has `etag`."""
+        url = source.page_url(name)
         missing = () if source.flat else (403, 404, 410) if source.optional else (404, 410)
 
         def consume(reply: Reply) -> _Listing | None:
@@ -112,12 +132,16 @@ class Pages:
             if reply.status == 200:
                 # httpx does not notice a gzip stream that ends early.
                 may_be_cut = not reply.is_framed or "content-encoding" in reply.headers
-                return _Listing(*_parse_listing(body, landed, may_be_cut=may_be_cut), reply.headers.get("etag"))
+                with self._parsing:
+                    listing = _listing_of(
+                        *_parse_listing(body, landed, may_be_cut=may_be_cut), reply.headers.get("etag")
+                    )
+                    return listing if source.flat else _packed_for(name, listing)
             if reply.status == 304:
                 return None
             if url.split("/")[-2] not in canonicalize_name(landed):
                 raise BadResponse(f"it redirects to {landed}, which answers HTTP {reply.status}")
-            return _Listing(url, [])
+            return _listing_of(url, [])
 
         headers = {"Accept": _ACCEPT, "Accept-Encoding": "gzip", **({"If-None-Match": etag} if etag else {})}
         also = (*missing, 304) if etag else missing
@@ -131,14 +155,14 @@ def _cache_key(source: PageSource, name: str) -> str:
 def _local_listing(path: Path, source: PageSource) -> _Listing:
     try:
         if not source.flat and path.parent.is_dir() and not path.exists():
-            return _Listing(path.as_uri(), [])
+            return _listing_of(path.as_uri(), [])
         if not source.flat and (path / "index.html").exists():
             path /= "index.html"
         if path.is_dir() or path.name.endswith(_SUFFIXES):
             files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
             entries = [{"filename": file.name, "url": file.as_uri(), "size": file.stat().st_size} for file in files]
-            return _Listing(path.as_uri(), entries)
-        return _Listing(*_parse_listing(path.read_bytes(), path.as_uri()))
+            return _listing_of(path.as_uri(), entries)
+        return _listing_of(*_parse_listing(path.read_bytes(), path.as_uri()))
     except (OSError, BadResponse) as error:
         raise InputError(
             "unreadable-index",
@@ -158,22 +182,22 @@ class _PageStore:
         head = self._cache.read(_HEADS, key)
         if head is None:
             return None
-        fetched, etag, base, spellings, spans = marshal.loads(head)
+        fetched, etag, base, spellings, uploads, spans = marshal.loads(head)
 
         def files(version: str) -> list[DistFile]:
-            entries = self._cache.read_part(_FILES, key, *spans[version])
+            entries = self._cache.read_part(PAGE_FILES, key, *spans[version])
             return unpack(entries, base) if entries else fetch_whole().files(version)
 
-        return Page(fetched, etag, spellings, files)
+        return Page(fetched, etag, spellings, uploads, files)
 
     def save(self, key: str, packed: Packed, base: str, now: float, etag: str | None) -> Page:
         page = page_of(packed, base, now, etag)
         spans, start = {}, 0
-        for version, (_, entries) in packed.items():
+        for version, (_, _, entries) in packed.items():
             spans[version] = start, len(entries), zlib.crc32(entries)
             start += len(entries)
-        self._cache.write(_FILES, key, b"".join(entries for _, entries in packed.values()))
-        self._cache.write(_HEADS, key, marshal.dumps((now, etag, base, page.versions, spans)))
+        self._cache.write(PAGE_FILES, key, b"".join(release.entries for release in packed.values()))
+        self._cache.write(_HEADS, key, marshal.dumps((now, etag, base, page.versions, page.uploads, spans)))
         return page
 
     def renew(self, key: str, page: Page, now: float) -> Page:

@@ -29,15 +29,25 @@ class Page(NamedTuple):
     fetched: float
     etag: str | None
     versions: dict[str, str]  # canonical version -> its spelling; newest first
+    uploads: dict[str, str]  # canonical version -> the day of its first file, or ""
     files: Callable[[str], list[DistFile]]  # of a canonical version
 
 
-Packed = dict[str, tuple[str, bytes]]  # canonical version -> its spelling and entries; marshal beats JSON by far
+class PackedRelease(NamedTuple):
+    spelling: str
+    uploaded: str
+    entries: bytes  # marshal beats JSON by far
+
+
+Packed = dict[str, PackedRelease]  # by canonical version
 
 
 def page_of(packed: Packed, base: str, fetched: float, etag: str | None = None) -> Page:
-    spellings = {key: spelling for key, (spelling, _) in packed.items()}
-    return Page(fetched, etag, spellings, lambda key: unpack(packed[key][1], base) if key in packed else [])
+    spellings = {key: release.spelling for key, release in packed.items()}
+    uploads = {key: release.uploaded for key, release in packed.items()}
+    return Page(
+        fetched, etag, spellings, uploads, lambda key: unpack(packed[key].entries, base) if key in packed else []
+    )
 
 
 def unpack(entries: bytes, base: str) -> list[DistFile]:
@@ -60,10 +70,12 @@ def pack_versions(name: str, entries: Iterable[Entry]) -> Packed:
                 by_version.setdefault(Version(stem[found.end() :].replace("_", "-")), []).extend(group)
             except ValueError:
                 continue
-    return {
-        canonicalize_version(version): (str(version), marshal.dumps(by_version[version]))
-        for version in sorted(by_version, reverse=True)
-    }
+    return {canonicalize_version(each): _packed(each, by_version[each]) for each in sorted(by_version, reverse=True)}
+
+
+def _packed(version: Version, entries: list[Entry]) -> PackedRelease:
+    times = [time for entry in entries if isinstance(time := entry.get("upload-time"), str) and time]
+    return PackedRelease(str(version), min(times, default="")[:10], marshal.dumps(entries))
 
 
 def _stem(filename: str) -> str | None:
@@ -107,6 +119,10 @@ class Releases(Mapping[Version, Sequence[DistFile]]):
             self._files[version] = tuple(files.values())
         return self._files[version]
 
+    def first_upload(self, version: Version) -> datetime.date | None:
+        key = canonicalize_version(version)
+        return day_of(min(filter(None, (page.uploads.get(key) for page in self._pages)), default=None))
+
     def spelled_like(self, start: str) -> Iterator[Version]:
         return (self._version(text) for text in self._order if text.startswith(start))
 
@@ -117,6 +133,11 @@ class Releases(Mapping[Version, Sequence[DistFile]]):
 def release_date(files: Iterable[DistFile]) -> datetime.date | None:
     """The day of its first file. Wheels for a new Python may follow years later."""
     return day_of(min((file.uploaded for file in files if file.uploaded), default=None))
+
+
+def date_among(releases: Mapping[Version, Sequence[DistFile]], version: Version) -> datetime.date | None:
+    """`release_date`, without unpacking the files: a date asks this of every release of every package."""
+    return releases.first_upload(version) if isinstance(releases, Releases) else release_date(releases.get(version, ()))
 
 
 def builds_of(version: Version, releases: Mapping[Version, object]) -> list[Version]:

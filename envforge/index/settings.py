@@ -13,6 +13,7 @@ from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
 from envforge.core.mirrors import mirror
 from envforge.core.text import read_text, without_credentials
+from envforge.core.watching import watch
 from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials, with_login_from_environment
 
@@ -128,7 +129,7 @@ def _uv_configs() -> dict[str, str]:
         here = Path.cwd()
         paths = [folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")]
         paths += [folder / "uv/uv.toml" for folder in (user, *system, Path("/etc"))]
-    texts = {str(path): path.read_text(errors="replace") for path in paths if os.access(path, os.R_OK)}
+    texts = {str(path): path.read_text(errors="replace") for path in _readable(paths)}
     return {path: text for path, text in texts.items() if not path.endswith("pyproject.toml") or "tool.uv" in text}
 
 
@@ -190,6 +191,12 @@ def _config_files() -> list[Path]:
         paths += [home / legacy / name, user / "pip" / name, home / on_macos]
     paths.append(Path(os.environ.get("VIRTUAL_ENV") or sys.prefix, name))
     paths += [Path(chosen)] if chosen else []
+    return _readable(paths)
+
+
+def _readable(paths: list[Path]) -> list[Path]:
+    for path in paths:
+        watch(path)
     return [path for path in paths if os.path.isfile(path) and os.access(path, os.R_OK)]
 
 

@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from envforge.core.distributions import DistFile
@@ -120,7 +121,7 @@ class Wheelhouse:
         missing = [
             f"{each.name} {each.version}"
             for each in needed
-            if not any(Version(text) == Version(each.version) for text, _ in pack_versions(each.name, listed).values())
+            if canonicalize_version(each.version) not in pack_versions(each.name, listed)
         ]
         if missing:
             message = f"{self.shown} has no file for {', '.join(missing)}"

@@ -14,7 +14,7 @@ from envforge.core.distributions import DirectSource, DistFile
 from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.versions import covers
 from envforge.index.client import Index
-from envforge.index.releases import builds_of, release_date
+from envforge.index.releases import builds_of, date_among, release_date
 from envforge.matrix.builds import label_of
 from envforge.resolver.files import FileSelector, after_cutoff
 from envforge.resolver.image_builds import builds_for_the_image
@@ -200,7 +200,7 @@ class Catalog:
         releases = self.index.releases(name)
 
         def released(version: Version) -> datetime.date | None:
-            return release_date(releases.get(Version(version.public) if version.local else version, ()))
+            return date_among(releases, Version(version.public) if version.local else version)
 
         return timeline(self._newest_first(name), date, released)
 

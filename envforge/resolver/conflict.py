@@ -6,18 +6,21 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.requirements import Requirement
+from envforge.core.target import Target
 from envforge.matrix.model import Rule
 from envforge.matrix.modules import name_advice
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.model import Conflict, DependencyKind, Edge
 from envforge.resolver.prebuilt import NO_PREBUILT_WHEEL
 from envforge.resolver.rules import with_objection_as_rule
+from envforge.targets.tags import python_version
 
 MAX_FACTS = 8
 MAX_REJECTIONS = 4
@@ -64,6 +67,13 @@ class Explanation:
     def depends_on_python(self) -> bool:
         return any(each.rejection.depends_on_python for each in self.shortages) or any(
             rule.when.depends_on_python for rule in self._rules()
+        )
+
+    def may_end_on(self, target: Target) -> bool:
+        """False if no release that needs another Python would accept this target's."""
+        needs = [rejection.requires_python for _, rejection in self._rejected if rejection.depends_on_python]
+        return any(rule.when.depends_on_python for rule in self._rules()) or any(
+            each is None or SpecifierSet(each).contains(python_version(target)) for each in needs
         )
 
     def lines(self, *, with_requests: bool = True) -> list[str]:

@@ -19,7 +19,7 @@ from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, Met
 from envforge.core.errors import Refusal
 from envforge.core.rejection import Rejection, RejectionKind
 from envforge.core.versions import ANY, NONE, covers
-from envforge.index.releases import release_date
+from envforge.index.releases import date_among
 from envforge.matrix.assess import minds_the_build
 from envforge.matrix.model import Rule
 from envforge.resolver.catalog import Catalog, Releases
@@ -245,7 +245,7 @@ class DependencyReader:
 
         def choose(releases: Releases) -> Iterable[tuple[Version, DistFile]]:
             date = None if listed_as or dependency.exact else self._policy.date_for(dependency.name)
-            dated = date and timeline(releases, date, lambda version: release_date(releases[version]))
+            dated = date and timeline(releases, date, functools.partial(date_among, releases))
             stable = (
                 v
                 for v in (dated.order() if dated else releases)

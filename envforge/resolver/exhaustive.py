@@ -19,6 +19,8 @@ from envforge.resolver.provider import Provider
 from envforge.resolver.release_sets import ABSENT, PRESENT, ReleaseSets
 from envforge.resolver.solver import ANYTHING, Clause, Solver, Unsatisfiable
 
+FAILURES_BEFORE_REORDERING = 6
+
 
 class _Unusable(NamedTuple):
     """The catalog rejected all of these releases."""
@@ -43,7 +45,9 @@ class ExhaustiveSearch:
         """`sets` may be shared by the searches on one catalog."""
         self._catalog, self._provider, self._roots, self._limit, self._sets = catalog, provider, roots, limit, sets
         self._bystanders = {root.key for root in roots if root.kind is DependencyKind.BYSTANDER}
+        self._named = {root.name for root in roots if not root.optional}
         self._failures: Counter[str] = Counter()
+        self._blames: Counter[tuple[str, str]] = Counter()
         self._overruled: set[tuple[str, str]] = set()
         self._postponed: dict[str, int] = {}
         self._seen: dict[Key, dict[Edge, int]] = defaultdict(dict)  # every edge so far, numbered in order
@@ -82,6 +86,7 @@ class ExhaustiveSearch:
             self._drop_undone_choices()
             if self._solver.conflicts > conflicts:
                 self._count_failure(key)
+                self._postpone_culprit(key[0])
         return self._chosen
 
     def _next_key(self) -> Key | None:
@@ -171,11 +176,27 @@ class ExhaustiveSearch:
             return False
         if dependency.is_met_by(chosen) or not any(self._provider.matches(chosen.key, self._active[chosen.key])):
             return False
-        self._overruled.add(pair)
-        self._postponed[dependency.name] = len(self._overruled)
-        self._last_failed = None
-        self._solver.back_to(list(self._chosen).index(chosen.key))
+        self._decide_later(*pair)
         return True
+
+    def _postpone_culprit(self, name: str) -> None:
+        """The same, when one earlier choice keeps ruling out `name`'s releases through a package that both need."""
+        if not (level := self._solver.blamed_level):
+            return
+        pair = name, culprit = name, list(self._chosen)[level - 1][0]
+        self._blames[pair] += 1
+        # What the user named is not sent back for the sake of a package that they did not name.
+        may_move = culprit != name and (name in self._named or culprit not in self._named)
+        is_settled = pair in self._overruled or (culprit, name) in self._overruled
+        if may_move and self._blames[pair] >= FAILURES_BEFORE_REORDERING and not is_settled:
+            self._decide_later(*pair)
+            self._drop_undone_choices()
+
+    def _decide_later(self, objector: str, name: str) -> None:
+        self._overruled.add((objector, name))
+        self._postponed[name] = len(self._overruled)
+        self._last_failed = None
+        self._solver.back_to(list(self._chosen).index((name, None)))
 
     def _add(self, edge: Edge, *, is_new: bool = True) -> bool:
         """Give the solver the clause for `edge`, unless it has it. False if that undid a decision."""

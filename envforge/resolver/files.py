@@ -49,7 +49,7 @@ class FileSelector:
         if requires_python is None or _admits(requires_python, self._python):
             return None
         reason = f"needs Python {requires_python}, and the target has {self._policy.target.python}"
-        return Rejection(RejectionKind.WRONG_PYTHON, reason)
+        return Rejection(RejectionKind.WRONG_PYTHON, reason, requires_python=requires_python)
 
     def wheel_misfit(self, filename: str) -> str | None:
         if self._rank(filename) is not None:

@@ -12,6 +12,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import resolvelib
 from packaging.version import Version
+from resolvelib.resolvers import Criterion
 from resolvelib.structs import State
 
 from envforge.resolver.catalog import Catalog
@@ -24,6 +25,7 @@ from envforge.resolver.release_sets import ReleaseSets
 MAX_STEPS = 20_000
 FIRST_PASS_STEPS = 1_000
 STEPS_PER_ROOT = 10
+LONGEST_WALK = 20  # back through one package's releases; the other search can move what is in their way
 MANY_ROOTS = 150  # resolvelib looks at every package again after each choice, so its time grows with the square
 
 
@@ -75,14 +77,20 @@ class _Stop(Exception):
 
 
 class _FirstPass(resolvelib.BaseReporter[Dependency, Candidate, Key]):
-    """Ends resolvelib's run at its first dead end, or as soon as it has its pins."""
+    """Ends resolvelib's run at its first dead end or long walk, or as soon as it has its pins."""
 
     def __init__(self) -> None:
         self.pins: dict[Key, Candidate] | None = None
         self.pinned: Counter[Key] = Counter()
+        self._rejected: Counter[str] = Counter()
 
     def pinning(self, candidate: Candidate) -> None:
         self.pinned[candidate.key] += 1
+
+    def rejecting_candidate(self, criterion: Criterion[Dependency, Candidate], candidate: Candidate) -> None:
+        self._rejected[candidate.name] += 1
+        if self._rejected[candidate.name] > LONGEST_WALK:
+            raise _Stop
 
     def resolving_conflicts(self, causes: Collection[Information]) -> None:
         raise _Stop

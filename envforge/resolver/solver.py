@@ -52,6 +52,7 @@ class Solver(Generic[K]):
     def __init__(self) -> None:
         self.level = 0
         self.conflicts = 0
+        self.blamed_level = 0  # the decision, before the one that was undone, that the latest conflict rests on
         self.changed: set[K] = set()  # the variables whose domain changed, for the caller to empty
         self._domains: dict[K, int] = {}
         self._steps: dict[K, list[_Step]] = defaultdict(list)
@@ -149,6 +150,7 @@ class Solver(Generic[K]):
             if cause is None or (last.level > 0 and all(step.level < last.level for step in earlier)):
                 # PubGrub goes back as far as it can. The decisions in between are seldom at fault, and costly to redo.
                 self.back_to(last.level - 1)
+                self.blamed_level = max((step.level for step in earlier if step.level < last.level), default=0)
                 if clause is not conflict:
                     self._watch(clause)
                 return clause

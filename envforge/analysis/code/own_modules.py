@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envforge.analysis.code.imports import is_spelt_like
+from envforge.core.watching import watch
 from envforge.formats.folder import source_files
 from envforge.matrix.modules import distributions_of
 
@@ -107,15 +108,16 @@ def _descend(folder: Path, parts: list[str], files: list[Path]) -> OwnImport:
 
 
 def _existing(file: Path) -> list[Path]:
+    watch(file.parent)
     return [file] if os.path.isfile(file) else []
 
 
 def _is_package(folder: Path) -> bool:
-    return os.path.isfile(folder / "__init__.py")
+    return bool(_existing(folder / "__init__.py"))
 
 
 def _is_module(path: Path) -> bool:
-    return _is_package(path) or os.path.isfile(f"{path}.py")
+    return _is_package(path) or bool(_existing(Path(f"{path}.py")))
 
 
 def _is_root(folder: Path) -> bool:

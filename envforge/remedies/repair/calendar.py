@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from envforge.core.dates import YEAR, today
 from envforge.index.client import Index
-from envforge.index.releases import release_date
+from envforge.index.releases import date_among
 
 YEARS_BACK = (1, 2, 4, 8)
 _USUAL_GAP = datetime.timedelta(days=60)  # between releases, on an index that gives no upload times
@@ -24,8 +24,7 @@ def release_days(index: Index, name: str, locked: Version, allowed: SpecifierSet
     finals = (each for each in releases if each < locked and not (each.is_prerelease or each.local))
     versions = [locked, *(each for each in finals if each in allowed and releases[each][0].yanked is None)]
     return {
-        version: release_date(releases.get(version, ())) or today() - place * _USUAL_GAP
-        for place, version in enumerate(versions)
+        version: date_among(releases, version) or today() - place * _USUAL_GAP for place, version in enumerate(versions)
     }
 
 
