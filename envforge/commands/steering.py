@@ -20,7 +20,7 @@ def steered(
     locked: Locked, met: Sequence[Meeting], inputs: Inputs, previous: Lock | None, lock: Callable[[Inputs], Locked]
 ) -> Locked:
     """A bound is only a preference, as the code can be changed instead. Where none locks, the finding stays."""
-    for meeting in met:
+    for meeting in (each for each in met if each.counts_at(locked.lock.as_of)):
         for bound in _bounds_to_try(meeting, locked.lock, previous):
             with contextlib.suppress(Unsolvable):
                 bounded = dataclasses.replace(inputs, constraints=[*inputs.constraints, bound])

@@ -128,13 +128,13 @@ class Inputs:
 class Edit(NamedTuple):
     """One change to the inputs."""
 
-    action: Literal["replace", "remove", "add"]
-    anchor: Requirement  # the requirement to replace or remove, or the one beside which to add
-    text: str = ""  # the new requirement
+    action: Literal["replace", "remove", "add", "uninstall"]
+    anchor: Requirement  # the requirement to replace or remove, or the one beside which to add or uninstall
+    text: str = ""  # the new requirement, or the package to uninstall
 
     def __str__(self) -> str:
-        if self.action == "add":
-            return f"add {self.text}"
+        if self.action in ("add", "uninstall"):
+            return f"{self.action} {self.text}"
         return f"change {self.anchor.text} to {self.text}" if self.action == "replace" else f"remove {self.anchor.text}"
 
 

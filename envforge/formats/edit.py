@@ -128,7 +128,7 @@ def _rewrite_file(path: Path, edits: list[Edit]) -> tuple[FileChange, Refused]:
 
 def _bottom_up(edits: list[Edit]) -> list[Edit]:
     """No edit then moves the line of a later one. On one line additions go first, while their anchors still stand."""
-    return sorted(edits, key=lambda edit: (edit.anchor.origin.line or 0, edit.action == "add"))[::-1]
+    return sorted(edits, key=lambda edit: (edit.anchor.origin.line or 0, edit.action in ("add", "uninstall")))[::-1]
 
 
 def _edited(text: str, kind: Format, edit: Edit) -> str:

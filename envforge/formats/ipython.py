@@ -23,6 +23,7 @@ from envforge.formats.splices import (
     commented_out,
     continued_end,
     insertion,
+    line_around,
     line_start,
 )
 from envforge.formats.variables import expand_python, note_python
@@ -206,6 +207,8 @@ def _string_left_open(line: str, quotes: str) -> str:
 
 def edit_cell(text: str, edit: Edit) -> list[Splice]:
     magics = [line.text for line in joined_lines(text, Origin()) if line.text.startswith("%%")]
+    if edit.action == "uninstall":
+        return [_uninstall_line(text, edit, magics)]
     if edit.anchor.imported:
         if any(map(WRITE_FILE.fullmatch, magics)):
             raise Unwritable(NO_INSTALL_LINE)
@@ -218,6 +221,19 @@ def edit_cell(text: str, edit: Edit) -> list[Splice]:
     if any(map(WRITE_FILE.fullmatch, magics)):
         return edit_requirements(text, edit)
     return edit_statement(text, edit, in_shell=any(map(SHELL_CELL.match, magics)))
+
+
+def _uninstall_line(text: str, edit: Edit, magics: list[str]) -> Splice:
+    """At the end of the anchor's cell if that is shell, and else below the anchor's statement."""
+    command = f"pip uninstall -y {shlex.quote(edit.text)}"
+    if any(map(WRITE_FILE.fullmatch, magics)):
+        raise Unwritable(NO_INSTALL_LINE)
+    if any(map(SHELL_CELL.match, magics)):
+        return insertion(len(text.rstrip("\n")), f"\n{command}")
+    start = line_start(text, edit.anchor.origin.line)
+    statement = text[start:].lstrip(" ")
+    end = call_end(text, start) if CALL.match(statement) else continued_end(text, start)
+    return insertion(line_around(text, end)[1], f"\n{' ' * (len(text) - start - len(statement))}%{command}")
 
 
 def edit_statement(text: str, edit: Edit, *, in_shell: bool) -> list[Splice]:

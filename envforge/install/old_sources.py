@@ -1,58 +1,97 @@
-"""Install old source releases, which today's setuptools and Cython often refuse to build."""
+"""Install old source releases. Today's setuptools often refuses to build them, and uv to read what they declare."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import re
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from envforge.core.distributions import IndexSettings
+from envforge.core.data import cache_dir
+from envforge.core.distributions import DistFile, IndexSettings
 from envforge.core.errors import Refusal
+from envforge.core.files import sha256_of, write_atomically
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.reporting import Reporter
 from envforge.index.client import Index
+from envforge.index.core_metadata import usable_requirement
 from envforge.index.releases import release_date
 from envforge.install.uv import login_variables, run_uv, write_listing
 from envforge.targets.pythons import build_tools_date
 
+_FAILED_PACKAGE = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==")
+_REQUIREMENT = re.compile(r"(?m)(?<=^Requires-Dist: )[^\r\n]+")
+
 
 def run_install(
     command: Sequence[str],
+    listing: Path,
     lock: Lock,
     packages: Sequence[LockedPackage],
     python: Path,
     settings: IndexSettings,
     reporter: Reporter,
 ) -> None:
-    """Run uv's `command`, which installs `packages`. If a build fails, try once more with older tools."""
+    """Run uv's `command`, which installs `packages` from `listing`. One that fails to build is built here instead."""
+    listed = {package.name: package for package in packages}
+    while True:
+        try:
+            run_uv(command, settings, reporter, login_variables(lock))
+            return
+        except Refusal as error:
+            named = _FAILED_PACKAGE.search(error.message) if error.id == "build-failed" else None
+            package = listed.get(canonicalize_name(named[1])) if named else None
+            wheel = _old_wheel(package, lock, python, settings, reporter) if package and not package.url else None
+            if not (package and wheel):
+                raise
+        files = (DistFile(wheel.name, wheel.as_uri(), sha256_of(wheel)),)
+        listed[package.name] = dataclasses.replace(package, url=wheel.as_uri(), files=files, from_source=False)
+        write_listing(lock, list(listed.values()), listing)
+
+
+def _old_wheel(
+    package: LockedPackage, lock: Lock, python: Path, settings: IndexSettings, reporter: Reporter
+) -> Path | None:
+    """Built from the locked archive with the tools of its own time, and kept in the cache. None if that fails too."""
+    with Index(settings, Reporter()) as index, tempfile.TemporaryDirectory(prefix="envforge-source-") as scratch:
+        files = index.release(package.name, Version(package.version))
+        source = next((each for each in files if not each.is_wheel and index.sha256(each) in package.hashes), None)
+        date = build_tools_date(release_date(files), lock.target.python_minor)
+        if source is None or date is None:
+            return None
+        kept = cache_dir() / "built-wheels" / f"{index.sha256(source)[:32]}-{lock.target.python_minor}"
+        if not any(kept.glob("*.whl")):
+            reporter.status(f"Building {package.name} {package.version} with the tools of {date}")
+            archive = Path(scratch, Path(source.filename).name)
+            index.save(source.url, archive, package.hashes, lambda _: None)
+            options = [f"--python={python}", f"--out-dir={scratch}", f"--exclude-newer={date}"]
+            with contextlib.suppress(Refusal):  # the caller has the first failure to report
+                run_uv(["build", "--wheel", *options, str(archive)], settings, reporter)
+            for wheel in Path(scratch).glob("*.whl"):
+                _copy_with_valid_requirements(wheel, Path(scratch, "mended.zip"))
+                write_atomically(kept / wheel.name, Path(scratch, "mended.zip").read_bytes())
+        return next(kept.glob("*.whl"), None)
+
+
+def _copy_with_valid_requirements(wheel: Path, copy: Path) -> None:
+    """gym 0.21 asks for `opencv-python>=3.`, which the resolver has read as `>=3`."""
+    with zipfile.ZipFile(wheel) as original, zipfile.ZipFile(copy, "w") as mended:
+        for member in original.infolist():
+            data = original.read(member)
+            if re.fullmatch(r"[^/]+\.dist-info/METADATA", member.filename):
+                data = _REQUIREMENT.sub(_valid, data.decode(errors="replace")).encode()
+            mended.writestr(member, data)
+
+
+def _valid(requirement: re.Match[str]) -> str:
     try:
-        run_uv(command, settings, reporter, login_variables(lock))
-    except Refusal as error:
-        if error.id != "build-failed" or not _build_with_old_tools(lock, packages, python, settings, reporter):
-            raise
-        run_uv(command, settings, reporter, login_variables(lock))
-
-
-def _build_with_old_tools(
-    lock: Lock, packages: Sequence[LockedPackage], python: Path, settings: IndexSettings, reporter: Reporter
-) -> bool:
-    """Build each with the tools of its own time, into uv's cache. True if installing again may now succeed."""
-    built = False
-    for package in (each for each in packages if each.from_source and not each.url):
-        with Index(settings, Reporter()) as index:
-            released = release_date(index.release(package.name, Version(package.version)))
-        date = build_tools_date(released, lock.target.python_minor)
-        if date is None:
-            continue
-        reporter.status(f"Building {package.name} {package.version} with the tools of {date}")
-        with tempfile.TemporaryDirectory(prefix="envforge-source-") as scratch:
-            listing = write_listing(lock, [package], Path(scratch, "requirements.txt"))
-            options = [f"--python={python}", f"--target={scratch}/site", f"--exclude-newer={date}"]
-            try:
-                run_uv(["pip", "install", *options, *listing], settings, reporter)
-            except Refusal:
-                continue  # the caller has the first failure to report
-        built = True
-    return built
+        return usable_requirement(requirement[0])
+    except InvalidRequirement:
+        return requirement[0]

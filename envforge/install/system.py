@@ -54,11 +54,12 @@ def apply_plan(plan: InstallPlan, interpreter: Interpreter, settings: IndexSetti
     with tempfile.TemporaryDirectory(prefix="envforge-system-") as scratch:
         where = [f"--python={interpreter.executable}", *(["--break-system-packages"] if _may_override(plan) else [])]
         _require_changeable(interpreter, where, offline)
-        install = ["pip", "install", *where, *_install_arguments(plan, Path(scratch, "requirements.txt"))]
+        listing = Path(scratch, "requirements.txt")
+        install = ["pip", "install", *where, *_install_arguments(plan, listing)]
         if plan.install:
             reporter.status(f"Downloading {len(plan.install)} packages")
             trial = [*install, f"--target={scratch}/trial", "--link-mode=symlink"]
-            _download(plan, trial, Path(interpreter.executable), settings, reporter)
+            _download(plan, trial, listing, Path(interpreter.executable), settings, reporter)
         change = functools.partial(run_uv, reporter=reporter, variables=login_variables(plan.lock), unstoppable=True)
         reporter.status("Changing the environment")
         with _uninterrupted():
@@ -97,11 +98,11 @@ def _install_arguments(plan: InstallPlan, listing: Path) -> list[str]:
 
 
 def _download(
-    plan: InstallPlan, arguments: list[str], python: Path, settings: IndexSettings, reporter: Reporter
+    plan: InstallPlan, arguments: list[str], listing: Path, python: Path, settings: IndexSettings, reporter: Reporter
 ) -> None:
     """A trial installation into a scratch folder fills uv's cache."""
     try:
-        run_install(arguments, plan.lock, plan.install, python, settings, reporter)
+        run_install(arguments, listing, plan.lock, plan.install, python, settings, reporter)
     except WheelDoesNotFit as error:
         if has_older_glibc(plan.lock.target, plan.live):
             message = f"the lock needs a newer glibc than {plan.live.glibc}: {error.message}"

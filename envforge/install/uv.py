@@ -62,7 +62,7 @@ _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
         "this is not the file that was locked; find out why before you lock again with `-P NAME`",
     ),
     (
-        r"build backend returned an error",
+        r"build backend returned an error|Failed to parse metadata from built wheel",
         Refusal,
         "build-failed",
         "install what the package needs to compile, or lock with --no-build",

@@ -86,7 +86,8 @@ def _require_platform(python: Path, target: Target) -> None:
 def _install(lock: Lock, venv: Path, listing: Path, settings: IndexSettings, reporter: Reporter) -> None:
     arguments = write_listing(lock, lock.packages, listing)
     reporter.status(f"Installing {len(lock.packages)} packages")
-    run_install(["pip", "install", f"--python={venv}", *arguments], lock, lock.packages, venv, settings, reporter)
+    command = ["pip", "install", f"--python={venv}", *arguments]
+    run_install(command, listing, lock, lock.packages, venv, settings, reporter)
 
 
 @contextlib.contextmanager

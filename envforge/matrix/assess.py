@@ -180,11 +180,13 @@ def misfit_bystanders(job: set[str], versions: Mapping[str, str], target: Target
     """The preinstalled packages beside `job` that would break `versions` if they stayed, each with the reason."""
     importers = {name: versions.get(name, "") for name in job}
     strays = {name: target.preinstalled[name] for name in matrix.bystanders(importers, target.preinstalled)}
+    compiler = matrix.torch.compiler  # it comes with the image's torch, so an overlay does not pin it
+    beside = {compiler: target.preinstalled[compiler]} if target.overlay and compiler in target.preinstalled else {}
     return {
         name: finding
         for name, version in strays.items()
         for finding in reversed(
-            assess({**versions, name: version}, target, matrix, job=job | versions.keys() - strays.keys())
+            assess({**beside, **versions, name: version}, target, matrix, job=job | versions.keys() - strays.keys())
         )
         if finding.severity == "error" and name in finding.packages
     }

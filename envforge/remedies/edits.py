@@ -36,7 +36,7 @@ def plan_edits(examiner: Examiner, inputs: Inputs, before: Examination) -> list[
         state = examiner.examine(with_edits(inputs, edits)) if edits else before
         moves, state = _version_edits(examiner, with_edits(inputs, edits), state)
         edits = _composed(edits, moves)
-        # A lock would remove the bystanders that still clash. An edit cannot, so something else must give way.
+        # A lock would remove the bystanders that still clash. These inputs cannot, so something else must give way.
         if staying := [error.preinstalled for error in state.errors if error.preinstalled]:
             edits = _composed(edits, _version_edits(examiner, with_edits(inputs, edits), state, staying)[0])
     return edits
@@ -54,6 +54,9 @@ def _version_edits(
         return [], before
     edits = _add_bounds(examiner, inputs, before.prediction, working)
     after = examiner.examine(with_edits(inputs, edits))
+    if uninstalls := _uninstalls(inputs, after, working):
+        edits += uninstalls
+        after = examiner.examine(with_edits(inputs, edits))
     # Each move was needed when it was made. Trying a freeze without each of dozens again would take a minute.
     trusted = [requirement for requirement, _ in working.moved] if len(edits) > MANY_EDITS else []
     for edit in reversed(edits):
@@ -64,6 +67,15 @@ def _version_edits(
         if len(state.errors) <= len(after.errors):
             edits, after = fewer, state
     return (edits, after) if len(after.errors) < len(before.errors) else ([], before)
+
+
+def _uninstalls(inputs: Inputs, state: Examination, working: Working) -> list[Edit]:
+    """A notebook can do what a lock does with a bystander that fits in no version. Other files cannot say so."""
+    last = max(inputs.requirements, key=lambda each: each.step, default=None)
+    if last is None or last.origin.cell is None:
+        return []
+    clashing = {error.preinstalled for error in state.errors}
+    return [Edit("uninstall", last, name) for name in working.resolved.remove if name in clashing]
 
 
 def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:
@@ -82,7 +94,11 @@ def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:
 
 def with_edits(inputs: Inputs, edits: Iterable[Edit]) -> Inputs:
     requirements, constraints = list(inputs.requirements), list(inputs.constraints)
+    uninstalls = list(inputs.uninstalls)
     for action, anchor, text in edits:
+        if action == "uninstall":
+            uninstalls.append(parse_requirement(text, anchor.origin))
+            continue
         if action == "add":
             new = parse_requirement(text, anchor.origin)
             requirements.append(dataclasses.replace(new, step=anchor.step, upgrade=anchor.upgrade))
@@ -100,7 +116,7 @@ def with_edits(inputs: Inputs, edits: Iterable[Edit]) -> Inputs:
                     marker=new.marker or anchor.marker,
                     url=None,
                 )
-    return dataclasses.replace(inputs, requirements=requirements, constraints=constraints)
+    return dataclasses.replace(inputs, requirements=requirements, constraints=constraints, uninstalls=uninstalls)
 
 
 def _add_bounds(examiner: Examiner, inputs: Inputs, originals: Prediction, working: Working) -> list[Edit]:

@@ -5,21 +5,30 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from packaging.version import Version
 
 from envforge.core.errors import Refusal
+from envforge.core.versions import NONE
 from envforge.index.client import Index
 from envforge.matrix.assess import is_broken
 from envforge.resolver.catalog import Catalog
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Candidate, Conflict, Dependency, DependencyKind, Solution, exactly
 from envforge.resolver.policy import Policy
-from envforge.resolver.rules import Family, Pair, family, first_avoidable_warning, first_broken, ways_to_obey
+from envforge.resolver.rules import (
+    Family,
+    Pair,
+    family,
+    first_avoidable_warning,
+    first_broken,
+    ways_to_obey,
+)
 from envforge.resolver.search import Search
 
+LARGE_DOWNLOAD_BYTES = 100_000_000
 WARNING_SEARCH_STEPS = 3_000  # a lock is in hand by then, and a warning is not worth a long wait
 
 
@@ -72,13 +81,16 @@ class Resolver:
         if not bystanders:
             return Resolved(job, job, (), self.catalog, self.reader, self.roots, self.search.is_hard)
         self.reader.unused = {dependency.name for dependency in bystanders}
+        barred = {each.name for each in bystanders if self._is_barred(each.name, job)}
+        bystanders = [
+            dataclasses.replace(each, accepts=_nothing) if each.name in barred else each for each in bystanders
+        ]
         whole = self._beside(job, bystanders)
-        for bystander in bystanders:
+        if spared := self._sparing_large_downloads(bystanders, job, whole):
+            whole, job = spared, self._job_within(spared)
+        for bystander in (each for each in bystanders if each.name not in barred):
             if bystander.name not in whole.pins and (rescued := self._rescue(bystander, bystanders, job, whole)):
-                whole = rescued
-                job = self.solve_job(
-                    [*self.roots, *(exactly(p, DependencyKind.SAME, optional=True) for p in whole.pins.values())]
-                )
+                whole, job = rescued, self._job_within(rescued)
         lost = {each.name for each in bystanders} - whole.pins.keys()
         staying = self._bystanders_of(job, gone=lost)
         if len(staying) + len(lost) < len(bystanders):  # what only a lost one imported can stay as it is
@@ -109,6 +121,39 @@ class Resolver:
             except (Conflict, Refusal):
                 self.reader.heeded.remove(pair)
         return job
+
+    def _is_barred(self, name: str, job: Solution) -> bool:
+        """A rule asks for its removal from this image, which costs less than any other version of it."""
+        policy, image = self.catalog.policy, self.catalog.image_version
+        pins = {each: pin.version for each, pin in job.pins.items() if pin.version}
+        rules = (rule for each in pins for rule in policy.matrix.rules_for(each, pins[each], policy.target))
+        for rule in (rule for rule in rules if (rule.other, rule.allowed, rule.severity) == (name, NONE, "error")):
+            beside = {each: version for each in (name, *dict(rule.when.beside)) if (version := image(each))}
+            if is_broken(rule, beside | pins):
+                return True
+        return False
+
+    def _sparing_large_downloads(self, bystanders: list[Dependency], job: Solution, whole: Solution) -> Solution | None:
+        """Keep a large bystander as the image has it, with other versions of what the job only depends on."""
+        policy, image = self.catalog.policy, self.catalog.image_version
+        moved = (pin for each in bystanders if (pin := whole.pins.get(each.name)) and not pin.preinstalled)
+        large = [Candidate(pin.name, image(pin.name)) for pin in moved if _download_size([pin]) > LARGE_DOWNLOAD_BYTES]
+        chosen = {"torch", *(root.name for root in self.roots), *policy.previous}
+        held = [pin for name, pin in job.pins.items() if pin.preinstalled or name in chosen]
+        if not large or len(held) == len(job.pins):
+            return None
+        limits = [exactly(pin, DependencyKind.SAME) for pin in (*held, *large)]
+        try:
+            kept = self._solve([*limits, *self.roots, *bystanders, *self._holds(set())], WARNING_SEARCH_STEPS)
+        except (Conflict, Refusal):
+            return None
+        loses_none = all(each.name in kept.pins for each in bystanders if each.name in whole.pins)
+        return kept if loses_none and _download_size(kept.pins.values()) < _download_size(whole.pins.values()) else None
+
+    def _job_within(self, whole: Solution) -> Solution:
+        return self.solve_job(
+            [*self.roots, *(exactly(p, DependencyKind.SAME, optional=True) for p in whole.pins.values())]
+        )
 
     def _rescue(
         self, lost: Dependency, bystanders: list[Dependency], job: Solution, whole: Solution
@@ -197,3 +242,11 @@ class Resolver:
             Dependency(name, DependencyKind.BYSTANDER, functools.partial(accepts, name), optional=True)
             for name in names
         ]
+
+
+def _nothing(_: Version) -> bool:
+    return False
+
+
+def _download_size(pins: Iterable[Candidate]) -> int:
+    return sum(pin.files[0].size or 0 for pin in pins if pin.files and not pin.preinstalled)

@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -221,8 +222,61 @@ def test_a_clash_with_torchs_build_is_quoted_in_the_conflict(on_colab, stack):
     assert "no library for the CUDA of this torch (cu128)" in finding["message"]
 
 
+@pytest.fixture
+def crashing(with_tensorflow, stack):
+    """An image whose triton cannot be loaded after its TensorFlow. A later TensorFlow would do."""
+    stack.add("triton", "3.8.0")
+    stack.add("tensorflow", "2.22.0")
+    stack.add("accelerate", "1.14.0")
+    return IMAGE | with_tensorflow | {"triton": "3.8.0"}
+
+
 @pytest.mark.parametrize(("asked", "warns"), [("transformers<5", True), ("transformers", False)])
-def test_check_warns_where_the_images_tensorflow_crashes_its_triton(envforge, with_tensorflow, asked, warns):
-    freeze = write_freeze(IMAGE | with_tensorflow | {"triton": "3.8.0"})
-    outcome = envforge("check", "-t", "colab-gpu", "--preinstalled", freeze, "--json", asked)
-    assert ("tensorflow-before-triton" in rules_in(outcome)) == warns
+def test_check_warns_where_the_images_tensorflow_crashes_its_triton(envforge, crashing, asked, warns):
+    outcome = envforge("check", "-t", "colab-gpu", "--preinstalled", write_freeze(crashing), "--json", asked)
+    found = [each["severity"] for each in outcome.json["findings"] if each["rule"] == "tensorflow-before-triton"]
+    assert found == (["warning"] if warns else [])
+
+
+def test_a_lock_removes_that_tensorflow_and_downloads_no_other(on_colab, crashing):
+    outcome = on_colab("transformers<5", image=crashing)
+    assert "tensorflow" in outcome.json["remove"]
+    assert "tensorflow" not in versions_in(outcome)
+    assert "tensorflow-before-triton" in rules_in(outcome)
+
+
+@pytest.mark.parametrize(
+    ("install", "code", "written"),
+    [
+        ("!pip install {}", "", "!pip install {}\n%pip uninstall -y tensorflow"),
+        (
+            "if True:\n    !pip install {}\nx = 1",
+            "",
+            "if True:\n    !pip install {}\n    %pip uninstall -y tensorflow\nx = 1",
+        ),
+        ("%%bash\npip install {}\n", "", "%%bash\npip install {}\npip uninstall -y tensorflow\n"),
+        ("!pip install {}", "import os\nos.environ['USE_TF'] = '0'\n", "!pip install {}"),
+    ],
+)
+def test_a_fix_makes_a_notebook_that_trains_uninstall_it(envforge, crashing, install, code, written):
+    asked = "'transformers<5' accelerate"
+    sources = [install.format(asked), f"{code}from transformers import Trainer"]
+    Path("a.ipynb").write_text(json.dumps({"cells": [{"cell_type": "code", "source": each} for each in sources]}))
+    outcome = envforge(
+        "check", "-t", "colab-gpu", "--preinstalled", write_freeze(crashing), "--quick", "--fix", "a.ipynb"
+    )
+    assert outcome.status == 0, outcome.stdout
+    assert json.loads(Path("a.ipynb").read_text())["cells"][0]["source"] == written.format(asked)
+
+
+@pytest.mark.parametrize(("asked", "helper", "kept"), [((), "1.0", True), (("helper",), "2.0", False)])
+def test_an_unnamed_dependency_gives_way_to_a_large_bystander(on_colab, stack, monkeypatch, asked, helper, kept):
+    monkeypatch.setattr("envforge.resolver.resolver.LARGE_DOWNLOAD_BYTES", 0)
+    stack.add("transformers", "4.40.0", requires=["helper"])
+    stack.add("tensorflow", "2.15.0", requires=["helper<2"])
+    stack.add("tensorflow", "2.15.1")
+    for version in ("1.0", "2.0"):
+        stack.add("helper", version)
+    locked = versions_in(on_colab("transformers==4.40.0", *asked, image={"tensorflow": "2.15.0"}))
+    assert locked["helper"] == helper
+    assert locked.get("tensorflow") == (None if kept else "2.15.1")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import datetime
 import functools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -16,10 +17,13 @@ from envforge.analysis.code.model import Code
 from envforge.analysis.code.pickles import Pickles
 from envforge.analysis.code.syntax_tree import CallNode, CodeTree
 from envforge.core.data import read_compat
+from envforge.core.dates import YEAR, ProjectDate
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding, Remedy, RemedyKind, Severity
 from envforge.core.requirements import Bound, Program, Requirement
 from envforge.core.versions import as_requirement, covers, is_version
+
+TIME_TO_ADAPT = YEAR / 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Change:
     only_with: str | None = None
     unless_installed: str | None = None
     unless_text: Sequence[str] = ()
+    released: datetime.date | None = None
 
     def bites(self, versions: Mapping[str, str]) -> bool:
         if self.unless_installed in versions or (self.only_with and self.only_with not in versions):
@@ -62,6 +67,12 @@ class Meeting(NamedTuple):
     change: Change
     origin: Origin
     certain: bool
+    is_remote: bool = False  # only some branches of the script reach it, in one of the project's modules
+
+    def counts_at(self, as_of: ProjectDate | None) -> bool:
+        """A remote call counts in a project too old to have met the change. A later one evidently does without it."""
+        released = self.change.released
+        return not self.is_remote or bool(as_of and released and as_of.date < released + TIME_TO_ADAPT)
 
     def bounds(self) -> Iterator[Requirement]:
         """Each is enough. The first costs least."""
@@ -91,25 +102,27 @@ def meetings(programs: Sequence[Program], code: Code) -> list[Meeting]:
     tree = CodeTree(dict.fromkeys([*programs, *_modules_with_triggers(code)]))
     pickles = Pickles(tree)
     runs = {call.place.origin for call in code.calls if not (call.place.caveat or call.place.conditional)}
-    unused = {call.place.origin for call in code.calls if call.place.caveat}
+    unused = {call.place.origin for call in code.calls if call.place.caveat and not call.place.is_remote}
+    remote = {call.place.origin for call in code.calls if call.place.is_remote}
     found = []
     for change in changes():
         if any(text in code.text for text in change.unless_text) or change.imports not in {None, *tree.imported}:
             continue
         met = [
-            Meeting(change, call.origin, trigger.certain and call.origin in runs)
+            Meeting(change, call.origin, trigger.certain and call.origin in runs, call.origin in remote)
             for trigger in change.triggers
             for call in tree.calls
             if call.origin not in unused and _fits(trigger, call, pickles, code.text)
         ]
-        found += sorted(met, key=lambda each: not each.certain)[:1]
+        found += sorted(met, key=lambda each: (not each.certain, each.is_remote))[:1]
     return found
 
 
 def _modules_with_triggers(code: Code) -> Iterator[Program]:
     """The project's modules in which the scripts reach such a call. Parsing all the others again would be slow."""
     is_trigger = re.compile("|".join(f"(?:{each.call})" for change in changes() for each in change.triggers)).fullmatch
-    files = {call.place.origin.file for call in code.calls if not call.place.caveat and is_trigger(call.dotted)}
+    reached = (call for call in code.calls if call.place.is_remote or not call.place.caveat)
+    files = {call.place.origin.file for call in reached if is_trigger(call.dotted)}
     return (program for program in code.programs if program.file in files)
 
 
@@ -117,7 +130,7 @@ def with_changes(findings: Iterable[Finding], met: Sequence[Meeting], versions: 
     """`findings` and the code's own. The code shows whether it meets a change, so the matrix's warning of it goes."""
     judged_by_code = {change.id for change in changes()}
     yield from (each for each in findings if each.rule not in judged_by_code)
-    yield from (each.finding(versions) for each in met if each.change.bites(versions))
+    yield from (each.finding(versions) for each in met if each.change.bites(versions) and not each.is_remote)
 
 
 def _fits(trigger: Trigger, call: CallNode, pickles: Pickles, text: str) -> bool:

@@ -236,6 +236,7 @@ class Evaluator:
                 self._change(owner, _joined(positional[0], options) if positional else options)
             case ast.Attribute(owner, "pop" | "popitem" | "clear"):
                 self._change(owner, KeywordDict(), removed=(positional and positional[0]) or FeatureTest())
+        self._follow_names_in_strings(function, called, positional)
         if isinstance(called, Named) and called.paths == ("functools.partial",) and positional:
             called = positional[0]
             return called if self._record_call(called, [], options, node) else None
@@ -248,6 +249,16 @@ class Evaluator:
         if last.startswith("from_") and _is_class(owner_path) and not called.paths[1:]:
             return Named((owner_path,), instance=True, caveat=called.caveat)
         return None
+
+    def _follow_names_in_strings(self, function: ast.expr, called: Value, positional: list[Value]) -> None:
+        """`getattr(import_module("project.trainers"), "Trainer")`, as a registry spells an import."""
+        match function, called, positional:
+            case _, Named(("importlib.import_module",)), [Constant(str(module))]:
+                place = self.place._replace(conditional=self.place.conditional or self.guarded)
+                self.code.loaded_by_name.append(Use(module, "module", place))
+            case ast.Name("getattr"), _, [_, Constant(str(name)), *_]:
+                with self.under(conditional=True):
+                    self.refer(name)
 
     def _record_call(self, called: Value, positional: list[Value], options: KeywordDict, node: ast.Call) -> bool:
         if not isinstance(called, Named) or called.instance:

@@ -13,6 +13,8 @@ from envforge.core.requirements import Program
 
 UseKind = Literal["module", "import", "attribute", "star", "method", "field", "keyword"]
 
+SOME_BRANCHES = "only some branches of the script lead here"
+
 
 class Scope(NamedTuple):
     """A file's top level, or one of the functions and classes that it defines there."""
@@ -30,6 +32,11 @@ class Place(NamedTuple):
     conditional: bool = False  # under an `if` that only running would decide
     method: str | None = None  # of the class that is the owner
     in_module: bool = False  # in a module of the project that was imported, not named
+
+    @property
+    def is_remote(self) -> bool:
+        """In a module, and reached only through branches that may not be taken."""
+        return self.caveat == SOME_BRANCHES
 
     @property
     def scope(self) -> Scope:
@@ -73,6 +80,7 @@ class Code:
     calls: list[Call] = field(default_factory=list)
     # The names that each scope mentions, and whether it does so outside any `if`.
     references: dict[Scope, dict[str, bool]] = field(default_factory=dict)
+    loaded_by_name: list[Use] = field(default_factory=list)  # by importlib, which counts only for the project's own
     guarded_modules: set[str] = field(default_factory=set)  # the top-level modules of the guarded imports
     patched: set[str] = field(default_factory=set)  # dotted names that the code itself assigns
     unseen_modules: bool = False  # it clones, unpacks or extends sys.path, so any module may be its own

@@ -30,6 +30,7 @@ class Pickles:
         self.signs: dict[str, Callable[[ast.Call], bool]] = {
             "same-file-saved-with-objects": lambda load: _file_of(load, 0) in self._files_with_objects,
             "objects-saved": self._may_read_objects,
+            "saved-with-another-protocol": lambda _: self._saves_with_another_protocol,
             "result-used-as-model": self._is_used_as_model,
             "objects-in-hyperparameters": lambda _: self._saves_objects_as_hyperparameters,
         }
@@ -44,6 +45,12 @@ class Pickles:
     def _files_with_objects(self) -> set[str]:
         plain = {file for file, is_object in self._saves if not is_object}
         return {file for file, is_object in self._saves if is_object and file} - plain
+
+    @functools.cached_property
+    def _saves_with_another_protocol(self) -> bool:
+        """The safe loader knows neither the frames of protocol 4 nor the text of protocol 0, whatever they hold."""
+        keywords = (each for call in self._tree.calls if call.name == "torch.save" for each in call.node.keywords)
+        return any(each.arg == "pickle_protocol" and ast.unparse(each.value) not in ("2", "3") for each in keywords)
 
     def _may_read_objects(self, load: ast.Call) -> bool:
         """Objects are saved somewhere, and this file is not known to be another."""

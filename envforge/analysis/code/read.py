@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 from envforge.analysis.code.bounds import yielding_to_pins
 from envforge.analysis.code.cells import parse_cell
 from envforge.analysis.code.imports import patched_by
-from envforge.analysis.code.model import Code, Place, Scope, Use
+from envforge.analysis.code.model import SOME_BRANCHES, Code, Place, Scope, Use
 from envforge.analysis.code.own_modules import OwnImport, OwnModules
 from envforge.analysis.code.reach import Reach
 from envforge.analysis.code.statements import Walker
@@ -90,6 +90,10 @@ class _Reader:
             if use.is_import and (found := finder.find(use.dotted, Path(program.file))):
                 own.add(use.module)
                 self._link(use, found, finder)
+        while code.loaded_by_name:
+            use = code.loaded_by_name.pop()
+            if found := finder.find(use.dotted, Path(program.file)):
+                self._link(use, found, finder)
         code.uses[first_use:] = [use for use in code.uses[first_use:] if use.module not in own]
         code.calls[first_call:] = [call for call in code.calls[first_call:] if call.dotted.split(".")[0] not in own]
 
@@ -151,7 +155,7 @@ def _settle(code: Code, reach: Reach) -> None:
         if place.method and place.method not in mentioned and not is_hook(place.method):
             return place._replace(caveat=f"nothing refers to {place.owner}.{place.method}")
         if not {place.scope, Scope(place.scope.file, None)} <= certain or (place.conditional and place.owner):
-            return place._replace(conditional=True, caveat="only some branches of the script lead here")
+            return place._replace(conditional=True, caveat=SOME_BRANCHES)
         return place
 
     code.uses = [use._replace(place=settled(use.place)) for use in code.uses if is_kept(use.place)]

@@ -61,6 +61,12 @@ class ImportTracer(Tracer):
                 self._call_entry(plain, found, context)
         return Step(list(self._imports[name]), list(self._needs.get(name, {}).values()), patches)
 
+    def forget(self) -> None:
+        """A function refers to its module's scope. Without that cycle the trees go at once, and not by a collection."""
+        for scope in self._scopes.values():
+            scope.names.clear()
+        vars(self).clear()
+
     def is_own(self, name: str) -> bool:
         return is_within(name, self._roots)
 

@@ -61,6 +61,7 @@ class Trace:
         if self._tracer and self._cache:
             others = [each for each in self._variants if each is not self._own]
             self._cache.write_json(_KIND, self.wheel.key, [self._own, *others][:VARIANTS_KEPT])
+            self._tracer.forget()
             self._tracer = None
             parse.cache_clear()
             gc.collect(0)
