@@ -1,5 +1,7 @@
 """How much work a hard search does, and where it stops."""
 
+import pytest
+
 from envforge.resolver import search
 
 
@@ -40,3 +42,32 @@ def test_a_hopeless_search_stops_and_says_what_to_pin(index, lock, monkeypatch):
     assert outcome.status == 1
     assert "gave up after trying 100 choices" in outcome.stderr
     assert "pin or bound the packages that keep conflicting: " in outcome.stderr
+
+
+@pytest.fixture
+def shared_core(index):
+    """As aiobotocore and boto3: no release of `client` suits the newest `sdk`, but for one that declares nothing."""
+    for number in range(1, 61):
+        index.add("client", str(number), requires=["core==1"] if number > 1 else [])
+    for version in "12":
+        index.add("core", version)
+        index.add("a-sdk", version, requires=[f"core>={version}"])
+    index.add("tool", "1", requires=["client"])
+
+
+def test_a_choice_that_keeps_ruling_a_package_out_moves_instead(index, pins, shared_core):
+    assert pins("a-sdk", "client") == {"a-sdk": "1", "client": "60", "core": "1"}
+    assert not index.paths("/files/client-1-")
+
+
+def test_but_not_a_named_one_for_the_sake_of_a_dependency(pins, shared_core):
+    assert pins("a-sdk", "tool") == {"a-sdk": "2", "client": "1", "core": "2", "tool": "1"}
+
+
+def test_no_python_is_tried_that_the_missing_releases_would_refuse_too(index, lock):
+    index.add("new", "1", requires_python=">=3.13")
+    index.add("other", "1", tag="cp312-none-any")
+    index.add("other", "1", tag="cp313-none-any")
+    index.add("other", "1", tag="cp311-none-any")
+    assert "--python 3.13; that locks" in lock("other", "new").stderr
+    assert not any("cp311" in path for path in index.paths("/files/other"))

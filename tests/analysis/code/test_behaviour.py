@@ -8,6 +8,7 @@ import pytest
 from envforge.analysis.code.behaviour import changes, meetings
 from envforge.analysis.code.read import read_code
 from envforge.core.requirements import Inputs, Program
+from support.index_server import LoopbackIndex
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
 
 WEIGHTS, LIGHTNING, SCRIPT = "torch-load-weights-only", "lightning-weights-only", "datasets-loading-script"
@@ -131,3 +132,35 @@ def test_without_the_trigger_nothing_is_held_back_or_said(index, envforge):
     Path("train.py").write_text(MODULE.format("body", "", ""))
     outcome = envforge("lock", "-t", "cpu", "--json", "-o", "-", "lightning", "train.py")
     assert (versions_in(outcome)["lightning"], LIGHTNING in rules_in(outcome)) == ("2.6.0", False)
+
+
+REGISTRY = {
+    "train.py": "from project import find\nfind('Fast')().test(True)\n",
+    "project/__init__.py": """import importlib
+def find(name):
+    try:
+        return getattr(importlib.import_module("project.trainers"), name + "Trainer")
+    except AttributeError:
+        return getattr(importlib.import_module("project.trainers"), "Trainer")
+""",
+    "project/trainers.py": """import torch
+class Trainer:
+    def test(self, best):
+        torch.save({"epoch": 1}, self.file, pickle_protocol=4)
+        if best:
+            torch.load(self.best)
+""",
+}
+
+
+@pytest.mark.parametrize(("as_of", "torch"), [("2025-02-23", "2.5.1"), ("2026-02-23", "2.6.0"), ("now", "2.6.0")])
+def test_a_remote_branch_counts_only_in_a_project_too_old_to_have_met_the_change(envforge, as_of, torch):
+    Path("project").mkdir()
+    for name, text in REGISTRY.items():
+        Path(name).write_text(text)
+    with LoopbackIndex() as served:
+        served.add("numpy", "1.26.4", uploaded="2024-02-05T00:00:00Z")
+        served.add("torch", "2.5.1", uploaded="2024-10-29T00:00:00Z")
+        served.add("torch", "2.6.0", uploaded="2025-01-29T00:00:00Z")
+        outcome = envforge("lock", "-t", "cpu", "-i", served.url, "--quick", "--json", "--as-of", as_of, "train.py")
+    assert (versions_in(outcome)["torch"], WEIGHTS in rules_in(outcome)) == (torch, False)
