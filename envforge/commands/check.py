@@ -79,7 +79,7 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
     indexes = choose_indexes(request.index, inputs)
     if request.target.python == AUTO and not given.lock:
         with Index(indexes.settings, reporter) as index:
-            target = targets_to_try(target, request, inputs, infer_date(inputs, index), None)[0]
+            target = targets_to_try(target, request, inputs, infer_date(inputs, index), None, index)[0]
     outages: list[NetworkError] = []
     while True:
         try:

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from packaging.version import Version
 
 from envforge.analysis.project_date import infer_date
 from envforge.core.dates import ProjectDate, parse_as_of
+from envforge.core.errors import NetworkError
 from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.lock import Lock
 from envforge.core.options import LockOptions, Request
-from envforge.core.requirements import Inputs
+from envforge.core.requirements import Inputs, exact_version
 from envforge.core.target import AUTO, Target
 from envforge.core.text import read_text
 from envforge.index.client import Index
 from envforge.targets.load import with_python
 from envforge.targets.pythons import allows, release_day, supported_minors, usual_minor
+from envforge.targets.tags import wheel_rank, wheel_tags
 
+MINORS_FOR_A_WHEEL = 2.5  # how far from the usual Python it is worth going to spare one pin its compilation
 _SOURCES = {
     "--as-of": "as you asked",
     "lock": "the date in the earlier lock",
@@ -44,7 +48,7 @@ def date_note(as_of: ProjectDate, target: Target) -> str:
 
 
 def targets_to_try(
-    target: Target, request: Request, inputs: Inputs, as_of: ProjectDate | None, previous: Lock | None
+    target: Target, request: Request, inputs: Inputs, as_of: ProjectDate | None, previous: Lock | None, index: Index
 ) -> list[Target]:
     """With `--python auto`, the target on each Python that suits the project, best first."""
     is_fixed = target.overlay and not (request.lock.standalone and as_of and not as_of.is_inferred)
@@ -52,15 +56,42 @@ def targets_to_try(
         return [target]
     own = Version(target.python_minor).minor
     usual = usual_minor(as_of.date) if as_of else own
-    first = Version(previous.target.python_minor).minor if previous else _stated_minor(inputs, as_of) or usual
+    given = Version(previous.target.python_minor).minor if previous else _stated_minor(inputs, as_of)
+    first = given or usual
     allowed = [minor for minor in supported_minors() if all(allows(each.versions, minor) for each in inputs.pythons)]
     enforced = [each.versions for each in inputs.pythons if each.is_enforced]
     others = [minor for minor in supported_minors() if all(allows(versions, minor) for versions in enforced)]
-    # A Python that is too new fails more often than one that is too old.
-    minors = sorted(others or [own], key=lambda minor: (minor not in allowed, abs(minor - first), minor))
+    targets = {minor: with_python(target, f"3.{minor}") for minor in others or [own]}
+    compiled = Counter[int]() if given else _pins_without_wheels(inputs, targets, index)
+
+    def rank(minor: int) -> tuple[bool, float, int]:
+        """A Python that is too new fails more often than one that is too old."""
+        return minor not in allowed, abs(minor - first) + MINORS_FOR_A_WHEEL * compiled[minor], minor
+
+    minors = sorted(targets, key=rank)
     if previous and first in minors:
         minors.insert(0, minors.pop(minors.index(first)))
-    return [with_python(target, f"3.{minor}") for minor in minors]
+    return [targets[minor] for minor in minors]
+
+
+def _pins_without_wheels(inputs: Inputs, targets: Mapping[int, Target], index: Index) -> Counter[int]:
+    """For each Python, how many exact pins it would have to compile. They tell which Python the authors had."""
+    pins = [
+        (each.name, version)
+        for each in inputs.requirements
+        if each.name and not each.marker and (version := exact_version(each))
+    ]
+    for name, version in pins:
+        index.prefetch(name, lambda _: (), version=version)
+    missing = Counter[int]()
+    tags = {minor: wheel_tags(target) for minor, target in targets.items() if pins}
+    for name, version in pins:
+        try:
+            wheels = [file.filename for file in index.release(name, version) if file.is_wheel]
+        except NetworkError:  # the resolution meets it too, and knows what to say
+            continue
+        missing.update(minor for minor in targets if all(wheel_rank(each, tags[minor]) is None for each in wheels))
+    return missing
 
 
 def _stated_minor(inputs: Inputs, as_of: ProjectDate | None) -> int | None:

@@ -18,7 +18,7 @@ from envforge.commands.locking import complete_lock
 from envforge.commands.relock import relock
 from envforge.core.dates import ProjectDate
 from envforge.core.errors import InputError
-from envforge.core.files import sha256_of, write_atomically
+from envforge.core.files import clear_abandoned_drafts, sha256_of, write_atomically
 from envforge.core.findings import Finding
 from envforge.core.host import relative_path
 from envforge.core.lock import MISSING_PIN, InputRecord, Lock, Locked, LockedPackage
@@ -149,8 +149,11 @@ class LockJob:
         return LockResult(True, lock, findings, text, path, changes)
 
     def write(self, result: LockResult) -> None:
-        # A file that would stay the same keeps its time too, for `make` and the like.
-        if self.path and not self.save.locked and sha256_of(self.path) != sha256_of(result.text.encode()):
+        if not self.path or self.save.locked:
+            return
+        if sha256_of(self.path) == sha256_of(result.text.encode()):  # it keeps its time too, for `make` and the like
+            clear_abandoned_drafts(self.path)
+        else:
             write_atomically(self.path, result.text)
 
 

@@ -22,8 +22,6 @@ from envforge.core.target import Target
 from envforge.resolver.channels import Unsolvable
 from envforge.resolver.locker import Locker
 
-PYTHONS_TRIED = 4
-
 
 def lock_inputs(
     inputs: Inputs,
@@ -43,13 +41,14 @@ def lock_inputs(
     learned = Learned(previous, inputs, target, request.target.python)
     inputs = learned.added_to(inputs)
     with Locker(request.index, reporter, request.lock, folder) as locker:
-        as_of = locker.as_of = choose_date(inputs, request.lock, previous, locker.index_for(inputs, target))
+        index = locker.index_for(inputs, target)
+        as_of = locker.as_of = choose_date(inputs, request.lock, previous, index)
         if as_of:
             reporter.note(date_note(as_of, target))
         pinned = previous if locker.keeps_pins_of(previous) else None
-        targets = learned.targets(targets_to_try(target, request, inputs, as_of, pinned))
+        targets = learned.targets(targets_to_try(target, request, inputs, as_of, pinned, index))
         if len(targets) > 1:
-            for other in targets[:PYTHONS_TRIED]:
+            for other in targets:
                 reporter.status(f"Trying Python {other.python_minor}")
                 with contextlib.suppress(Refusal):
                     return learned.recorded_in(_lock(locker, inputs, other, previous, request, advise=False))

@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from envforge.core.errors import DiskError, InputError
+from envforge.core.watching import cannot_watch
 
 _ABANDONED_SECONDS = 600
 MANIFEST = ".envforge-files"  # what was written, as `sha256sum` lists it
@@ -29,7 +30,7 @@ def write_atomically(path: Path, content: str | bytes, *, keep_identity: bool = 
     draft = destination.with_name(f".{destination.name}.{os.urandom(4).hex()}.tmp")
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
-        _clear_abandoned_drafts(destination)
+        clear_abandoned_drafts(destination)
         with draft.open("xb") as file:
             # Before the content, which may be private.
             can_swap = not destination.exists() or _passes_for(draft, destination.stat())
@@ -65,11 +66,12 @@ def _passes_for(draft: Path, original: os.stat_result) -> bool:
     return original.st_nlink == 1
 
 
-def _clear_abandoned_drafts(destination: Path) -> None:
+def clear_abandoned_drafts(destination: Path) -> None:
     """Only a killed writer leaves one. A recent draft may be a running writer's."""
     drafts = re.compile(rf"\.{re.escape(destination.name)}\.[0-9a-f]{{8}}\.tmp")
     with contextlib.suppress(OSError):
         for draft in map(destination.with_name, filter(drafts.fullmatch, os.listdir(destination.parent))):
+            cannot_watch()  # it has to be looked at again
             if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
                 draft.unlink()
 

@@ -9,8 +9,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envforge.core.files import sha256_of
-
 
 @dataclass
 class Watched:
@@ -41,7 +39,7 @@ def watch(path: str | Path) -> None:
 def watch_content(path: Path, content: bytes) -> None:
     """For a file that was just read. Its folder counts too, as readers look for its neighbours."""
     for watched in _recordings:
-        watched.digests.setdefault(os.path.abspath(path), sha256_of(content))
+        watched.digests.setdefault(os.path.abspath(path), _digest(content))
     watch(path.parent)
 
 
@@ -53,9 +51,13 @@ def cannot_watch() -> None:
 
 def digest_of(path: str) -> str | None:
     """None for a pipe too, which reading would empty."""
-    if os.path.isfile(path):
-        return sha256_of(Path(path))
     try:
-        return hashlib.sha256(os.fsencode("/".join(sorted(os.listdir(path))))).hexdigest()
+        return _digest(
+            Path(path).read_bytes() if os.path.isfile(path) else os.fsencode("/".join(sorted(os.listdir(path))))
+        )
     except OSError:
         return None
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -16,10 +16,11 @@ from envforge.checks.prediction import Prediction
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding
 from envforge.core.requirements import Edit, Inputs, Requirement, without_marker
-from envforge.core.versions import covers
+from envforge.core.versions import NONE, covers
 from envforge.formats.requirement import parse_requirement
 from envforge.matrix.assess import assess
 from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Matrix
 from envforge.matrix.modules import distribution_meant_by
 from envforge.remedies.pins import PinMover, Working
 from envforge.resolver.roots import pinned_build
@@ -54,7 +55,7 @@ def _version_edits(
         return [], before
     edits = _add_bounds(examiner, inputs, before.prediction, working)
     after = examiner.examine(with_edits(inputs, edits))
-    if uninstalls := _uninstalls(inputs, after, working):
+    if uninstalls := _uninstalls(inputs, after, working, examiner.matrix):
         edits += uninstalls
         after = examiner.examine(with_edits(inputs, edits))
     # Each move was needed when it was made. Trying a freeze without each of dozens again would take a minute.
@@ -69,13 +70,14 @@ def _version_edits(
     return (edits, after) if len(after.errors) < len(before.errors) else ([], before)
 
 
-def _uninstalls(inputs: Inputs, state: Examination, working: Working) -> list[Edit]:
-    """A notebook can do what a lock does with a bystander that fits in no version. Other files cannot say so."""
+def _uninstalls(inputs: Inputs, state: Examination, working: Working, matrix: Matrix) -> list[Edit]:
+    """A notebook can remove a bystander that a rule bars in any version, as a lock does. Other files cannot."""
     last = max(inputs.requirements, key=lambda each: each.step, default=None)
     if last is None or last.origin.cell is None:
         return []
-    clashing = {error.preinstalled for error in state.errors}
-    return [Edit("uninstall", last, name) for name in working.resolved.remove if name in clashing]
+    rules = [(error, rule) for error in state.errors for name in error.packages for rule in matrix.rules.get(name, ())]
+    barred = {error.preinstalled for error, rule in rules if (rule.id, rule.allowed) == (error.rule, NONE)}
+    return [Edit("uninstall", last, name) for name in working.resolved.remove if name in barred]
 
 
 def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:

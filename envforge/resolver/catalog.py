@@ -6,10 +6,12 @@ import bisect
 import contextlib
 import datetime
 import functools
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.version import InvalidVersion, Version
 
+from envforge.core.dates import RECENT
 from envforge.core.distributions import DirectSource, DistFile
 from envforge.core.rejection import ABSENT, Rejection, RejectionKind
 from envforge.core.versions import covers
@@ -36,6 +38,7 @@ class Catalog:
         self.selector = FileSelector(policy)
         self.prebuilt = PrebuiltWheels(index, policy)
         self.rejections: dict[str, dict[Version, Rejection]] = {}
+        self._named = {root.name for root in roots if root.requirement and not root.optional}
         self._user_pins = [root for root in roots if root.exact and root.kind is DependencyKind.USER]
         self._examine = functools.cache(self._examine_release)
         self._for_the_image = functools.cache(lambda name: builds_for_the_image(name, policy, index))
@@ -164,20 +167,22 @@ class Catalog:
 
     def _versions(self, name: str, pin: Version | None = None) -> list[Version]:
         """Best first. With a `pin`, those that cannot meet it may be left out."""
-        lateness = functools.partial(self._lateness, name)
         if pin is None and (dated := self._timeline(name)):
-            current = min(dated.of_the_time, key=lateness)
-            return sorted(dated.order(forward_first=self._predates_the_machine(name, current)), key=lateness)
-        return sorted(self._newest_first(name, pin), key=lateness)
+            current = self._risky_last(name, dated.of_the_time)[0]
+            return self._risky_last(name, dated.order(forward_first=self._predates_the_machine(name, current)))
+        return self._risky_last(name, self._newest_first(name, pin))
 
     def newest(self, name: str) -> list[Version]:
         """The release that would come first without a date, if there is one."""
-        return sorted(self._newest_first(name), key=functools.partial(self._lateness, name))[:1]
+        return self._risky_last(name, self._newest_first(name))[:1]
 
-    def _lateness(self, name: str, version: Version) -> tuple[bool, bool]:
+    def _risky_last(self, name: str, versions: list[Version]) -> list[Version]:
         """Pre-releases come last, and before them the releases that the matrix has not seen."""
-        unverified = self.policy.obey_matrix and self.policy.matrix.is_newer(name, version)
-        return version.is_prerelease and not self.policy.prereleases, unverified
+        matrix = self.policy.matrix
+        if self.policy.obey_matrix and name in matrix.packages and (newest := matrix.packages[name].newest):
+            seen = Version(newest)
+            versions = sorted(versions, key=lambda each: each > seen and matrix.is_newer(name, each))
+        return versions if self.policy.prereleases else sorted(versions, key=operator.attrgetter("is_prerelease"))
 
     def _newest_first(self, name: str, pin: Version | None = None) -> list[Version]:
         releases = {} if name == "torch" and self.policy.channel.index_url else self._listed(name)
@@ -202,7 +207,13 @@ class Catalog:
         def released(version: Version) -> datetime.date | None:
             return date_among(releases, Version(version.public) if version.local else version)
 
-        return timeline(self._newest_first(name), date, released)
+        versions = self._newest_first(name)
+        dated = timeline(versions, date, released)
+        if dated is None and name in self._named:
+            # The project had it, so its makers have deleted the old releases. The oldest left are the nearest.
+            first = min(filter(None, (released(each) for each in versions if not each.is_prerelease)), default=None)
+            return timeline(versions, first + RECENT, released) if first else None
+        return dated
 
     def _predates_the_machine(self, name: str, version: Version) -> bool:
         """If so, its predecessors are no better."""

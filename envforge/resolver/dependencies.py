@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
-from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
+from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -54,6 +54,7 @@ class DependencyReader:
         self._policy = catalog.policy
         self._roots = roots
         self._markers = marker_environment(catalog.policy.target)
+        self._holding: dict[tuple[str, str | None], bool] = {}  # by a marker's text and the extra
         self._prefetched: set[Key] = set()
         self._reads: Counter[str] = Counter()
         self._ruled = functools.cache(self._from_rules)
@@ -150,18 +151,22 @@ class DependencyReader:
         return source
 
     def _applicable(self, metadata: Metadata, extra: str | None) -> Iterator[Requirement]:
-        environment = {**self._markers, "extra": extra or ""}
         for text in metadata.requires:
             marker = text.partition(";")[2]
             # transformers declares hundreds of lines for extras; parsing them all would double a warm lock's time.
             if (extra and "extra" not in marker) or _is_for_another_extra(marker, extra):
                 continue
             declared = _parse(text)
-            try:
-                if declared.marker is None or declared.marker.evaluate(environment):
-                    yield from overridden(declared, self._policy.overrides)
-            except (UndefinedComparison, UndefinedEnvironmentName):
-                continue
+            if (marker, extra) not in self._holding:
+                self._holding[marker, extra] = self._holds(declared.marker, extra)
+            if self._holding[marker, extra]:
+                yield from overridden(declared, self._policy.overrides)
+
+    def _holds(self, marker: Marker | None, extra: str | None) -> bool:
+        try:
+            return marker is None or marker.evaluate({**self._markers, "extra": extra or ""})
+        except (UndefinedComparison, UndefinedEnvironmentName):
+            return False
 
     def _from_declared(self, declared: Requirement, parent: Candidate) -> Iterable[Dependency]:
         name = canonicalize_name(declared.name)

@@ -11,7 +11,7 @@ from packaging.version import Version
 from envforge.core.distributions import DistFile
 from envforge.core.rejection import Rejection, RejectionKind
 from envforge.resolver.policy import Policy
-from envforge.targets.tags import python_version, wheel_tags
+from envforge.targets.tags import python_version, wheel_rank, wheel_tags
 
 _ONLY_BINARY = Rejection(RejectionKind.ONLY_BINARY, "has no wheel, and --only-binary is set")
 _NO_BINARY = Rejection(RejectionKind.NO_BINARY, "has no source archive, and --no-binary is set")
@@ -25,9 +25,8 @@ def after_cutoff(cutoff: str) -> Rejection:
 class FileSelector:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
-        self._ranks = wheel_tags(policy.target)
         self._python = python_version(policy.target)
-        self._rank_of_ending = functools.cache(self._best_rank)
+        self._rank_of_ending = functools.cache(functools.partial(wheel_rank, ranks=wheel_tags(policy.target)))
 
     def select(self, name: str, files: Sequence[DistFile], *, allow_yanked: bool) -> tuple[DistFile, ...] | Rejection:
         """Every wheel that fits, best first; else the source archive; else why there is neither."""
@@ -78,15 +77,6 @@ class FileSelector:
 
     def _rank(self, filename: str) -> int | None:
         return self._rank_of_ending(filename.split("-", 2)[-1])
-
-    def _best_rank(self, ending: str) -> int | None:
-        """`ending` is what follows the version in a wheel's name."""
-        parts = ending[:-4].lower().split("-")[-3:]
-        if len(parts) < 3:
-            return None
-        pythons, abis, platforms = (part.split(".") for part in parts)
-        tags = (f"{python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms)
-        return min((self._ranks[tag] for tag in tags if tag in self._ranks), default=None)
 
     def _would_compile_the_stack(self, name: str, files: Sequence[DistFile]) -> bool:
         """NumPy 1.26 on Python 3.13 has a source archive, but a lock that compiles it promises nothing."""

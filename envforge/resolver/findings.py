@@ -18,6 +18,7 @@ from envforge.resolver.prebuilt import compile_remarks
 from envforge.resolver.resolver import Resolved
 
 UNREADABLE_SHOWN = 3
+OLD_PINS_SHOWN = 2  # more share one finding
 
 
 def remarks(lock: Lock, resolved: Resolved, misfits: Mapping[str, Finding]) -> Iterator[Finding]:
@@ -73,7 +74,7 @@ def older_than_matrix(resolved: Resolved) -> Iterator[Finding]:
     bounded = {
         dependency.name for dependency, _ in resolved.job.edges if dependency.requirement and dependency.has_ceiling
     }
-    dated = []
+    dated, pinned = [], []
     for name, pin in resolved.job.pins.items():
         if not pin.version or pin.preinstalled or pin.source or not matrix.is_older(name, pin.version):
             continue
@@ -83,7 +84,15 @@ def older_than_matrix(resolved: Resolved) -> Iterator[Finding]:
             floor = matrix.packages[name].floor
             message = f"{pin} is older than the matrix, which starts at {floor}, so it is unverified"
             fix = f"prove it with `envforge build`; asking for {name}>={floor} shows what holds it back"
-            yield Finding("older-than-matrix", "info" if name in bounded else "warning", (name,), message, fix)
+            if name in bounded:
+                pinned.append(Finding("older-than-matrix", "info", (name,), message, fix))
+            else:
+                yield Finding("older-than-matrix", "warning", (name,), message, fix)
+    if len(pinned) > OLD_PINS_SHOWN:
+        names = tuple(each.packages[0] for each in pinned)
+        message = f"your pins of these are older than the matrix, so they are unverified: {', '.join(names)}"
+        pinned = [Finding("older-than-matrix", "info", names, message, "prove them with `envforge build`")]
+    yield from pinned
     if dated:
         message = f"older than the matrix, so only their date vouches for them: {', '.join(dated)}"
         yield Finding("older-than-matrix", "info", tuple(dated), message, "prove it with `envforge build`")

@@ -26,7 +26,7 @@ MAX_STEPS = 20_000
 FIRST_PASS_STEPS = 1_000
 STEPS_PER_ROOT = 10
 LONGEST_WALK = 20  # back through one package's releases; the other search can move what is in their way
-MANY_ROOTS = 150  # resolvelib looks at every package again after each choice, so its time grows with the square
+MANY_ROOTS = 40  # resolvelib looks at every package again after each choice, so its time grows with the square
 
 
 class Search:

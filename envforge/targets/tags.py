@@ -93,3 +93,13 @@ def _machine(target: Target) -> str:
 
 def _is_this_machine(target: Target) -> bool:
     return target.platform.is_this_machine and (target.system, target.machine) == (sys.platform, platform.machine())
+
+
+def wheel_rank(filename: str, ranks: Mapping[str, int]) -> int | None:
+    """Its best among `wheel_tags`, or None if it does not fit. The name's last three parts are enough."""
+    parts = filename[:-4].lower().split("-")[-3:]
+    if len(parts) < 3:
+        return None
+    pythons, abis, platforms = (part.split(".") for part in parts)
+    spelled = (f"{python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms)
+    return min((ranks[tag] for tag in spelled if tag in ranks), default=None)

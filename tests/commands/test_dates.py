@@ -10,6 +10,7 @@ import pytest
 
 from support.index_server import LoopbackIndex
 from support.stack import rules_in, versions_in, write_freeze
+from support.wheels import make_sdist
 
 TODAY = datetime.date.today()
 
@@ -253,3 +254,34 @@ def test_no_build_is_named_as_the_reason_for_an_antique(lock, index):
     index.dated("engine", "0.20", "2025-11-01", sdist="dynamic")
     (finding,) = (each for each in lock("engine", "--no-build").json["findings"] if each["rule"] == "pushed-far-back")
     assert finding["fix"].startswith("drop --no-build")
+
+
+@pytest.mark.parametrize(
+    ("wheels", "day", "files", "python"),
+    [
+        (["cp39", "cp310"], "2024-11-01", {}, "3.10"),
+        (["cp38"], "2024-11-01", {}, "3.12"),  # too far, for one pin that may well compile
+        (["cp310"], "2024-11-01", {".python-version": "3.11"}, "3.11"),
+    ],
+)
+def test_python_auto_prefers_a_python_that_the_pins_have_wheels_for(lock, index, wheels, day, files, python):
+    for tag in wheels:
+        index.dated("compiled", "1.0", "2021-12-01", tag=f"{tag}-{tag}-manylinux2014_x86_64")
+    index.add_file("compiled", *make_sdist("compiled", "1.0"), uploaded="2021-12-01T00:00:00Z")
+    commit(day, {"requirements.txt": "compiled==1.0", **files})
+    assert lock(python="auto").status == 0
+    assert f'# python = "{python}"' in Path("requirements.cpu.txt").read_text()
+
+
+def test_python_auto_goes_as_far_back_as_it_must(lock, index):
+    index.dated("dated", "1.0", "2021-12-01", requires_python="<3.9")
+    commit("2024-11-01", {"requirements.txt": "dated"})
+    assert lock(python="auto").status == 0
+    assert '# python = "3.8"' in Path("requirements.cpu.txt").read_text()
+
+
+def test_a_named_package_whose_old_releases_were_deleted_gets_the_oldest_that_are_left(lock, index):
+    for name in ("pruned", "recent"):
+        for version, day in {"5.0": "2024-01-10", "5.1": "2024-02-10", "6.0": "2025-06-01"}.items():
+            index.dated(name, version, day, requires=["recent"] if name == "pruned" else [])
+    assert pins(lock("pruned", "--as-of", "2022-11-22"), "pruned", "recent") == ["5.1", "6.0"]
