@@ -67,9 +67,9 @@ def _run_part(bench: Bench, part: str, runs: int, pip_compile_seconds: float) ->
 
 def _row(case: Case, ours: Timing, other: Timing) -> str:
     ratio = ours.seconds / other.seconds
-    verdict = "met" if ratio <= case.goal else "**missed**"
+    verdict = "none" if case.goal is None else f"{case.goal:g}, {'met' if ratio <= case.goal else '**missed**'}"
     verdict += "; memory **missed**" if ours.megabytes >= MEMORY_GOAL_MEGABYTES else ""
-    cells = case.title, _spell(ours), case.other_name, _spell(other), f"{ratio:.2f}", f"{case.goal:g}, {verdict}"
+    cells = case.title, _spell(ours), case.other_name, _spell(other), f"{ratio:.2f}", verdict
     return f"| {' | '.join(cells)} |"
 
 

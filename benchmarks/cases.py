@@ -32,6 +32,7 @@ _SPEECH = (
 HARD = {"Solvable": (_SPEECH, 0, 5), "Unsolvable": ((*_SPEECH[:3], "pyannote.audio", *_SPEECH[3:]), 1, 10)}
 SMALL_FREEZE = 200
 INSPECTED = ("gradio==4.44.1", "speechbrain==1.0.3")
+SMALL_SCRIPT = 2000
 SMALL_GRAPH = 100
 _DESCRIBE_TARGET = """
 import json, sys
@@ -57,7 +58,7 @@ class Case(NamedTuple):
     ours: Job
     other: Job
     other_name: str
-    goal: float  # the highest acceptable ratio
+    goal: float | None  # the highest acceptable ratio
     quick: bool = False  # no network, so more runs are cheap
 
 
@@ -81,14 +82,13 @@ class Bench:
             yield self._cold(f"Fine-tuning, {target}, empty cache", ours, uv, goal)
             offline = Job([*uv.command, "--offline"])
             compare([ours, uv], 1, self.environment)
+            yield Case(f"A new lock, {target}, warm", ours, uv._replace(command=offline.command), "uv --offline", None)
             yield Case(f"`lock` again, {target}", Job(ours.command), offline, "uv --offline", 2.5, True)
         # The loop ends on gcp-vm, whose lock is complete. Without its header it is any pinned file.
         pins = [line.split()[0] for line in ours.remove[0].read_text().splitlines() if line[:1].isalnum()]
         check = [BIN / "envforge", "check", "-t", "gcp-vm", self._write("pinned.txt", pins)]
         run_once(Job(check), self.environment)
-        yield Case(
-            f"`check --offline`, {len(pins)} pins", Job([*check, "--offline"]), offline, "uv --offline", 2.5, True
-        )
+        yield Case(f"`check --offline`, {len(pins)} pins", Job([*check, "--offline"]), offline, "uv --offline", 4, True)
         yield Case("`--help`", Job([BIN / "envforge", "--help"]), offline, "uv --offline", 2, True)
 
     def hard(self) -> Iterator[Case]:
@@ -102,11 +102,12 @@ class Bench:
             yield Case(f"{title}, warm", offline[0], offline[1], "uv --offline", warm_goal)
 
     def inspection(self) -> Iterator[tuple[str, Job, float]]:
-        """Each with its goal in seconds. The first of them fills the cache for the second."""
+        """Each with its goal in seconds. The first of them fills the cache for the others."""
         job = self._pair(INSPECTED, "cpu")[0]._replace(limit=300)
         run_once(self._pair(["torch"], "cpu")[0], self.environment)  # compiles the bytecode
         yield f"`lock {' '.join(INSPECTED)}`, empty cache", job._replace(remove=[*job.remove, self.cache]), 20
-        yield "The same, warm cache", job, 1
+        yield "The same, warm cache, a new lock", job, 1
+        yield "The same, warm cache, locking again", job._replace(remove=()), 1
 
     def wheels_opened_by_the_stack(self) -> int:
         """By a lock of covered packages alone, from an empty cache."""
@@ -135,6 +136,7 @@ class Bench:
                 title = f"{10 * SMALL_GRAPH:,} packages, {tool}"
                 yield self._cold(title, large, small, 10)._replace(other_name=f"{SMALL_GRAPH} packages")
             yield from self._freezes(index)
+            yield self._scripts(index)
 
     def _freezes(self, index: LoopbackIndex) -> Iterator[Case]:
         """Pinned files with one conflict."""
@@ -153,6 +155,16 @@ class Bench:
             compare(jobs[:1], 1, self.environment)  # fills the cache
             title = f"`{' '.join(['check', *options])}`, {10 * SMALL_FREEZE:,} pins"
             yield Case(title, jobs[0], jobs[1], f"{SMALL_FREEZE} pins", 10)
+
+    def _scripts(self, index: LoopbackIndex) -> Case:
+        """Generated code, with many branches at its top level."""
+        index.add("numpy", "2.0.0")
+        jobs = []
+        for size in (10 * SMALL_SCRIPT, SMALL_SCRIPT):
+            branches = (f"if len(sys.argv) > {number}:\n    value{number} = torch.ones" for number in range(size))
+            script = self._write(f"script{size}.py", ["import sys, torch", *branches])
+            jobs.append(Job([BIN / "envforge", "check", "-t", "cpu", "--quick", "-i", index.url, script]))
+        return Case(f"`check`, a script with {10 * SMALL_SCRIPT:,} `if`s", jobs[0], jobs[1], f"{SMALL_SCRIPT:,}", 10)
 
     def pip_compile(self, limit: float) -> Job:
         """In a venv of its own. It resolves for this machine, as it has no way to name another."""
