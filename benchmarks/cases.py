@@ -43,7 +43,7 @@ print(json.dumps([target.python_minor, target.glibc]))
 """
 _TIME_THE_MATRIX = """
 import time
-import envforge.cli.lock, packaging.specifiers
+import envforge.cli.render, packaging.specifiers
 start = time.perf_counter()
 from envforge.matrix.load import load_matrix
 matrix = load_matrix()

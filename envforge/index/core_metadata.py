@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterable
 from functools import cache
@@ -104,6 +105,18 @@ def setup_metadata(folder: Path) -> Metadata | None:
         return _checked(declared.name, declared.version, requires, python.text if python else None, declared.extras)
     except (ValueError, TypeError, AttributeError, InputError, UnusableFile):
         return None  # the backend may know better, and gives the better error
+
+
+def egg_info_metadata(folder: Path) -> Metadata | None:
+    """What setuptools recorded in a source archive. It held on the publisher's machine, and may differ on another."""
+    from importlib.metadata import PathDistribution
+
+    for path in sorted([*folder.glob("*.egg-info/PKG-INFO"), *folder.glob("src/*.egg-info/PKG-INFO")]):
+        with contextlib.suppress(UnusableFile, ValueError):
+            fields = _fields(path.read_bytes())
+            fields["requires_dist"] = PathDistribution(path.parent).requires or []
+            return _from_fields(fields)
+    return None
 
 
 def _fields(data: bytes) -> RawMetadata:

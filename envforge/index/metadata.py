@@ -18,7 +18,7 @@ from envforge.core.errors import NetworkError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.index.cache import Cache
-from envforge.index.core_metadata import setup_metadata, static_metadata
+from envforge.index.core_metadata import egg_info_metadata, setup_metadata, static_metadata
 from envforge.index.downloads import Downloads, scratch_file
 from envforge.index.network import Network, local_path
 from envforge.index.releases import release_date
@@ -126,7 +126,10 @@ class MetadataStore:
         self._reporter.status(f"Building the metadata of {label}")
         try:
             return build_metadata(project, python, self._settings, self._look_up)
-        except UnusableFile:
+        except UnusableFile as error:
+            # An extension imports torch in order to compile, and no torch is chosen yet.
+            if "No module named 'torch'" in str(error) and (recorded := egg_info_metadata(project)):
+                return recorded
             # Today's setuptools refuses much that was right when the release was made.
             if (date := build_tools_date(released, python)) is None:
                 raise

@@ -23,10 +23,11 @@ from envforge.core.reporting import Reporter
 from envforge.index.client import Index
 from envforge.index.core_metadata import usable_requirement
 from envforge.index.releases import release_date
+from envforge.install.build_needs import BuildNeeds
 from envforge.install.uv import login_variables, run_uv, write_listing
 from envforge.targets.pythons import build_tools_date
 
-_FAILED_PACKAGE = re.compile(r"Failed to (?:download and )?build `([\w.-]+)==")
+_FAILED_PACKAGE = re.compile(r"Failed to (?:download and )?build `([\w.-]+)(?:==| @ )")
 _REQUIREMENT = re.compile(r"(?m)(?<=^Requires-Dist: )[^\r\n]+")
 
 
@@ -38,18 +39,24 @@ def run_install(
     python: Path,
     settings: IndexSettings,
     reporter: Reporter,
-) -> None:
-    """Run uv's `command`, which installs `packages` from `listing`. One that fails to build is built here instead."""
+) -> list[str]:
+    """Run uv's `command`, which installs `packages` from `listing`, and help the builds that fail.
+
+    Returns the further options that it took. They, and the listing, must be used to install the same again.
+    """
     listed = {package.name: package for package in packages}
+    needs = BuildNeeds(lock, listing.with_name("uv.toml"))
     while True:
         try:
-            run_uv(command, settings, reporter, login_variables(lock))
-            return
+            run_uv([*command, *needs.options], settings, reporter, login_variables(lock))
+            return needs.options
         except Refusal as error:
             named = _FAILED_PACKAGE.search(error.message) if error.id == "build-failed" else None
-            package = listed.get(canonicalize_name(named[1])) if named else None
-            wheel = _old_wheel(package, lock, python, settings, reporter) if package and not package.url else None
-            if not (package and wheel):
+            if not (package := listed.get(canonicalize_name(named[1])) if named else None):
+                raise
+            if needs.learn(package.name, error.message):
+                continue
+            if not (wheel := None if package.url else _old_wheel(package, lock, python, settings, reporter)):
                 raise
         files = (DistFile(wheel.name, wheel.as_uri(), sha256_of(wheel)),)
         listed[package.name] = dataclasses.replace(package, url=wheel.as_uri(), files=files, from_source=False)

@@ -59,7 +59,7 @@ def apply_plan(plan: InstallPlan, interpreter: Interpreter, settings: IndexSetti
         if plan.install:
             reporter.status(f"Downloading {len(plan.install)} packages")
             trial = [*install, f"--target={scratch}/trial", "--link-mode=symlink"]
-            _download(plan, trial, listing, Path(interpreter.executable), settings, reporter)
+            install += _download(plan, trial, listing, Path(interpreter.executable), settings, reporter)
         change = functools.partial(run_uv, reporter=reporter, variables=login_variables(plan.lock), unstoppable=True)
         reporter.status("Changing the environment")
         with _uninterrupted():
@@ -99,10 +99,10 @@ def _install_arguments(plan: InstallPlan, listing: Path) -> list[str]:
 
 def _download(
     plan: InstallPlan, arguments: list[str], listing: Path, python: Path, settings: IndexSettings, reporter: Reporter
-) -> None:
-    """A trial installation into a scratch folder fills uv's cache."""
+) -> list[str]:
+    """A trial installation into a scratch folder fills uv's cache. Returns the further options that it took."""
     try:
-        run_install(arguments, listing, plan.lock, plan.install, python, settings, reporter)
+        return run_install(arguments, listing, plan.lock, plan.install, python, settings, reporter)
     except WheelDoesNotFit as error:
         if has_older_glibc(plan.lock.target, plan.live):
             message = f"the lock needs a newer glibc than {plan.live.glibc}: {error.message}"

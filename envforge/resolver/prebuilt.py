@@ -18,6 +18,7 @@ from envforge.core.rejection import Rejection, RejectionKind
 from envforge.core.versions import covers
 from envforge.index.client import Index
 from envforge.matrix.builds import cuda_of, prebuilt_for
+from envforge.matrix.modules import imports_table
 from envforge.resolver.policy import Policy
 
 EXTENSION_INDEX = "https://wheels.astral.sh/simple"
@@ -120,6 +121,16 @@ class PrebuiltWheels:
 
 def compile_remarks(lock: Lock) -> Iterator[Finding]:
     compiled = [each.name for each in lock.packages if each.from_source and not (each.url or each.preinstalled)]
-    if lock.target.backend.uses_cuda and (names := [name for name in compiled if name in extensions()]):
+    names = [name for name in compiled if name in extensions()]
+    if (
+        needing_cuda := []
+        if lock.target.backend.uses_cuda
+        else [each for each in names if each in imports_table()["only-for-cuda"]]
+    ):
+        message = (
+            f"only CUDA can compile and run {', '.join(needing_cuda)}, which this target lacks, so installing will fail"
+        )
+        yield Finding("needs-cuda", "warning", tuple(needing_cuda), message, "leave it out of this target's inputs")
+    if lock.target.backend.uses_cuda and names:
         message = f"only source is on the index for {', '.join(names)}, and compiling it takes nvcc"
         yield Finding("prebuilt-available", "info", tuple(names), message, "lock with --prebuilt to take wheels")

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from support.fake_stack import THIS_PYTHON
-from support.wheels import make_sdist, source_tree
+from support.wheels import make_sdist, metadata_text, source_tree
 
 BUILD_SYSTEM = '[build-system]\nrequires = ["tool"]\nbuild-backend = "tool"\n'
 
@@ -29,3 +29,26 @@ def test_source_whose_requirements_uv_cannot_parse_is_installed_and_stays_instal
     outcome = envforge("run", "torch", "old", *options, "import old; print(old.__version__)")
     assert (outcome.status, outcome.stdout) == (0, "1.0\n"), outcome.stderr
     assert "Updating" not in envforge("run", "old", "torch", *options, "import old").stderr
+
+
+@pytest.mark.parametrize("is_update", [False, True])
+def test_a_build_that_imports_torch_without_declaring_it_gets_the_locked_one(envforge, stack, is_update):
+    stack.add("psutil", "7.0")
+    check = "import torch, psutil, importlib.metadata as m\nassert m.version('torch') == '2.9.0'\n"
+    backend = check + source_tree("extension", "1.0")["backend.py"]
+    recorded = {"PKG-INFO": metadata_text("extension", "1.0"), "requires.txt": "needed\n\n[test]\npytest\n"}
+    tree = {"backend.py": backend, **{f"extension.egg-info/{name}": text for name, text in recorded.items()}}
+    stack.add_file("extension", *make_sdist("extension", "1.0", dynamic=True, tree=tree))
+    stack.add("needed", "1.0")
+    options = ["-t", "cpu", "--python", THIS_PYTHON, "--venv", "env", "--", "python", "-c"]
+    if is_update:
+        assert envforge("run", "torch==2.9.0", *options, "pass").status == 0
+    outcome = envforge("run", "torch==2.9.0", "extension", *options, "import extension, needed")
+    assert outcome.status == 0, outcome.stderr
+
+
+def test_a_build_that_misses_an_unknown_module_fails_with_its_own_error(envforge, stack):
+    stack.add_file("extension", *make_sdist("extension", "1.0", tree={"backend.py": "import unheard_of"}))
+    outcome = envforge("build", "extension", "-t", "cpu", "--python", THIS_PYTHON, "--venv", "env", "--no-validate")
+    assert outcome.status == 1
+    assert "No module named 'unheard_of'" in outcome.stderr

@@ -63,6 +63,11 @@ def test_with_no_wheel_it_says_what_else_would_do(extensions, envforge, inputs, 
     assert way_out in outcome.json["findings"][0]["fix"]
 
 
+def test_a_lock_for_a_machine_without_cuda_says_that_it_will_not_install(extensions, envforge):
+    assert "needs-cuda" in rules_in(envforge("lock", "-t", "cpu", "--json", "flash-attn"))
+    assert "needs-cuda" not in rules_in(envforge("lock", *A100, "flash-attn"))
+
+
 def test_the_index_is_opt_in_and_the_lock_names_the_flag(extensions, envforge):
     outcome = envforge("lock", *A100, "flash-attn")
     assert "--prebuilt" in outcome.json["findings"][rules_in(outcome).index("prebuilt-available")]["fix"]
