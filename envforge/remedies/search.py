@@ -45,7 +45,9 @@ class _Search:
         if explanation.depends_on_python:
             # The general advice to change the Python becomes exact, or is dropped if no Python will do.
             remedies = [each for each in remedies if each.kind is not RemedyKind.PYTHON]
-            remedies += self._first_target(list(filter(explanation.may_end_on, on_other_pythons(self._target))))
+            # Each trial resolves afresh. With a way out in hand, that is worth it only to spare the user's own pin.
+            if not moves or explanation.python_rules_out_a_bound:
+                remedies += self._first_target(list(filter(explanation.may_end_on, on_other_pythons(self._target))))
         remedies += self._other_backends()
         remedies = [*(remedies or [CHANGE_THE_TARGET]), *failure.remedies]
         finding = explanation.finding()

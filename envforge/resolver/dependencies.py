@@ -30,7 +30,7 @@ from envforge.resolver.rules import BuildFit, Family, Pair, family, is_avoidable
 from envforge.resolver.timeline import timeline
 from envforge.targets.tags import marker_environment
 
-# A package whose third release is being read is usually in a long walk backwards, as boto3 is beside an old urllib3.
+# A package whose third release in a row is being read is usually in a long walk backwards, as boto3 is beside an old urllib3.
 READS_BEFORE_BATCHING = 3
 LARGEST_BATCH = 50
 _NEEDS_BUILD = Rejection(
@@ -57,6 +57,7 @@ class DependencyReader:
         self._holding: dict[tuple[str, str | None], bool] = {}  # by a marker's text and the extra
         self._prefetched: set[Key] = set()
         self._reads: Counter[str] = Counter()
+        self._last_read: dict[str, Version] = {}
         self._ruled = functools.cache(self._from_rules)
         self._declared = functools.cache(self._from_metadata)
         self.metadata = functools.cache(self._read_metadata)
@@ -267,7 +268,9 @@ class DependencyReader:
         self._catalog.index.prefetch(dependency.name, choose, follow, version=listed_as)
 
     def _batch_prefetch(self, name: str, version: Version) -> None:
-        self._reads[name] += 1
+        is_further_back = version < self._last_read.get(name, version)  # and not a jump, as in a bisection
+        self._reads[name] = self._reads[name] + 1 if is_further_back else 1
+        self._last_read[name] = version
         reads = self._reads[name]
         if reads < READS_BEFORE_BATCHING or (reads > 8 and reads % 8):
             return

@@ -26,7 +26,9 @@ MAX_STEPS = 20_000
 FIRST_PASS_STEPS = 1_000
 STEPS_PER_ROOT = 10
 LONGEST_WALK = 20  # back through one package's releases; the other search can move what is in their way
-MANY_ROOTS = 40  # resolvelib looks at every package again after each choice, so its time grows with the square
+# resolvelib looks at every package again after each choice, so its time grows with the square.
+MANY_ROOTS = 40
+MANY_PACKAGES = 120
 
 
 class Search:
@@ -77,7 +79,7 @@ class _Stop(Exception):
 
 
 class _FirstPass(resolvelib.BaseReporter[Dependency, Candidate, Key]):
-    """Ends resolvelib's run at its first dead end or long walk, or as soon as it has its pins."""
+    """Ends resolvelib's run at a dead end, a long walk or too many packages, or as soon as it has its pins."""
 
     def __init__(self) -> None:
         self.pins: dict[Key, Candidate] | None = None
@@ -86,6 +88,8 @@ class _FirstPass(resolvelib.BaseReporter[Dependency, Candidate, Key]):
 
     def pinning(self, candidate: Candidate) -> None:
         self.pinned[candidate.key] += 1
+        if len(self.pinned) > MANY_PACKAGES:
+            raise _Stop
 
     def rejecting_candidate(self, criterion: Criterion[Dependency, Candidate], candidate: Candidate) -> None:
         self._rejected[candidate.name] += 1

@@ -71,3 +71,14 @@ def test_no_python_is_tried_that_the_missing_releases_would_refuse_too(index, lo
     index.add("other", "1", tag="cp311-none-any")
     assert "--python 3.13; that locks" in lock("other", "new").stderr
     assert not any("cp311" in path for path in index.paths("/files/other"))
+
+
+def test_another_python_is_tried_beside_a_moved_pin_only_if_it_could_spare_that_pin(index, lock):
+    index.add("numbers", "1", requires_python="<3.12")
+    index.add("numbers", "2")
+    index.add("other", "1")
+    index.add("other", "2")
+    index.add("lib", "1", requires=["other>1"])
+    index.add("lib", "2", requires_python=">=3.13")
+    assert "--python 3.11; that locks" in lock("numbers==1").stderr
+    assert lock("lib", "other==1").stderr.endswith("hint: change other==1 to other==2; that locks\n")

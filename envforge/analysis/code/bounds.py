@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import PurePath
@@ -42,11 +43,15 @@ class VersionedUse(NamedTuple):
 
 
 def versioned_uses(code: Code) -> Iterator[VersionedUse]:
+    @functools.cache  # code repeats the same few names
+    def availability(dotted: str, keyword: str | None = None) -> Availability | None:
+        return history.availability(dotted, keyword) if history.package_of(dotted) else None
+
     # An instance's fields are set by running code, which the history does not record.
     for use in (each for each in code.uses if each.kind != "field"):
-        needs = history.package_of(use.dotted) and history.availability(use.dotted, use.keyword)
+        needs = availability(use.dotted, use.keyword)
         # Where the answer is only that of a shorter name, the use that reached that name has it already.
-        if needs and (not use.base or needs != history.availability(use.base)):
+        if needs and (not use.base or needs != availability(use.base)):
             yield VersionedUse(_with_caveat(use), needs)
 
 

@@ -63,5 +63,6 @@ class CodeTree:
 def _is_shallow(statement: ast.stmt) -> bool:
     level: list[ast.AST] = [statement]
     for _ in range(_MAX_DEPTH):
-        level = [child for node in level for child in ast.iter_child_nodes(node)]
-    return not level
+        if not (level := [child for node in level for child in ast.iter_child_nodes(node)]):
+            return True
+    return False
