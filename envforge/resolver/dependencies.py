@@ -30,7 +30,7 @@ from envforge.resolver.rules import BuildFit, Family, Pair, family, is_avoidable
 from envforge.resolver.timeline import timeline
 from envforge.targets.tags import marker_environment
 
-# A package whose third release in a row is being read is usually in a long walk backwards, as boto3 is beside an old urllib3.
+# Reading three ever older releases of a package usually starts a long walk, as for boto3 beside an old urllib3.
 READS_BEFORE_BATCHING = 3
 LARGEST_BATCH = 50
 _NEEDS_BUILD = Rejection(
