@@ -65,22 +65,24 @@ class Explanation:
 
     @property
     def depends_on_python(self) -> bool:
-        return any(each.rejection.depends_on_python for each in self.shortages) or any(
-            rule.when.depends_on_python for rule in self._rules()
-        )
+        return any(each.rejection.depends_on_python for each in self.shortages) or self._has_rule_about_python
+
+    @property
+    def _has_rule_about_python(self) -> bool:
+        return any(rule.when.depends_on_python for rule in self._rules())
 
     @property
     def python_rules_out_a_bound(self) -> bool:
         """A rule about the Python, or releases that it bars of a package which the user has bounded."""
         bounded = {each.name for each in self.conflict.culprits if each.specifier}
-        return any(rule.when.depends_on_python for rule in self._rules()) or any(
+        return self._has_rule_about_python or any(
             name in bounded and rejection.depends_on_python for name, rejection in self._rejected
         )
 
     def may_end_on(self, target: Target) -> bool:
         """False if no release that needs another Python would accept this target's."""
         needs = [rejection.requires_python for _, rejection in self._rejected if rejection.depends_on_python]
-        return any(rule.when.depends_on_python for rule in self._rules()) or any(
+        return self._has_rule_about_python or any(
             each is None or SpecifierSet(each).contains(python_version(target)) for each in needs
         )
 

@@ -132,11 +132,6 @@ class Specified:
         pins = (clause.version for clause in self._specifier if clause.operator == "==")
         return next((Version(pin) for pin in pins if not pin.endswith("*")), None)
 
-    @functools.cached_property
-    def is_interval(self) -> bool:
-        """It accepts exactly the plain releases from `lowest` up to, and without, `highest`."""
-        return all(clause.operator in (">=", "<") for clause in self._specifier)
-
     def _operands(self, *operators: str) -> Iterator[Version]:
         return (Version(clause.version) for clause in self._specifier if clause.operator in operators)
 

@@ -122,15 +122,12 @@ class PrebuiltWheels:
 def compile_remarks(lock: Lock) -> Iterator[Finding]:
     compiled = [each.name for each in lock.packages if each.from_source and not (each.url or each.preinstalled)]
     names = [name for name in compiled if name in extensions()]
-    if (
-        needing_cuda := []
-        if lock.target.backend.uses_cuda
-        else [each for each in names if each in imports_table()["only-for-cuda"]]
-    ):
+    if lock.target.backend.uses_cuda:
+        if names:
+            message = f"only source is on the index for {', '.join(names)}, and compiling it takes nvcc"
+            yield Finding("prebuilt-available", "info", tuple(names), message, "lock with --prebuilt to take wheels")
+    elif cuda_only := [name for name in names if name in imports_table()["only-for-cuda"]]:
         message = (
-            f"only CUDA can compile and run {', '.join(needing_cuda)}, which this target lacks, so installing will fail"
+            f"only CUDA can compile and run {', '.join(cuda_only)}, which this target lacks, so installing will fail"
         )
-        yield Finding("needs-cuda", "warning", tuple(needing_cuda), message, "leave it out of this target's inputs")
-    if lock.target.backend.uses_cuda and names:
-        message = f"only source is on the index for {', '.join(names)}, and compiling it takes nvcc"
-        yield Finding("prebuilt-available", "info", tuple(names), message, "lock with --prebuilt to take wheels")
+        yield Finding("needs-cuda", "warning", tuple(cuda_only), message, "leave it out of this target's inputs")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 from packaging.version import Version
@@ -18,14 +18,7 @@ from envforge.resolver.catalog import Catalog
 from envforge.resolver.dependencies import DependencyReader
 from envforge.resolver.model import Candidate, Conflict, Dependency, DependencyKind, Solution, exactly
 from envforge.resolver.policy import Policy
-from envforge.resolver.rules import (
-    Family,
-    Pair,
-    family,
-    first_avoidable_warning,
-    first_broken,
-    ways_to_obey,
-)
+from envforge.resolver.rules import Family, Pair, family, first_avoidable_warning, first_broken, ways_to_obey
 from envforge.resolver.search import Search
 
 LARGE_DOWNLOAD_BYTES = 100_000_000
@@ -81,7 +74,7 @@ class Resolver:
         if not bystanders:
             return Resolved(job, job, (), self.catalog, self.reader, self.roots, self.search.is_hard)
         self.reader.unused = {dependency.name for dependency in bystanders}
-        barred = {each.name for each in bystanders if self._is_barred(each.name, job)}
+        barred = set(self._barred_by(job))
         bystanders = [
             dataclasses.replace(each, accepts=_nothing) if each.name in barred else each for each in bystanders
         ]
@@ -122,16 +115,15 @@ class Resolver:
                 self.reader.heeded.remove(pair)
         return job
 
-    def _is_barred(self, name: str, job: Solution) -> bool:
-        """A rule asks for its removal from this image, which costs less than any other version of it."""
+    def _barred_by(self, job: Solution) -> Iterator[str]:
+        """What a rule asks to remove from this image, which costs less than any other version of it."""
         policy, image = self.catalog.policy, self.catalog.image_version
-        pins = {each: pin.version for each, pin in job.pins.items() if pin.version}
-        rules = (rule for each in pins for rule in policy.matrix.rules_for(each, pins[each], policy.target))
-        for rule in (rule for rule in rules if (rule.other, rule.allowed, rule.severity) == (name, NONE, "error")):
-            beside = {each: version for each in (name, *dict(rule.when.beside)) if (version := image(each))}
-            if is_broken(rule, beside | pins):
-                return True
-        return False
+        pins = {name: pin.version for name, pin in job.pins.items() if pin.version}
+        for rule in (rule for name in pins for rule in policy.matrix.rules_for(name, pins[name], policy.target)):
+            if rule.other and (rule.allowed, rule.severity) == (NONE, "error"):
+                beside = {name: version for name in (rule.other, *dict(rule.when.beside)) if (version := image(name))}
+                if is_broken(rule, beside | pins):
+                    yield rule.other
 
     def _sparing_large_downloads(self, bystanders: list[Dependency], job: Solution, whole: Solution) -> Solution | None:
         """Keep a large bystander as the image has it, with other versions of what the job only depends on."""
