@@ -4,11 +4,13 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from support.index_server import LoopbackIndex
 from support.trials import TORCH
+from support.wheels import make_sdist, source_tree
 
 ROOT = Path(__file__).parents[1]
 # A date whose Python, by the harness's rule, is the one that runs the tests.
@@ -22,9 +24,10 @@ optimizer = SGD([Weight()])
 for step in range(5):
     optimizer.step()
 """
+REACH = "import socket\nassert socket.socket().connect_ex(('127.0.0.1', {port})), 'the build is on the network'\n"
 FILES = {
     "README.md": "# Project\n\n```sh\npip install -r requirements.txt\npip install tool\npython train.py\n```\n",
-    "requirements.txt": "torch\n",
+    "requirements.txt": "torch\nbuilt\n",
     "train.py": TRAIN,
 }
 LIST = """
@@ -53,6 +56,11 @@ def commit(monkeypatch):
     with LoopbackIndex() as index:
         index.add("torch", "2.9.0", files=TORCH, uploaded="2020-01-01T00:00:00Z")
         index.add("tool", "1.0", uploaded="2020-01-01T00:00:00Z")
+        # A source package whose build tool has to be downloaded, and fails if it can reach the index itself.
+        backend = REACH.format(port=urlsplit(index.url).port) + source_tree("built", "1.0")["backend.py"]
+        index.add("builder", "1.0", files={"builder.py": backend}, uploaded="2020-01-01T00:00:00Z")
+        tree = {"pyproject.toml": '[build-system]\nrequires = ["builder"]\nbuild-backend = "builder"\n'}
+        index.add_file("built", *make_sdist("built", "1.0", dynamic=True, tree=tree), uploaded="2020-01-01T00:00:00Z")
         for variable in ("PIP_INDEX_URL", "UV_DEFAULT_INDEX"):
             monkeypatch.setenv(variable, index.url)
         yield subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip()
@@ -65,7 +73,7 @@ def benchmark(commit, *options):
     return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
 
 
-def test_each_tool_gets_its_own_result_and_leaves_no_venv(commit):
+def test_each_tool_gets_its_own_result_with_builds_off_the_network_and_leaves_no_venv(commit):
     result = benchmark(commit, "list.toml", "--keep", "logs")
     assert result.stdout.splitlines()[2:] == [
         "| someone/tiny | Yes | Trains | Does not train |",

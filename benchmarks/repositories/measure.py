@@ -111,7 +111,7 @@ class Clone:
             return subprocess.call(
                 ["timeout", str(LIMIT_SECONDS), *words],
                 cwd=self.root,
-                env=os.environ | self.project.variables,
+                env=os.environ | self.project.variables | offline_builds(),
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=err,
@@ -119,6 +119,15 @@ class Clone:
 
     def _answer(self, step: str) -> dict:
         return json.loads((self.folder / f"{step}.out").read_text() or "{}")
+
+
+def offline_builds() -> dict[str, str]:
+    """The variables under which a tool can download, and the build code that it starts cannot."""
+    return {
+        "PYTHONPATH": str(Path(__file__).resolve().with_name("offline")),
+        "BENCHMARK_PREFIX": sys.prefix,
+        "BENCHMARK_NETWORK": os.readlink("/proc/self/ns/net"),
+    }
 
 
 def python_at(date: str) -> str:
