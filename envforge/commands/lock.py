@@ -11,7 +11,7 @@ from typing import Any, get_args
 from envforge.commands.changes import changes_between
 from envforge.commands.images import current_target, warn_of_old_list, with_image_of
 from envforge.commands.inputs import CommandInputs, editables_spelled, read_command_inputs
-from envforge.commands.lock_status import dropped_settings, staleness
+from envforge.commands.lock_status import dropped_settings, staleness, with_earlier_choices
 from envforge.commands.lock_trust import inputs_today, recorded_inputs, trusted
 from envforge.core.dates import ProjectDate
 from envforge.core.errors import InputError
@@ -111,6 +111,8 @@ class LockFile:
         if path and not save.locked:
             _require_replaceable(path, force=save.force)
         self.earlier = _earlier(path or default_path(target.name, kind), request)
+        if not (given.lock or save.force):
+            request, target = _as_earlier(given, request, target, self.earlier, reporter)
         target = with_image_of(given.lock or self.earlier, target, request.target, always=save.locked)
         if target.preinstalled and target.preinstalled_note and not target.platform.is_this_machine:
             reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
@@ -130,18 +132,19 @@ class LockFile:
         _note_pythons(self.request, self.job, reporter)
         return ensure_lock(dataclasses.replace(self.job, preferred=preferred or {}), reporter)
 
-    def result(self, locked: Locked) -> LockResult:
+    def result(self, locked: Locked, *, has_peers: bool = False) -> LockResult:
         """The lock as its file would have it, and how that differs from what is there. Nothing is written yet."""
         (lock, findings), earlier, path, kind = locked, self.earlier, self.path, self.kind
         text = render_lock(lock, kind, self.job.folder)
         differences = changes_between(earlier, lock) if earlier else []
         changes = tuple(map(str, differences))
-        if earlier and path and not self.given.lock:
+        if earlier and path and not (self.given.lock or self.save.force):
             findings = (*dropped_settings(earlier, lock, path, self.request), *findings)
         if self.request.lock.upgrade_packages:
             from envforge.commands.obstacles import held_back
 
-            findings = (*findings, *held_back(lock, path or default_path(self.job.target.name, kind), self.job))
+            alone = None if has_peers else path or default_path(self.job.target.name, kind)
+            findings = (*findings, *held_back(lock, alone, self.job))
         if self.save.locked:
             stale = staleness(path or default_path(self.job.target.name, kind), earlier, lock, kind, differences)
             return LockResult(not stale, lock, (*stale, *findings), text, path, changes)
@@ -181,6 +184,18 @@ def job_for(given: CommandInputs, target: Target, request: Request, previous: Lo
         given.record(folder),
         request.pythons.minors if request.pythons else None,
     )
+
+
+def _as_earlier(
+    given: CommandInputs, request: Request, target: Target, earlier: Lock | None, reporter: Reporter
+) -> tuple[Request, Target]:
+    """The request and its target, with those choices of the earlier lock that nothing overrules."""
+    if earlier and given.inputs.exclude_newer:
+        earlier = dataclasses.replace(earlier, exclude_newer=None)
+    kept = with_earlier_choices(request, target, earlier, reporter)
+    if kept.target != request.target:
+        target = load_target(kept.target, recorded=None if kept.target.target else target)
+    return kept, target
 
 
 def _note_pythons(request: Request, job: LockJob, reporter: Reporter) -> None:
@@ -288,6 +303,8 @@ def obtain_lock(
     target = adapt(target) if adapt else target
     usual = default_path(target.name)
     previous = given.lock or (read_lock(usual) if is_lock(usual) else None)
+    if not (given.lock or adapt):
+        request, target = _as_earlier(given, request, target, previous, reporter)
     job = job_for(given, target, request, previous, Path())
     _note_pythons(request, job, reporter)
     lock, findings = ensure_lock(job, reporter)

@@ -1,4 +1,4 @@
-"""How a new lock differs from the file that is there: whether that is out of date, and what replacing it drops."""
+"""How a new lock differs from the file that is there: whether that is out of date, and what replacing it keeps."""
 
 from __future__ import annotations
 
@@ -13,11 +13,16 @@ from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 from envforge.core.lock import InputRecord, Lock, LockedPackage
 from envforge.core.options import Format, Request
+from envforge.core.reporting import Reporter
+from envforge.core.target import Target, TargetOptions
 from envforge.core.text import read_text
 from envforge.formats.locations import portable
 from envforge.formats.lock_file import render_lock, upgraded
+from envforge.targets.builtin import TARGET_NAMES, images_of, live_target
+from envforge.targets.colab import with_choices_of
 from envforge.targets.facts import target_facts
-from envforge.targets.load import load_target
+from envforge.targets.hardware import spell_gpu
+from envforge.targets.load import apply_options, load_target
 
 _FACTS_WITH_OPTIONS = ("image", "driver", "python", "torch-build")
 
@@ -75,6 +80,43 @@ def _has_todays_program(path: Path, lock: Lock) -> bool:
     return all(old.get(name) == new[name] for name in new if name != "ENVFORGE_LOCK")
 
 
+def with_earlier_choices(request: Request, target: Target, earlier: Lock | None, reporter: Reporter) -> Request:
+    """The request with the earlier lock's GPUs, driver, torch build and cut-off date, where it names none."""
+    if earlier is None or earlier.target.name != target.name:
+        return request
+    given, before = request.target, earlier.target
+    gpus, driver = _hardware_to_keep(before, target, given)
+    is_file = given.target not in (None, *TARGET_NAMES)
+    build = None if given.torch_build or is_file or before.torch_build == target.torch_build else before.torch_build
+    cutoff = None if request.lock.exclude_newer else earlier.exclude_newer
+    kept = [*(("gpu", gpu) for gpu in gpus), ("driver", driver), ("torch-build", build), ("exclude-newer", cutoff)]
+    if shown := ", ".join(f"--{option} {value}" for option, value in kept if value):
+        reporter.note(f"Keeping the earlier lock's {shown}. `envforge lock --force` drops them")
+    options = dataclasses.replace(
+        given, gpus=given.gpus or gpus, driver=given.driver or driver, torch_build=given.torch_build or build
+    )
+    limits = dataclasses.replace(request.lock, exclude_newer=request.lock.exclude_newer or cutoff)
+    return dataclasses.replace(request, target=options, lock=limits)
+
+
+def _hardware_to_keep(before: Target, now: Target, given: TargetOptions) -> tuple[tuple[str, ...], str | None]:
+    """The earlier GPUs and driver, as options. A target file, and a machine that has GPUs, describe themselves."""
+    if given.target not in (None, *TARGET_NAMES) or before.system != now.system or not before.backend.uses_cuda:
+        return (), None
+    recorded = tuple(map(spell_gpu, before.gpus))
+    gpus = () if given.gpus or before.gpus == now.gpus else recorded
+    if now.platform.is_this_machine:  # one without a GPU may be a cluster's login node
+        has_own = (load_target(TargetOptions(), broken_ok=True) if given.gpus else now).gpus
+        return ((), None) if has_own else (gpus, None if given.driver else before.driver)
+    if given.driver or before.driver == now.driver or now.name not in TARGET_NAMES or live_target(now.name):
+        return gpus, None
+    # A driver that came with the earlier image, or was lowered for its GPUs, was no choice of the user's.
+    usual = load_target(TargetOptions(now.name, image=before.image if before.image in images_of(now.name) else None))
+    is_images = now.platform.is_colab and with_choices_of(usual, before).driver == usual.driver
+    is_usual = is_images or before.driver == apply_options(usual, TargetOptions(gpus=recorded)).driver
+    return gpus, None if is_usual else before.driver
+
+
 def dropped_settings(earlier: Lock, lock: Lock, path: Path, request: Request) -> Iterator[Finding]:
     """Warn of what an earlier lock recorded, and the new one lacks only because the command did not say it again."""
     if earlier.target.name != lock.target.name:
@@ -122,8 +164,6 @@ def _target_options(earlier: Lock, lock: Lock, request: Request) -> Iterator[str
 
 
 def _lock_options(earlier: Lock, lock: Lock, request: Request) -> Iterator[str]:
-    if earlier.exclude_newer and not lock.exclude_newer:
-        yield from ("--exclude-newer", earlier.exclude_newer)
     if earlier.as_of and not (lock.as_of or request.lock.as_of or request.lock.upgrade):
         yield from ("--as-of", str(earlier.as_of.date))
     if lock.overlay and not earlier.overlay:

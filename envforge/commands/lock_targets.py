@@ -19,6 +19,7 @@ from envforge.core.findings import worst_first
 from envforge.core.lock import Lock, Locked
 from envforge.core.options import InputOptions, Request, SaveOptions
 from envforge.core.reporting import Reporter
+from envforge.formats.settings import read_settings
 
 MOST_TRIALS = 12  # each reason in the table of differences takes a resolution
 
@@ -66,7 +67,9 @@ def lock_targets(asked: Sequence[tuple[Request, SaveOptions]], edits: InputEdits
         if files[1:] and (None in paths or len(set(paths)) < len(paths)):
             raise InputError("usage", "each target needs a file of its own", hint="leave out -o, or lock one target")
         locked = _aligned(files, [file.lock(reporter) for file in files], reporter)
-        results = tuple(file.result(one) for file, one in zip(files, locked, strict=True))
+        settings = read_settings()
+        has_peers = bool(files[1:] or (settings and settings.targets[1:]))
+        results = tuple(file.result(one, has_peers=has_peers) for file, one in zip(files, locked, strict=True))
         differences = tuple(_differences(files, [result.lock for result in locked], reporter))
         for file, result in zip(files, results, strict=True):
             file.write(result)

@@ -144,8 +144,11 @@ def take_command(name: str, version: Version, path: Path | None) -> str:
     return shlex.join(["envforge", "lock", *([str(path)] if path else []), "-P", f"{name}=={version.public}"])
 
 
-def held_back(lock: Lock, path: Path, job: LockJob) -> Iterator[Finding]:
-    """A finding for each package that -P names and that is still not the newest."""
+def held_back(lock: Lock, path: Path | None, job: LockJob) -> Iterator[Finding]:
+    """A finding for each package that -P names and that is still not the newest.
+
+    A lock that is one of several targets' has no `path`: a bare `lock` would undo a move in that file alone.
+    """
     pins = {package.name: package for package in lock.packages}
     for asked in upgrades(job.options):
         name = asked.name or ""
@@ -158,5 +161,6 @@ def held_back(lock: Lock, path: Path, job: LockJob) -> Iterator[Finding]:
             obstacle = obstacle_to_upgrading(name, newest, lock, job)
             heading = f"{name} {pins[name].version} is held back from {newest}"
             message = "\n  ".join([heading + ":" * bool(obstacle.reasons), *obstacle.reasons])
-            fix = "" if obstacle.is_firm else f"to take it anyway, run {take_command(name, newest, path)}"
-            yield Finding("held-back", "info", (name,), message, fix)
+            fix = f"`envforge why {name}` says whether all the targets can take it, and how"
+            fix = f"to take it anyway, run {take_command(name, newest, path)}" if path else fix
+            yield Finding("held-back", "info", (name,), message, "" if obstacle.is_firm else fix)

@@ -35,7 +35,7 @@ def choose_date(
     """The date that the options, the earlier lock or the project gives."""
     if options.as_of is not None:
         return parse_as_of(options.as_of)
-    if options.upgrade or options.exclude_newer:
+    if options.upgrade or (options.exclude_newer and not (previous and previous.exclude_newer)):
         return None
     from envforge.analysis.project_date import infer_date
 

@@ -246,11 +246,11 @@ def test_the_users_files_outlive_a_rebuilt_venv(lock, envforge):
 
 
 def test_dropped_settings_come_with_the_command_that_keeps_them(lock, envforge):
-    envforge("lock", "-t", "gcp-vm", "--gpu", "A100", "--exclude-newer", "2026-01-01", "requirements.in", "gamma>=1")
+    envforge("lock", "-t", "gcp-vm", "--python", "3.11", "requirements.in", "gamma>=1")
     path = Path("requirements.gcp-vm.txt")
     before = path.read_bytes()
     findings = envforge("lock", "-t", "gcp-vm", "-P", "alpha", "--json").json["findings"]
     (dropped,) = (each for each in findings if each["rule"] == "settings-dropped")
-    assert dropped["message"].endswith("'gamma>=1' --gpu A100 --exclude-newer 2026-01-01T23:59:59Z")
+    assert dropped["message"].endswith("'gamma>=1' --python 3.11")
     assert envforge(*shlex.split(dropped["fix"].partition("run envforge")[2])).status == 0
     assert path.read_bytes() == before

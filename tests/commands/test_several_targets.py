@@ -224,3 +224,14 @@ def test_the_examples_in_the_help_parse(name):
     for example in EXAMPLES[name]:
         words = shlex.split(example.replace("<(git show main:", "").replace(")", ""))
         root.get_command(None, name).make_context(name, words)
+
+
+def test_no_hint_moves_one_lock_of_several(stack, envforge):
+    stack.add("alpha", "1.0", requires=["beta<2"])
+    stack.add("beta", "1.0")
+    assert envforge("lock", "-t", "cpu,gcp-vm", "alpha").status == 0
+    stack.add("alpha", "0.9", requires=["beta"])
+    stack.add("beta", "2.0")
+    for targets, words in (("cpu", "envforge lock requirements.cpu.txt"), ("cpu,gcp-vm", "envforge why beta")):
+        findings = envforge("lock", "-t", targets, "alpha", "-P", "beta", "--json").json["findings"]
+        assert {words in finding["fix"] for finding in findings if finding["rule"] == "held-back"} == {True}

@@ -1,0 +1,57 @@
+"""Locking again keeps the hardware and the dates that the earlier lock was made for."""
+
+from pathlib import Path
+
+import pytest
+
+from envforge.formats.lock_file import read_lock
+
+
+@pytest.fixture
+def lock(stack, envforge):
+    stack.add("alpha", "1.0")
+    Path("requirements.in").write_text("alpha\n")
+
+    def locked(target, *options):
+        outcome = envforge("lock", "-t", target, "--quick", "--json", *options)
+        assert outcome.status == 0, outcome.stderr
+        return read_lock(Path(outcome.json["path"]))
+
+    return locked
+
+
+@pytest.mark.parametrize(
+    ("target", "options"),
+    [
+        ("gcp-vm", ["--gpu", "A100", "--gpu", "V100"]),
+        ("gcp-vm", ["--driver", "535.54", "--torch-build", "cu126"]),
+        ("colab-gpu", ["--gpu", "L4", "--driver", "535.54"]),
+        ("local", ["--gpu", "A100", "--driver", "550.54"]),
+        ("cpu", ["--exclude-newer", "2026-02-01", "--as-of", "2026-01-01"]),
+    ],
+)
+def test_they_stay_until_force_drops_them(lock, target, options):
+    usual = lock(target)
+    chosen = lock(target, *options)
+    assert chosen != usual
+    assert lock(target, "--locked") == lock(target) == chosen
+    upgraded = lock(target, "--upgrade")
+    assert (upgraded.target, upgraded.exclude_newer) == (chosen.target, chosen.exclude_newer)
+    forced = lock(target, "--force")
+    assert (forced.target, forced.exclude_newer) == (usual.target, None)
+
+
+def test_another_gpu_keeps_a_chosen_driver_but_not_one_that_was_lowered(lock):
+    usual = lock("gcp-vm", "--gpu", "H100").target
+    assert lock("gcp-vm", "--gpu", "K80").target.driver != usual.driver
+    assert lock("gcp-vm", "--gpu", "H100").target == usual
+    lock("gcp-vm", "--driver", "535.54")
+    assert lock("gcp-vm", "--gpu", "A100").target.driver == "535.54"
+
+
+def test_an_edited_target_file_and_the_settings_outrank_the_lock(lock):
+    for gpu, day in (("A100", "2026-01-01"), ("H100", "2026-02-01")):
+        Path("box.toml").write_text(f'format = 1\npython = "3.12"\ngpus = ["{gpu}"]\n')
+        Path("envforge.toml").write_text(f'exclude-newer = "{day}"\n')
+        locked = lock("box.toml")
+        assert ([card.name for card in locked.target.gpus], locked.exclude_newer[:10]) == ([gpu], day)
