@@ -103,6 +103,8 @@ def _seen_from(folder: Path, value: str | tuple[str, ...]) -> str | tuple[str, .
 
 
 def _show_plan(plan: Plan, output: Output, *, with_findings: bool) -> None:
+    from envforge.commands.setup import masked
+
     say = output.note if output.as_json else output.result
     packages = [found for found in plan.found if found.what == "package"]
     hidden = [] if output.verbose else packages[SHOWN:]
@@ -121,7 +123,7 @@ def _show_plan(plan: Plan, output: Output, *, with_findings: bool) -> None:
         output.note(f"To train with another command, give it after `--`. -v lists {len(others)} more.")
         return
     for option in others[: None if output.verbose else SHOWN]:
-        say(f"  {printable(str(option))}  ({option.origin})")
+        say(f"  {printable(masked(option))}  ({option.origin})")
 
 
 def _show_next_step(result: SetupResult, output: Output) -> None:

@@ -90,7 +90,7 @@ class SetupResult:
     @property
     def needs(self) -> list[Missing]:
         if not self.plan.words:
-            return [Missing("command", str(option)) for option in self.plan.training.candidates] or [
+            return [Missing("command", masked(option)) for option in self.plan.training.candidates] or [
                 Missing("command", "the command that trains")
             ]
         lacking = self.run.outcome.needs if self.run else ()
@@ -183,6 +183,11 @@ def _require_script(words: Sequence[str]) -> None:
     script = next((word for word in words if word.endswith((".py", ".sh", ".ipynb"))), None)
     if script and "-c" not in words and not (scripts_of(words) or os.path.exists(script) or "=" in script):
         raise InputError("file-not-found", f"there is no file {script}", hint=missing_file_hint(Path(script)))
+
+
+def masked(command: Candidate) -> str:
+    """The command as it may be shown."""
+    return str(command._replace(words=_without_secrets(command.words)))
 
 
 def _without_secrets(words: Sequence[str]) -> tuple[str, ...]:

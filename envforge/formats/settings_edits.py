@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,8 +27,9 @@ def record_settings(values: Mapping[tuple[str, ...], Value]) -> Recorded:
     settings, path = read_settings(), Path(OWN_FILE)
     file = decode(path.read_bytes() if path.exists() else b"\n", OWN_FILE)
     # A pasted no-break space is not valid TOML. A tab is, so it stays.
-    text = "\t".join(map(plain_spaces, normalise_newlines(file.text).split("\t")))
-    document = tomlkit.parse(text if path.exists() else "")
+    saved = normalise_newlines(file.text)
+    plain = "\t".join(map(plain_spaces, saved.split("\t")))
+    document = tomlkit.parse(plain if path.exists() else "")
     recorded = Recorded([], [])
     for (*tables, key), value in values.items():
         entry = settings.entries.get((*tables, key)) if settings else None
@@ -47,9 +49,17 @@ def record_settings(values: Mapping[tuple[str, ...], Value]) -> Recorded:
             continue
         recorded.written.append(key)
     if recorded.written:
-        text = tomlkit.dumps(document)
+        text = _with_saved_lines(tomlkit.dumps(document), plain, saved)
         write_atomically(path, file.encode(text.replace("\n", "\r\n") if "\r\n" in file.text else text))
     return recorded
+
+
+def _with_saved_lines(edited: str, plain: str, saved: str) -> str:
+    """`edited`, with each line that is still as in `plain` spelled as it was saved."""
+    lines, originals = edited.split("\n"), saved.split("\n")
+    for old, new, size in difflib.SequenceMatcher(None, plain.split("\n"), lines, autojunk=False).get_matching_blocks():
+        lines[new : new + size] = originals[old : old + size]
+    return "\n".join(lines)
 
 
 def _same(entry: Setting, value: Value) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import re
 import string
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,13 +23,14 @@ from detect_secrets.util.code_snippet import CodeSnippet
 from envforge.core.data import read_compat
 from envforge.core.url_variables import hide_tokens
 
-_BLOCK_BYTES = 1 << 22
+BLOCK_BYTES = 1 << 22
 # A long line is searched in overlapping pieces, since some of the library's patterns take quadratic time.
 _PIECE, _OVERLAP = 2000, 500
 _TOKEN_BYTES = (string.ascii_letters + string.digits + "_-").encode()
 _AS_ZEROS = bytes.maketrans(_TOKEN_BYTES, b"0" * len(_TOKEN_BYTES))
 _LONG_WORD = b"0" * 16
-_SIGNS = (b"://", b"passw", b"private key", b"secret", b"auth", b"login", b"sshpass", b"curl")
+_SIGNS: tuple[bytes, ...] = (b"://", b"passw", b"private key", b"secret", b"auth", b"login", b"sshpass", b"curl")
+_SIGNS += (b"token", b"_key", b"-key", b"apikey", b"passphrase")
 # Colours and escapes, as a notebook's JSON or a log has them directly before a token.
 _ESCAPE = re.compile(r"(?:\x1b|\\u001b)\[[\d;]*m|\\[ntr]|\\(?=[\"'])")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+|\d+")
@@ -51,7 +52,13 @@ def secret_rules() -> dict[str, Any]:
 
 def find_secret(path: Path, *, is_data: bool = False) -> Secret | None:
     """The first secret in the file. In data, a word like "key" means nothing, so only a token's shape counts."""
-    for lines in _suspect_lines(path):
+    with path.open("rb") as file:
+        return secret_in_blocks(iter(lambda: file.read(BLOCK_BYTES), b""), path, is_data=is_data)
+
+
+def secret_in_blocks(blocks: Iterable[bytes], path: Path, *, is_data: bool) -> Secret | None:
+    """As `find_secret`, for the content of a file with that name."""
+    for lines in _suspect_lines(blocks):
         # One search of all the lines is much quicker than one of each, and nearly always finds nothing.
         text = "\n".join(line for _, line in lines)
         found = [*_by_shape(text), *(() if is_data else _by_context(text, path.suffix.lower()))]
@@ -67,20 +74,19 @@ def secret_in_command(command: str) -> str | None:
     return next((kind for _, kind in (*_by_shape(command), *_by_context(command, ".sh"))), None)
 
 
-def _suspect_lines(path: Path) -> Iterator[list[tuple[int, str]]]:
+def _suspect_lines(blocks: Iterable[bytes]) -> Iterator[list[tuple[int, str]]]:
     """For each block of the file, the numbered lines that have a long word, a URL or a word like "password"."""
     first, carried = 1, b""
-    with path.open("rb") as file:
-        while block := file.read(_BLOCK_BYTES):
-            data = carried + block.replace(b"\0", b"")  # secrets are ASCII, which UTF-16 pads with zeros
-            lines = data.split(b"\n")
-            yield [
-                (first + index, _ESCAPE.sub(" ", piece.decode("latin-1").rstrip()))
-                for index in _suspect_indexes(data)
-                for piece in _pieces(lines[index])
-            ]
-            carried = data[-_OVERLAP:]
-            first += len(lines) - 1 - carried.count(b"\n")
+    for block in blocks:
+        data = carried + block.replace(b"\0", b"")  # secrets are ASCII, which UTF-16 pads with zeros
+        lines = data.split(b"\n")
+        yield [
+            (first + index, _ESCAPE.sub(" ", piece.decode("latin-1").rstrip()))
+            for index in _suspect_indexes(data)
+            for piece in _pieces(lines[index])
+        ]
+        carried = data[-_OVERLAP:]
+        first += len(lines) - 1 - carried.count(b"\n")
 
 
 def _suspect_indexes(data: bytes) -> list[int]:
@@ -128,11 +134,20 @@ def _by_context(text: str, suffix: str) -> Iterator[tuple[int, str]]:
     for match in _INDEX_URL.finditer(text) if "://" in text else ():
         if hide_tokens(match[1]) != match[1]:  # as the lock would
             yield match.start(), "a token in an index's URL"
+    yield from _literals(text, suffix)
+
+
+def _literals(text: str, suffix: str) -> Iterator[tuple[int, str]]:
+    """The offset and the kind of each value, random or not, that is given as a password or a key."""
     for match in re.finditer(secret_rules()["password-arguments"], text):
         if not _is_placeholder(match["password"]):
             yield match.start(), "a password"
+    for match in re.finditer(secret_rules()["named-literals"], text):
+        is_literal = match["quote"] or suffix in _WITHOUT_QUOTES
+        if is_literal and not (_is_placeholder(match["value"]) or _is_harmless(text, match)):
+            yield match.start(), "a key or a token"
     syntax = CONFIG_DENYLIST_REGEX_TO_GROUP if suffix in _WITHOUT_QUOTES else None
-    for match in _PASSWORD.finditer(lowered):
+    for match in _PASSWORD.finditer(text.lower()):
         for value in KeywordDetector().analyze_string(match[0], syntax):
             if re.fullmatch(r"\S{6,}", value.partition(" #")[0].strip()) and not _is_placeholder(value):
                 yield match.start(), "a password"

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import functools
+import itertools
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from envforge.core.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin, printable
 from envforge.core.host import relative_path
+from envforge.install.archives import UnreadableArchive, blocks_inside
 from envforge.install.base_images import image_data
 from envforge.install.ignore_rules import DockerIgnore, GitIgnore
-from envforge.install.secrets import Secret, find_secret, secret_rules
+from envforge.install.secrets import BLOCK_BYTES, Secret, find_secret, secret_in_blocks, secret_rules
 
 SECRET = "a secret"
 DATA = "data or a checkpoint"
 LARGE = "large"
+UNREADABLE = "an archive that cannot be scanned"
 NOT_PLAIN = "a link or a special file"
 GIT_IGNORED = "ignored by git"
 DOCKER_IGNORED = "in .dockerignore"
 CLUTTER = "generated"
-_SURPRISING_FIRST = (SECRET, DATA, LARGE, NOT_PLAIN, GIT_IGNORED, DOCKER_IGNORED, CLUTTER)
+_SURPRISING_FIRST = (SECRET, UNREADABLE, DATA, LARGE, NOT_PLAIN, GIT_IGNORED, DOCKER_IGNORED, CLUTTER)
 
 FolderKind = Literal["plain", "configuration", "data", "results", "secrets"]
 
@@ -71,6 +75,10 @@ def _select(text: str) -> Selection:
         raise InputError("secret-in-image", f"{text} looks like a secret, or is no plain file", hint=hint)
     if secret := _secret_in(path):
         raise _secret_error(path, secret)
+    with contextlib.suppress(UnreadableArchive):  # the user asked for this very file
+        if member := _member_with_secret(path):
+            message, hint = f"{text} holds a secret, in {printable(str(member))}", "pack it again without that file"
+            raise InputError("secret-in-image", message, hint=hint)
     return Selection({path.relative_to(base).as_posix(): path}, {})
 
 
@@ -127,7 +135,10 @@ class _Walk:
             return SECRET
         if not self._wants_data and (why := _why_bulky(path, kind)):
             return why
-        return SECRET if _secret_in(path) else None
+        try:
+            return SECRET if _secret_in(path) or _member_with_secret(path) else None
+        except UnreadableArchive:
+            return UNREADABLE
 
     def _has_included_target(self, link: Path) -> bool:
         """Whether the link's target is inside the named folder, and not hidden there by a name or an ignore rule."""
@@ -167,7 +178,26 @@ def _kind_of(folder: Path, outer: FolderKind) -> FolderKind:
 
 
 def _secret_in(path: Path) -> Secret | None:
-    return find_secret(path, is_data=not _is(path, "needed") and (_is(path, "data") or _is(path, "tokenizers")))
+    return find_secret(path, is_data=_is_data(path))
+
+
+def _is_data(path: Path) -> bool:
+    return not _is(path, "needed") and (_is(path, "data") or _is(path, "tokenizers"))
+
+
+def _member_with_secret(path: Path) -> Path | None:
+    """The first file inside an archive that is a secret, or holds one. Raises UnreadableArchive."""
+    limits = image_data()["copy"]
+    most_bytes = max(limits["max-tokenizer-bytes"], path.stat().st_size * limits["max-unpacked-ratio"])
+    stream = blocks_inside(path, BLOCK_BYTES, most_bytes)
+    for name, first in stream:
+        rest = itertools.takewhile(bool, (block for _, block in stream)) if first else ()
+        is_hidden = any(_is(folder, "secret-folders") for folder in name.parents) and not _is(name, "needed")
+        if is_hidden or _is(name, "secret-files"):
+            return name
+        if secret_in_blocks(itertools.chain([first], rest), name, is_data=_is_data(name)):
+            return name
+    return None
 
 
 def _secret_error(path: Path, secret: Secret) -> InputError:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from envforge.cli import output
+from envforge.formats.settings_edits import record_settings
 from support.fake_stack import THIS_PYTHON
 from support.index_server import LoopbackIndex
 from support.trials import LOCK, TORCH, VENV
@@ -174,3 +175,22 @@ def test_a_pin_that_no_python_can_install_moves_and_stays_moved(envforge, index)
     assert (result["ok"], [finding["rule"] for finding in result["findings"]].count("pin-moved")) == (True, 1)
     assert "aged==1.1" in LOCK.read_text()
     assert [envforge(*words).status for words in (["run"], ["lock", "--locked"])] == [0, 0]
+
+
+def test_a_secret_in_another_candidate_is_masked(envforge):
+    project()
+    for name in ("train_a.py", "train_b.py"):
+        Path(name).write_text(TRAIN)
+    commands = "".join(f"python {name} --api-key hunter2\n" for name in ("train_a.py", "train_b.py"))
+    Path("README.md").write_text(f"## Training\n```sh\n{commands}```\n")
+    for options in (["-v"], ["-v", "--json"]):
+        outcome = envforge("setup", "--dry-run", *options)
+        shown = outcome.stdout + outcome.stderr
+        assert [word in shown for word in ("train_a.py", "train_b.py", "hunter2")] == [True, True, False]
+
+
+def test_the_users_settings_keep_their_odd_spaces():
+    own = '# 10\xa0GB\ntarget\xa0= "cpu"\n'
+    Path("envforge.toml").write_text(own)
+    record_settings({("python",): "auto"})
+    assert Path("envforge.toml").read_text() == own + 'python = "auto" # from envforge setup\n'

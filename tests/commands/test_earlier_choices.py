@@ -1,10 +1,16 @@
 """Locking again keeps the hardware and the dates that the earlier lock was made for."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from envforge.commands.lock_status import with_earlier_choices
+from envforge.core.options import Request
+from envforge.core.reporting import Reporter
+from envforge.core.target import TargetOptions
 from envforge.formats.lock_file import read_lock
+from envforge.targets.load import load_target
 
 
 @pytest.fixture
@@ -24,7 +30,7 @@ def lock(stack, envforge):
     ("target", "options"),
     [
         ("gcp-vm", ["--gpu", "A100", "--gpu", "V100"]),
-        ("gcp-vm", ["--driver", "535.54", "--torch-build", "cu126"]),
+        ("gcp-vm", ["--driver", "535.54", "--torch-build", "cu128"]),
         ("colab-gpu", ["--gpu", "L4", "--driver", "535.54"]),
         ("local", ["--gpu", "A100", "--driver", "550.54"]),
         ("cpu", ["--exclude-newer", "2026-02-01", "--as-of", "2026-01-01"]),
@@ -43,8 +49,10 @@ def test_they_stay_until_force_drops_them(lock, target, options):
 
 def test_another_gpu_keeps_a_chosen_driver_but_not_one_that_was_lowered(lock):
     usual = lock("gcp-vm", "--gpu", "H100").target
-    assert lock("gcp-vm", "--gpu", "K80").target.driver != usual.driver
-    assert lock("gcp-vm", "--gpu", "H100").target == usual
+    earlier = replace(lock("gcp-vm"), target=load_target(TargetOptions("gcp-vm", gpus=("K80",))))
+    assert earlier.target.driver != usual.driver
+    request = Request(target=TargetOptions("gcp-vm", gpus=("H100",)))
+    assert with_earlier_choices(request, load_target(request.target), earlier, Reporter()) == request
     lock("gcp-vm", "--driver", "535.54")
     assert lock("gcp-vm", "--gpu", "A100").target.driver == "535.54"
 

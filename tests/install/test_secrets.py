@@ -1,10 +1,15 @@
 """Every secret here is made up, and joined at run time so that no scanner takes this file for a leak."""
 
 import base64
+import gzip
+import io
 import json
+import lzma
 import random
 import socket
 import string
+import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -14,6 +19,7 @@ from envforge.core.options import ImageOptions
 from envforge.core.reporting import Reporter
 from envforge.install.project import read_project
 from envforge.install.secrets import find_secret
+from envforge.install.selection import SECRET, UNREADABLE, select_files
 
 CHANCE = random.Random(21)
 
@@ -51,6 +57,12 @@ def line_of_secret(name, text, encoding="utf-8"):
         ("a.py", f"use('sk-proj-{made_up(80)}')"),
         ("a.py", f"use('{JWT}')"),
         ("a.py", "connect(password='tr0ub4dor')"),
+        ("a.py", "API_KEY = 'hunter2'"),
+        ("a.py", "login(token='hunter2')"),
+        ("a.py", "config = {'client_secret': 'correcthorse'}"),
+        ("a.py", "parser.add_argument('--hf-token', type=str, default='hunter2')"),
+        ("a.sh", "python train.py --wandb-api-key hunter2 --fast"),
+        ("a.yaml", "access_token: hunter2"),
         ("a.py", f'PEM = """{KEY_HEADER}\n{made_up(64)}\n"""'),
         ("a.sh", f"wandb login {HEX}"),
         ("a.sh", "export MLFLOW_TRACKING_PASSWORD=tr0ub4dor"),
@@ -84,6 +96,8 @@ def test_a_secret_is_found_on_its_line_without_the_network(name, text, monkeypat
     [
         ("a.sh", 'curl -u "bob:$PASS1" x; docker login -u bob --password-stdin; mkdir -p run123; sshpass -p "$P1" ssh'),
         ("a.toml", 'url = "https://example.org/${TOKEN}/simple"; index-url = "https://example.org/whl/cu121"'),
+        ("a.py", "pad_token = 'extra0'; token = 'something'; key = 'layer1'; api_key = key_2024; secret = 'API_KEY'"),
+        ("a.py", "private_key = 'id_2024.pem'; api_key = 'your_key_1'; print('the access token expired2day')"),
         ("a.py", "token = os.environ['HF_TOKEN']; password = getpass(); api_key = args.api_key"),
         ("a.py", "key = 'model.layers.0.self_attn.q_proj.weight'; pad_token = '<|reserved_special_token_250|>'"),
         ("a.py", "key = Wav2Vec2ForSequenceClassification; OpenAI(api_key='EMPTY')"),
@@ -125,3 +139,37 @@ def test_the_images_command_holds_no_secret():
     with pytest.raises(InputError, match="--cmd holds a Hugging Face token") as raised:
         read_project(ImageOptions(cmd=f"python train.py --token {HF}"), Reporter())
     assert HF not in str(raised.value)
+
+
+def zipped(name, content):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("empty.txt", "")
+        archive.writestr(name, content)
+    return packed.getvalue()
+
+
+def tarred(name, content):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:bz2") as archive:
+        for member, data in (("first.txt", b"x" * 7800), (name, content)):
+            entry = tarfile.TarInfo(member)
+            entry.size = len(data)
+            archive.addfile(entry, io.BytesIO(data))
+    return packed.getvalue()
+
+
+def test_archives_are_scanned_inside_or_left_out():
+    leak = f"login({HF!r})".encode()
+    sound = {"vocab.txt.gz": gzip.compress(b"a b"), "tool.whl": zipped("a.py", "x = 1"), "a.tbz": tarred("a.py", b"")}
+    leaking = {"old.whl": zipped("a.py", leak), "b.tbz": tarred("app/.env", b"A=1"), "c.py.xz": lzma.compress(leak)}
+    leaking["nested.bak"] = tarred("inner.zip", zipped("a.py", leak))
+    unreadable = {"cut.whl": sound["tool.whl"][:-30], "a.7z": b"7z\xbc\xaf\x27\x1c"}
+    for name, content in (sound | leaking | unreadable).items():
+        Path("app").mkdir(exist_ok=True)
+        Path("app", name).write_bytes(content)
+    selection = select_files(["app"])
+    assert {path.name for path in selection.files.values()} == sound.keys()
+    left_out = {Path(place).name: why for place, why in selection.left_out.items()}
+    assert left_out == dict.fromkeys(leaking, SECRET) | dict.fromkeys(unreadable, UNREADABLE)
+    assert list(select_files(["app/a.7z"]).files) == ["app/a.7z"]
+    with pytest.raises(InputError, match=r"in app/\.env"):
+        select_files(["app/b.tbz"])
