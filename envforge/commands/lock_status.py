@@ -89,9 +89,10 @@ def with_earlier_choices(request: Request, target: Target, earlier: Lock | None,
     is_file = given.target not in (None, *TARGET_NAMES)
     build = None if given.torch_build or is_file or before.torch_build == target.torch_build else before.torch_build
     cutoff = None if request.lock.exclude_newer else earlier.exclude_newer
-    kept = [*(("gpu", gpu) for gpu in gpus), ("driver", driver), ("torch-build", build), ("exclude-newer", cutoff)]
+    kept: list[tuple[str, str | None]] = [("gpu", gpu.name) for gpu in before.gpus if gpus]
+    kept += [("driver", driver), ("torch-build", build), ("exclude-newer", cutoff)]
     if shown := ", ".join(f"--{option} {value}" for option, value in kept if value):
-        reporter.note(f"Keeping the earlier lock's {shown}. `envforge lock --force` drops them")
+        reporter.note(f"Keeping the earlier lock's {shown}. To drop that, lock with --force")
     options = dataclasses.replace(
         given, gpus=given.gpus or gpus, driver=given.driver or driver, torch_build=given.torch_build or build
     )
