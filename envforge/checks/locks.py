@@ -18,7 +18,7 @@ from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import LIVE, Target
 from envforge.formats.inputs import read_inputs
 from envforge.formats.lock_inputs import add_recorded_options
-from envforge.index.selection import index_inputs
+from envforge.index.selection import index_inputs, with_login
 from envforge.locking.packages import pin_of
 
 
@@ -29,12 +29,13 @@ def inputs_of(lock: Lock, path: Path) -> Inputs:
         else {requirement.name: requirement.origin for requirement in read_inputs([str(path)]).requirements}
     )
     origin = Origin(str(path))
+    packages = (dataclasses.replace(pin, url=pin.url and with_login(pin.url, lock)) for pin in lock.packages)
     inputs = dataclasses.replace(
         index_inputs(lock),
         sources=[str(path)],
         requirements=[
             dataclasses.replace(pin_of(package), origin=lines.get(package.name, origin), hashes=_hashes(package.hashes))
-            for package in lock.packages
+            for package in packages
         ],
         uninstalls=[Requirement(name, name, origin) for name in lock.remove],
     )

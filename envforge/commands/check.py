@@ -14,7 +14,7 @@ from envforge.checks.advice import condensed
 from envforge.checks.examiner import Examination, Examiner
 from envforge.commands.images import current_target, warn_of_old_list
 from envforge.commands.inputs import CommandInputs, read_command_inputs
-from envforge.commands.lock_trust import changed_inputs, missing_pins
+from envforge.commands.lock_trust import changed_inputs, missing_pins, with_logins
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
 from envforge.core.findings import Finding, worst_first
@@ -75,9 +75,9 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
     if given.lock and given.lock_path:
         if misfits := list(locks.misfits(given.lock, given.lock_path, target)):
             return _result(misfits, {}, target, options)
-        inputs = locks.inputs_of(given.lock, given.lock_path)
+        inputs = locks.inputs_of(with_logins(given.lock, inputs, request), given.lock_path)
 
-    indexes = choose_indexes(request.index, inputs)
+    indexes = choose_indexes(dataclasses.replace(request.index, like_pip=True), inputs)
     if request.target.python == AUTO and not given.lock:
         with Index(indexes.settings, reporter) as index:
             job = LockJob(inputs, target, python=AUTO)

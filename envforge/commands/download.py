@@ -76,7 +76,7 @@ def download(request: Request, path: Path, reporter: Reporter) -> DownloadResult
 
 def _fill(folder: Path, lock: Lock, request: Request, reporter: Reporter) -> tuple[list[Entry], list[Finding]]:
     earlier = wheelhouse.read_manifest(folder)
-    settings = dataclasses.replace(indexes_of(lock, request.index), needs_urls=True)
+    settings = dataclasses.replace(indexes_of(lock, request.index), needs_urls=True, like_pip=True)
     with Index(settings, reporter) as index:
         downloader = Downloader(lock, folder, index, settings, reporter)
         entries = downloader.fetch_all()

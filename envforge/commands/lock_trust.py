@@ -64,7 +64,7 @@ def missing_pins(lock: Lock, path: Path, request: Request, reporter: Reporter) -
     if request.index.no_index:  # a wheelhouse, whose install must not touch the network
         settings = dataclasses.replace(request.index, offline=True)
     try:
-        with Index(settings, Reporter()) as index:
+        with Index(dataclasses.replace(settings, like_pip=True, any_age=True), Reporter()) as index:
             gaps = list(dict.fromkeys(lock_gaps(lock, asked, index, Origin(str(path)))))
     except (NetworkError, InputError) as error:  # the installer may still have the files, or says what is wrong
         reporter.detail(f"Could not check that {path} is whole: {error.message}")

@@ -20,6 +20,7 @@ class DistFile(NamedTuple):
     uploaded: str | None = None  # ISO 8601, UTC
     has_metadata_file: bool = False
     metadata_sha256: str | None = None
+    is_private: bool = False  # the public index is in use too, and is not where this release comes from
 
     @property
     def is_wheel(self) -> bool:
@@ -47,10 +48,12 @@ class DirectSource:
     file: DistFile | None = None  # archives only, always with its sha256
     commit: str | None = None
     subdirectory: str | None = None
+    # What a repository takes from an index or a path that is not in use: the package, that place, and a marker.
+    unfollowed: tuple[tuple[str, str, str], ...] = ()
 
 
 class IndexOrder(NamedTuple):
-    """uv's and Poetry's limits on which index may supply a package. With none, all indexes are merged, as in pip."""
+    """uv's and Poetry's limits on which index may supply a package."""
 
     first_index: bool = False  # only the first that has the package; the extra indexes precede the default one
     packages: tuple[tuple[str, str], ...] = ()  # names, each with its only index
@@ -68,10 +71,13 @@ class IndexSettings:
     no_index: bool = False
     offline: bool = False
     refresh: bool = False  # trust no cached project page
+    like_pip: bool = False  # merge the named indexes: to predict pip, or to find files whose hashes are known
+    any_age: bool = False  # a release's files are only read, so a cached page of any age that lists it will do
     needs_urls: bool = False  # the result names each file's URL, which compat/wheels/ lacks
     shipped_platform: str | None = None  # a list in compat/wheels/ that may stand in for PyPI's pages
     order: IndexOrder = field(default_factory=IndexOrder)  # its URLs hold no credentials
     wanted: tuple[tuple[str, str], ...] = ()  # names with the versions that fit, if there is a supplemental index
+    located: tuple[str, ...] = ()  # the packages whose URL or index the user gave, whatever a repository says
 
 
 class UnusableFile(Exception):

@@ -28,16 +28,18 @@ _URL = re.compile(r"""(?i)(?P<server>(?:git\+)?(?:https?|ssh)://[^\s/?#'"]+)(?P<
 _CARRIED = re.compile(r"\$\{(\w+)\}=([^;@/]*);")
 _PART = re.compile(r"[^/?&]+")
 _ARCHIVE = re.compile(r"(?i)\.(whl|zip|tgz|tar(\.\w+)?)$")
-_SECRET_NAME = re.compile(r"[A-Z0-9_]*(TOKEN|SECRET|PASSWORD|KEY)[A-Z0-9_]*")
+_SECRET_NAME = re.compile(r"[A-Z0-9_]*(TOKEN|SECRET|PASS|KEY|CRED|AUTH(?!OR)|JWT|(?<![A-Z])PAT(?![A-Z]))[A-Z0-9_]*")
+_ANNOUNCES_TOKEN = ("t", "token", "auth", "key", "secret")
+_INDEX_FOLDER = re.compile(r"/(\+?simple|pypi)(/|$)")
 _BUILD_LABEL = re.compile(r"(?i)(cu|cuda|rocm|torch|pyt?|pt|cp|cxx|linux|x)\d+")
 _MIXED_CASE_TOKEN = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[A-Za-z0-9]{10,}")
 _SHORTEST_SECRET = 4
 _SHORTEST_TOKEN = 8
 
 
-def expand_variables(text: str) -> str:
+def expand_variables(text: str, tokens: Mapping[str, str] | None = None) -> str:
     """Replace every variable. As in pip, one that is unset or empty stays as written."""
-    return REFERENCE.sub(lambda reference: _value(reference, {}) or reference[0], text)
+    return REFERENCE.sub(lambda reference: _value(reference, tokens or {}) or reference[0], text)
 
 
 def expand_outside_urls(text: str) -> str:
@@ -120,12 +122,10 @@ def expand_url(url: str, tokens: Mapping[str, str]) -> str:
 def hide_tokens(url: str) -> str:
     """A URL with a variable in place of each token that is written out in its path or query."""
     found = _URL.match(url)
-    if found is None or not url.lower().startswith("http") or not found["rest"].strip("/"):
+    if found is None or not url.lower().startswith(("http", "git+http")) or not found["rest"].strip("/"):
         return url
     path, mark, query = found["rest"].partition("?")
-    written = [folder for previous, folder in pairwise(path.split("/")) if _is_token(folder, previous)]
-    if _ARCHIVE.search(path):  # its folders are often named for a hash, a tag or a build
-        written = [folder for folder in written if _MIXED_CASE_TOKEN.fullmatch(folder)]
+    written = _tokens_in_path(path, is_git=url.lower().startswith("git+"))
     written += [parameter[0].removeprefix(parameter[1]) for parameter in SECRET_PARAMETER.finditer(mark + query)]
     # A shell has often put the token there, from a variable that the lock can then name.
     words = set(re.split(r"[/?&=]", found["rest"]))
@@ -151,14 +151,25 @@ def without_secrets(text: str) -> str:
     return redacted(_URL.sub(lambda url: hide_tokens(url[0]), text))
 
 
-def _is_token(part: str, previous: str) -> bool:
-    """Whether a folder's name in a URL looks random, or follows a word that announces a token."""
-    if len(part) < _SHORTEST_TOKEN or re.search(r"(?i)\.html?$", part):
-        return False
-    if previous.lower() in ("t", "token", "auth", "key", "secret"):
-        return True
-    if re.fullmatch(r"[0-9a-f]{40}", part):  # nightly builds are published under their commit
-        return False
+def _tokens_in_path(path: str, *, is_git: bool) -> list[str]:
+    """The folders that look like tokens. A repository's owner, name and revision never do."""
+    folders = path.partition("@")[0].split("/")[:-2] if is_git else path.split("/")
+    in_root = path[: root.start()].split("/") if (root := _INDEX_FOLDER.search(path)) else []
+    is_file = _ARCHIVE.search(path) is not None  # its folders are often named for a hash, a tag or a build
+    found = []
+    for previous, folder in pairwise(folders):
+        is_announced = previous.lower() in _ANNOUNCES_TOKEN and not _ARCHIVE.search(folder)
+        if len(folder) < _SHORTEST_TOKEN or re.search(r"(?i)\.html?$", folder):
+            continue
+        if re.fullmatch(r"[0-9a-f]{32,}", folder) and (is_file or len(folder) == 40):  # it may be a hash or a commit
+            is_token = is_git or folder in in_root
+        else:
+            is_token = _looks_random(folder) and not (is_file and _MIXED_CASE_TOKEN.fullmatch(folder) is None)
+        found += [folder] if is_token or is_announced else []
+    return found
+
+
+def _looks_random(part: str) -> bool:
     bare = _BUILD_LABEL.sub("-", part)
     is_mixed = len(re.findall(r"\d[A-Za-z]", bare)) >= 2 or len(re.findall(r"[a-z][A-Z]", bare)) >= 5
     is_long = any(re.search(r"\d", word) and not word.isdigit() for word in re.findall(r"[^\W_]{16,}", bare))

@@ -18,7 +18,7 @@ from envforge.core.distributions import DistFile
 from envforge.core.errors import Origin
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.text import parse_toml
-from envforge.core.url_variables import TOKEN_PREFIX, VARIABLE
+from envforge.core.url_variables import TOKEN_PREFIX, VARIABLE, hide_tokens
 from envforge.formats.locations import absolute, local_path, portable
 from envforge.formats.lock_header import damaged, field, header_table, lock_from_header
 
@@ -30,7 +30,7 @@ INDENT = "    "
 _HASH = re.compile(r"--hash=sha256:([0-9a-f]{64})")
 _PIN = re.compile(r"([A-Za-z0-9][\w.-]*)==(\S+)")
 _HEADER_LINE = re.compile(r"# *(\[envforge[\w.-]*\]|[\w-]+ *= *([\[{\"'\d]|true|false))")
-_NOTE = re.compile(r"is \S+==\S+|via .+|preinstalled|replaces \d\S*|built from source")
+_NOTE = re.compile(r"is \S+==\S+|via .+|preinstalled|replaces \d\S*|built from source|listed by an index")
 _INDEX_OPTIONS = ("--no-index", "--index-url", "--extra-index-url", "--find-links")
 
 
@@ -38,7 +38,7 @@ def render_requirements(lock: Lock, *, folder: Path, always_hash: bool = False) 
     """Local paths are written relative to `folder`.
 
     pip refuses a file in which only some lines have hashes, so a git or folder requirement turns the hashes
-    into comments, unless `always_hash`.
+    into comments, unless `always_hash`. A private package then names its file, or pip might take a public one.
     """
     enforce = always_hash or all(package.hashes for package in lock.packages)
     lines = [*_introduction(lock, enforce), "#", HEADER_START, *_header(header_table(lock, folder)), ""]
@@ -104,16 +104,26 @@ def _index_options(lock: Lock, folder: Path) -> Iterator[str]:
 
 def _package_lines(package: LockedPackage, folder: Path, enforce: bool) -> list[str]:
     hashes = [f"--hash=sha256:{digest}" for digest in package.hashes]
-    pin = f" \\\n{INDENT}".join([requirement_line(package, folder), *(hashes if enforce else [])])
+    private = None if enforce or package.url else _private_file_line(package, folder)
+    pin = private or f" \\\n{INDENT}".join([requirement_line(package, folder), *(hashes if enforce else [])])
     comments = [
         *([] if enforce else hashes),
-        f"is {package.name}=={package.version}" if package.url else "",
+        f"is {package.name}=={package.version}" if package.url or private else "",
+        "listed by an index" if private else "",
         f"via {', '.join(package.via)}" if package.via else "",
         "preinstalled" if package.preinstalled else "",
         f"replaces {package.replaces}" if package.replaces else "",
         "built from source" if package.from_source else "",
     ]
     return [pin, *(f"{INDENT}# {re.sub(r'[^ -~]', '?', comment)}" for comment in comments if comment)]
+
+
+def _private_file_line(package: LockedPackage, folder: Path) -> str | None:
+    if not (package.files and (best := package.files[0]).is_private) or package.preinstalled:
+        return None
+    url = hide_tokens(best.url) if "?" in best.url else best.url  # a server may sign its links
+    url += "" if local_path(url) else f"#sha256={best.sha256}"
+    return requirement_line(dataclasses.replace(package, url=url), folder)
 
 
 def parse_requirements_lock(text: str, path: Path) -> Lock:
@@ -185,6 +195,12 @@ def _parse_package(line: str, notes: list[str], folder: Path, origin: Origin) ->
     except InvalidVersion as error:
         raise damaged(f"envforge did not write the line {line[:80]!r}", origin) from error
     files = tuple(DistFile("", "", match[1]) for note in notes if (match := _HASH.fullmatch(note)))
+    if "listed" in by_first_word:  # the file is named for pip's sake; envforge finds it by its hash
+        url, _, digest = location.pop("url", "").partition("#sha256=")
+        files = tuple(
+            file._replace(url=url, is_private=True) for file in sorted(files, key=lambda file: file.sha256 != digest)
+        )
+        location.clear()
     if not files and not location:
         raise damaged(f"{pin[1]} has no hash", origin)
     return LockedPackage(

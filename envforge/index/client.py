@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 from typing import IO
@@ -22,12 +23,20 @@ from envforge.index.jobs import Jobs
 from envforge.index.metadata import MetadataStore, check_identity
 from envforge.index.network import Network, Reply, local_path
 from envforge.index.pages import Pages, PageSource
-from envforge.index.releases import Page, Releases, share_a_file
-from envforge.index.settings import MachineIndexes, default_index_url, machine_indexes, pypi_url
+from envforge.index.releases import Page, Releases, common_files
+from envforge.index.settings import (
+    MachineIndexes,
+    default_index_url,
+    folder_on_torch_index,
+    machine_indexes,
+    pypi_url,
+)
 
 Choose = Callable[[Mapping[Version, Sequence[DistFile]]], Iterable[tuple[Version, DistFile]]]
 
 _MAX_TEXT_BYTES = 32 << 20
+_KNOWN_RELEASE_SECONDS = 24 * 3600  # for so long, a cached page answers for the releases that it lists
+_ON_EVERY_MIRROR = "pip"
 
 
 class Index:
@@ -43,6 +52,7 @@ class Index:
         self._pages = Pages(settings, self._network, self._cache, self._jobs, reporter)
         self._downloads = Downloads(self._network, self._cache, reporter)
         self._store = MetadataStore(settings, self._network, self._downloads, self._cache, reporter, self._ask_sources)
+        self._known_seconds = math.inf if settings.any_age else _KNOWN_RELEASE_SECONDS
         self._merged: dict[tuple[int, ...], Releases] = {}
 
     def __enter__(self) -> Index:
@@ -71,14 +81,20 @@ class Index:
         return releases
 
     def release(self, name: str, version: Version, *, index_url: str | None = None) -> Sequence[DistFile]:
-        """One release's files, from a cached page of any age if it lists them; empty when there is no such release."""
+        """One release's files, from a recent cached page if it lists them; empty when there is no such release."""
         name = canonicalize_name(name)
-        known = self._cached_releases(name, self._sources_of(name, index_url), version)
+        sources = self._sources_of(name, index_url)
+        known = self._cached_releases(name, sources, version)
         files = (known or self.releases(name, index_url=index_url)).get(version, ())
-        if files or index_url or not self._settings.order.supplemental:
+        if index_url or len(self._sources(None)) < 2:
             return files
-        sources = self._sources_of(name, wanted=SpecifierSet(f"=={version}"))
-        return self._combine([self._page(source, name) for source in sources]).get(version, ())
+        if not files and self._settings.order.supplemental:
+            sources = self._sources_of(name, wanted=SpecifierSet(f"=={version}"))
+            files = self._combine([self._page(source, name) for source in sources]).get(version, ())
+        if self._settings.like_pip or (public := self._public) is None:
+            return files
+        is_public = public in sources and version in self._combine([self._recent_page(public, name)])
+        return files if is_public else [file._replace(is_private=True) for file in files]
 
     def metadata(self, name: str, version: Version, file: DistFile, *, build: bool, python: str) -> Metadata:
         """Raises UnusableFile, or BuildNeeded when `build` forbids the only way. A build prefers version `python`."""
@@ -118,8 +134,7 @@ class Index:
             return
         with contextlib.suppress(Exception):  # the call that needs the answer meets the same error, and raises it
             # Which source counts may be a question for the network.
-            order, machine = self._settings.order, self._machine
-            must_ask = order.first_index or order.supplemental or machine.preferred or machine.merged
+            must_ask = len(self._sources(None)) > 1
             known = None if must_ask else self._cached_releases(name, self._sources_of(name), version)
             if known is None:
                 self._jobs.later(("releases", name), partial(self.releases, name), follow)
@@ -177,8 +192,7 @@ class Index:
 
         address, _, commit = url.removeprefix("git+").rpartition("@")
         address = without_credentials(self._network.credentials.take(address))
-        login = self._network.credentials.login_for(address) if address.startswith("http") else None
-        Repository(address, login).check_out(commit, folder)
+        Repository(address, self._network.credentials).check_out(commit, folder)
         return folder
 
     def fetch_text(self, url: str, *, impatient: bool = False) -> str | None:
@@ -194,6 +208,20 @@ class Index:
             data = self._network.get(url, consume, headers=headers, also=(404, 410), impatient=impatient)
         return None if data is None else decode(data, without_credentials(url)).text
 
+    def maybe_locked(self, names: Collection[str]) -> Iterator[str]:
+        """The indexes that may be hiding their packages: they got no login, and list neither these nor anything else.
+
+        Many private indexes answer a missing login as they do a missing package.
+        """
+        for source in self._general_indexes if self._general_indexes[1:] else ():
+            is_open = local_path(source.url) or folder_on_torch_index(source.url) is not None
+            if is_open or self._network.has_login(source.url) or self._network.credentials.secrets_in(source.url):
+                continue
+            asked = (name for name in names if source in self._sources_of(name))
+            is_proven = source == self._public or any(self._page(source, name).versions for name in asked)
+            if not (is_proven or self._pages.has_root(source)):
+                yield source.url
+
     def _ask_sources(self, name: str) -> Releases:
         return self._combine([self._pages.fetch(source, name) for source in self._sources_of(name)])
 
@@ -205,34 +233,87 @@ class Index:
     ) -> Sequence[PageSource]:
         """Those that may supply this package. No other is asked, so a private name stays private."""
         sources, order = self._sources(index_url), self._settings.order
-        if index_url or not (any(order) or any(self._machine)):
+        if index_url or len(sources) < 2:
             return sources
         if own := {url.rstrip("/") for package, url in order.packages if package == name}:
             return [source for source in sources if source.url.rstrip("/") in own]
         closed = {url.rstrip("/") for url in order.explicit} - {self.default_url}
         general = [source for source in sources if source.url.rstrip("/") not in closed]
         supplemental = [source for source in self._indexes_at(order.supplemental) if source in general]
-        indexes = [source for source in general if not source.flat and source not in supplemental]
-        chosen = [*self._by_priority(name, indexes), *(source for source in general if source.flat)]
+        primary = self._by_priority(name, [source for source in general if source not in supplemental])
+        chosen = self._without_namesakes(name, primary)
         if supplemental and not self._has_fitting_release(name, chosen, wanted):
             chosen += supplemental
         return chosen
 
-    def _by_priority(self, name: str, indexes: list[PageSource]) -> list[PageSource]:
-        """The one index that has the first claim on this package, or else all that are merged."""
+    def _by_priority(self, name: str, sources: list[PageSource]) -> list[PageSource]:
+        """The index that has the first claim on this package, or else the others. Find-links locations always stay."""
         default = PageSource(self.default_url)
         named = self._settings.extra_index_urls if self._settings.order.first_index else ()
-        ahead = [source for source in self._indexes_at([*self._machine.preferred, *named]) if source in indexes]
+        ahead = [source for source in self._indexes_at([*self._machine.preferred, *named]) if source in sources]
         for source in ahead:
             if self._page(source, name).versions:
-                return [source]
-        rest = [source for source in indexes if source not in ahead or source == default]
-        # pip would take a stranger's higher version. A page with no file in common is that of another package.
-        for source in self._indexes_at(self._machine.merged):
-            if source in rest and source != default and self._page(source, name).versions:
-                is_copy = share_a_file(self._page(source, name), self._page(default, name))
-                rest = [other for other in rest if is_copy or other != default]
-        return rest
+                return [source, *(links for links in sources if links.flat)]
+        return [source for source in sources if source not in ahead or source == default]
+
+    def _without_namesakes(self, name: str, sources: list[PageSource]) -> list[PageSource]:
+        """The sources that have a package of their own by this name, or all if none has.
+
+        pip would take a stranger's higher version. A page with no file of the public index's is another package's.
+        """
+        rivals = self._indexes_at(self._machine.merged) if self._settings.like_pip else sources
+        if len(sources) < 2 or not rivals or (public := self._public) is None or public not in sources:
+            return sources
+        own = [
+            source
+            for source in sources
+            if source in rivals and source != public and folder_on_torch_index(source.url) is None
+            if self._lists(source, name) and not self._is_copy(name, source, public)
+        ]
+        return own or sources
+
+    def _is_copy(self, name: str, source: PageSource, public: PageSource) -> bool:
+        """Whether the two have a file in common. Anyone can publish a file's name, so the hashes must agree."""
+
+        def compare() -> bool:
+            unhashed = []
+            for ours, theirs in common_files(self._recent_page(source, name), self._recent_page(public, name)):
+                if not (ours.sha256 and theirs.sha256):
+                    unhashed.append((ours, theirs))
+                elif ours.sha256 == theirs.sha256:
+                    return True
+            smallest = min(unhashed, key=lambda pair: pair[1].size or math.inf, default=None)
+            return smallest is not None and self.sha256(smallest[0]) == self.sha256(smallest[1])
+
+        return self._jobs.once(("copy", name, source), compare)
+
+    def _lists(self, source: PageSource, name: str) -> bool:
+        """Whether the source has this package. It may just have been published, so a "no" must be fresh."""
+        return bool(self._recent_page(source, name).versions or self._page(source, name).versions)
+
+    def _recent_page(self, source: PageSource, name: str) -> Page:
+        return self._pages.cached(source, name, seconds=self._known_seconds) or self._pages.fetch(source, name)
+
+    @cached_property
+    def _general_indexes(self) -> list[PageSource]:
+        """Those that are asked for any package, the default one first."""
+        order = self._settings.order
+        limited = {url.rstrip("/") for url in (*order.explicit, *order.supplemental)} - {self.default_url}
+        return [source for source in self._sources(None) if not (source.flat or source.url in limited)]
+
+    @cached_property
+    def _public(self) -> PageSource | None:
+        """PyPI or its mirror, which may be an extra index beside a private default one. Else the default index."""
+        indexes = self._general_indexes
+        if len(indexes) < 2:
+            return next(iter(indexes), None)
+        if PageSource(pypi_url()) in indexes:
+            return PageSource(pypi_url())
+        for source in indexes:
+            page = self._pages.cached(source, _ON_EVERY_MIRROR, seconds=self._known_seconds)
+            if (page or not self._settings.offline) and self._recent_page(source, _ON_EVERY_MIRROR).versions:
+                return source
+        return indexes[0]
 
     def _has_fitting_release(self, name: str, sources: list[PageSource], wanted: SpecifierSet | None) -> bool:
         limits = [SpecifierSet(versions) for package, versions in self._settings.wanted if package == name]
@@ -265,15 +346,15 @@ class Index:
     def _cached_releases(
         self, name: str, sources: Sequence[PageSource], version: Version | None
     ) -> Mapping[Version, Sequence[DistFile]] | None:
-        """The releases if no request is needed: every page is fresh, or every page is cached and one has `version`.
+        """The releases if no request is needed: every page is fresh, or recent enough and one has `version`.
 
         With no page cached and PyPI as the only source, a shipped list of `version`'s wheels will do.
         """
-        for any_age in (False, True) if version else (False,):
-            pages = [page for source in sources if (page := self._pages.cached(source, name, any_age=any_age))]
+        for seconds in (0, self._known_seconds, math.inf) if version else (0,):
+            pages = [page for source in sources if (page := self._pages.cached(source, name, seconds=seconds))]
             if len(pages) == len(sources):
                 releases = self._combine(pages)
-                return releases if not any_age or version in releases else None
+                return releases if not seconds or (seconds <= self._known_seconds and version in releases) else None
         if version and not (self._settings.refresh or self._settings.needs_urls):
             files = self._store.shipped.files(name, version)
             return {version: files} if files and list(sources) == [PageSource(pypi_url())] else None

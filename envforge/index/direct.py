@@ -15,11 +15,15 @@ from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, Ind
 from envforge.core.errors import InputError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
+from envforge.core.url_variables import without_secrets
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads, scratch_file
+from envforge.index.git_sources import Source, read_sources, with_sources
 from envforge.index.metadata import MetadataStore, check_identity
 from envforge.index.network import Network, local_path, offline_miss
 from envforge.index.pages import is_fresh
+from envforge.index.selection import recorded_form
+from envforge.index.settings import folder_on_torch_index, index_urls, machine_indexes, pypi_url
 
 _FORMS = "use https://HOST/FILE, git+https://HOST/REPOSITORY@REF, or the path of a wheel, source archive or project"
 
@@ -89,7 +93,7 @@ class DirectSources:
         from envforge.index.git import Repository
 
         url, ref = _split_ref(without_credentials(self._credentials.take(location)))
-        repository = Repository(url, self._credentials.login_for(url) if url.startswith("http") else None)
+        repository = Repository(url, self._credentials)
         is_local = url.startswith("file:")
 
         def announce() -> None:
@@ -103,7 +107,7 @@ class DirectSources:
             def check_out(revision: str) -> tuple[str, Path]:
                 announce()
                 folder = Path(scratch, str(check_out.cache_info().misses), "checkout")
-                return repository.check_out(revision, folder), folder / (subdirectory or "")
+                return repository.check_out(revision, folder), folder
 
             revision = commit = self._known_commit(url, ref)
             if not revision or not commit:
@@ -114,8 +118,24 @@ class DirectSources:
                 if not is_local:
                     self._cache.write_json("git-refs", f"{url} {ref}", [commit, time.time()])
             key = f"git {url} {commit} {subdirectory}".replace("://", " ")
-            metadata = self._store.of_tree(key, lambda: check_out(revision)[1], url, build=build, python=python)
-        return DirectSource("git", f"git+{url}", metadata, commit=commit, subdirectory=subdirectory)
+            metadata = self._store.of_tree(
+                key, lambda: check_out(revision)[1] / (subdirectory or ""), url, build=build, python=python
+            )
+            pinned = DirectSource("git", f"git+{url}", metadata, commit=commit, subdirectory=subdirectory)
+            if self._settings.like_pip or not metadata.requires:
+                return pinned
+            sources = self._cache.read_json("git-sources", key)
+            if sources is None:
+                sources = read_sources(check_out(revision)[1], subdirectory)
+                if all(without_secrets(source.place) == source.place for source in sources):
+                    self._cache.write_json("git-sources", key, sources)
+        return with_sources(pinned, [Source(*source) for source in sources], self._settings.located, self._is_in_use)
+
+    def _is_in_use(self, url: str) -> bool:
+        """Whether this index is asked already, or is public."""
+        in_use = (*index_urls(self._settings, machine_indexes()), *self._settings.find_links, pypi_url())
+        known = {recorded_form(index).rstrip("/") for index in in_use}
+        return without_secrets(url).rstrip("/") in known or folder_on_torch_index(url) is not None
 
     def _known_commit(self, url: str, ref: str) -> str | None:
         if re.fullmatch(r"[0-9a-fA-F]{40}", ref):

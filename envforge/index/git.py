@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 from envforge.core.errors import InputError, NetworkError
 from envforge.core.processes import run_process
 from envforge.core.text import without_credentials
-from envforge.core.url_variables import expand_url, secrets_in, with_references
-from envforge.index.credentials import Login
+from envforge.core.url_variables import with_references
+from envforge.index.credentials import Credentials
 
 _TIMEOUT_SECONDS = 900
 _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$ENVFORGE_GIT_USER" "$ENVFORGE_GIT_PASSWORD"; }; f'
@@ -21,8 +21,9 @@ _HELPER = '!f() { printf "username=%s\\npassword=%s\\n" "$ENVFORGE_GIT_USER" "$E
 class Repository:
     """`url` has no `git+` and no password. The login reaches git by variable, for that origin only."""
 
-    def __init__(self, url: str, login: Login | None) -> None:
-        self._url, self._address = url, expand_url(url, {})
+    def __init__(self, url: str, credentials: Credentials) -> None:
+        self._url, self._address, self._secrets = url, credentials.expand(url), credentials.secrets_in(url)
+        login = credentials.login_for(url) if url.startswith("http") else None
         # A git hook that runs envforge sets these, and they would aim every command at the user's own repository.
         inherited = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
         self._environment = {name: value for name, value in os.environ.items() if name not in inherited}
@@ -94,7 +95,7 @@ class Repository:
             ) from None
         if done.returncode and check:
             said = " ".join(done.stderr.decode(errors="replace").split())
-            reason = with_references(without_credentials(said), secrets_in([self._url]))[:400]
+            reason = with_references(without_credentials(said), self._secrets)[:400]
             message = f"git cannot read {self._url}: {reason}"
             hint = f"check that `git ls-remote {self._url}` works without asking for a password"
             if self._url.startswith("file:"):

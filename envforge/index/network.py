@@ -11,6 +11,7 @@ from envforge.core.errors import NetworkError
 from envforge.core.host import path_in_url
 from envforge.core.reporting import Reporter
 from envforge.index.credentials import Credentials
+from envforge.index.settings import pip_settings
 
 if TYPE_CHECKING:
     from envforge.index.session import Session
@@ -48,6 +49,7 @@ class Network:
         self.credentials = Credentials()
         self._reporter = reporter
         self._offline = offline
+        self._knows_pips_logins = False
         self._lock = threading.Lock()
         self._closed = threading.Event()
         self._session: Session | None = None
@@ -73,6 +75,13 @@ class Network:
 
                 self._session = Session(self.credentials, self._reporter, self._closed)
         return self._session.fetch(url, consume, headers or {}, {200, *also}, impatient)
+
+    def has_login(self, url: str) -> bool:
+        """Whether a request for this http(s) URL would carry a login."""
+        if not self._knows_pips_logins:
+            self.credentials.take_from_pip(pip_settings())
+            self._knows_pips_logins = True
+        return self.credentials.login_for(url) is not None
 
     def close(self) -> None:
         self._closed.set()

@@ -45,8 +45,14 @@ class PageSource(NamedTuple):
     optional: bool = False  # PyTorch's index: 403 means "no such project", and it is not worth a long wait
 
     def page_url(self, name: str) -> str:
+        return self.url if self.flat else self._below(f"{name}/")
+
+    def root_url(self) -> str:
+        return self._below("")
+
+    def _below(self, path: str) -> str:
         address, mark, query = self.url.partition("?")
-        return self.url if self.flat else f"{address.rstrip('/')}/{name}/{mark}{query}"
+        return f"{address.rstrip('/')}/{path}{mark}{query}"
 
 
 class _Listing(NamedTuple):
@@ -65,33 +71,50 @@ def _packed_for(name: str, listing: _Listing) -> _Listing:
     return listing._replace(pack=lambda _: packed)
 
 
-def is_fresh(fetched: float, settings: IndexSettings) -> bool:
-    return settings.offline or (not settings.refresh and 0 <= time.time() - fetched < _FRESH_SECONDS)
+def is_fresh(fetched: float, settings: IndexSettings, seconds: float = 0) -> bool:
+    """Whether a cached answer may be used. `seconds` allows an older one than usual."""
+    return settings.offline or (not settings.refresh and 0 <= time.time() - fetched < max(seconds, _FRESH_SECONDS))
 
 
 class Pages:
     def __init__(self, settings: IndexSettings, network: Network, cache: Cache, jobs: Jobs, reporter: Reporter) -> None:
         self._settings, self._network, self._store = settings, network, _PageStore(cache)
-        self._jobs, self._reporter = jobs, reporter
+        self._cache, self._jobs, self._reporter = cache, jobs, reporter
         self._stored: dict[tuple[PageSource, str], Page | None] = {}
         self._fetched: dict[tuple[PageSource, str], Page] = {}
         self._parsing = threading.Lock()  # side by side is no faster, and a large page takes 30 MB meanwhile
 
-    def cached(self, source: PageSource, name: str, *, any_age: bool = False) -> Page | None:
+    def cached(self, source: PageSource, name: str, *, seconds: float = 0) -> Page | None:
         """The page, if it can be had without the network."""
         if page := self._fetched.get((source, name)):
             return page
         if local_path(source.url) or (source.flat and source.url.partition("#")[0].endswith(_SUFFIXES)):
             return self.fetch(source, name)
         page = self._load(source, name)
-        trusted = page and (is_fresh(page.fetched, self._settings) or (any_age and not self._settings.refresh))
-        return page if trusted else None
+        if page is None or not is_fresh(page.fetched, self._settings, seconds):
+            return None
+        # A "not found" may date from before the user gave the login.
+        is_doubtful = not (page.versions or source.flat or self._settings.offline) and self._network.has_login(
+            source.url
+        )
+        return None if is_doubtful else page
 
     def fetch(self, source: PageSource, name: str) -> Page:
         """The page as it is now. Its source is asked once a run."""
         page = self._jobs.once(("page", source, name), partial(self._fetch, source, name))
         self._fetched[source, name] = page
         return page
+
+    def has_root(self, source: PageSource) -> bool:
+        """Whether the index shows its list of projects, which is not read."""
+        url = source.root_url()
+        answered = self._cache.read_json("index-roots", url)
+        if answered and is_fresh(answered, self._settings):
+            return True
+        is_shown = self._network.get(url, lambda reply: reply.status == 200, also=range(400, 408))
+        if is_shown:
+            self._cache.write_json("index-roots", url, time.time())
+        return is_shown
 
     def _load(self, source: PageSource, name: str) -> Page | None:
         if (source, name) not in self._stored:

@@ -50,14 +50,11 @@ def page_of(packed: Packed, base: str, fetched: float, etag: str | None = None) 
     )
 
 
-def share_a_file(one: Page, other: Page) -> bool:
-    """Whether both list a file of the same name, with the same hash where both give one."""
+def common_files(one: Page, other: Page) -> Iterator[tuple[DistFile, DistFile]]:
+    """Each pair of files that the two list under the same name."""
     for version in filter(other.versions.__contains__, one.versions):
-        hashes = {file.filename: file.sha256 for file in other.files(version)}
-        for file in one.files(version):
-            if file.filename in hashes and len({file.sha256, hashes[file.filename]} - {None}) < 2:
-                return True
-    return False
+        others = {file.filename: file for file in other.files(version)}
+        yield from ((file, others[file.filename]) for file in one.files(version) if file.filename in others)
 
 
 def unpack(entries: bytes, base: str) -> list[DistFile]:

@@ -15,6 +15,7 @@ from packaging.specifiers import SpecifierSet
 from envforge.core.distributions import IndexOrder, IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.lock import Lock
+from envforge.core.mirrors import mirrors_with_tokens
 from envforge.core.requirements import Inputs, PackageIndex, Requirement, exact_version
 from envforge.core.target import Target
 from envforge.core.text import without_credentials
@@ -60,8 +61,11 @@ def choose_indexes(command_line: IndexSettings, inputs: Inputs) -> Indexes:
     named = (inputs.index_url, *inputs.extra_index_urls, *inputs.find_links, *command_line.extra_index_urls)
     known = {recorded_form(url) for url in named if url}
     further = [tie.url for tie in own if without_credentials(tie.url) not in known]
+    direct = [line for line in (*inputs.requirements, *inputs.constraints, *inputs.overrides) if line.url]
+    located = {*(line.name for line in direct if line.name), *(tie.package for tie in own)}
     settings = dataclasses.replace(
         command_line,
+        located=tuple(sorted(located)),
         order=order if any(order) else command_line.order,
         wanted=tuple(sorted(wanted)),
         index_url=next(iter(general([command_line.index_url, inputs.index_url])), None),
@@ -119,10 +123,11 @@ def logins_in(settings: IndexSettings, inputs: Inputs) -> tuple[str, ...]:
 
 def with_login(url: str, lock: Lock) -> str:
     """`url` with the login that the lock's inputs gave for its server, unless it has its own."""
-    if not lock.logins:
+    logins = (*lock.logins, *mirrors_with_tokens())
+    if not logins:
         return url
     credentials = Credentials()
-    for given in lock.logins:
+    for given in logins:
         credentials.take(given.removeprefix("git+"))
     address = url.removeprefix("git+")
     return url.removesuffix(address) + credentials.with_login(address)

@@ -15,7 +15,7 @@ from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Origin
 from envforge.core.mirrors import mirror
 from envforge.core.text import parse_toml, read_text, without_credentials
-from envforge.core.url_variables import expand_variables, hide_tokens, secrets_in
+from envforge.core.url_variables import expand_variables, hide_tokens, secrets_in, split_tokens
 from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials, with_login_from_environment
 
@@ -128,9 +128,13 @@ def torch_index_url() -> str | None:
 
 def folder_on_torch_index(url: str) -> str | None:
     """The rest of `url` below the root of PyTorch's index or its mirror, such as "cu126/"; None for any other URL."""
-    address = without_credentials(expand_variables(url)).partition("://")[2].rstrip("/") + "/"
     for root in filter(None, (TORCH_INDEX, torch_index_url())):
-        prefix = without_credentials(root).partition("://")[2] + "/"
+        tokens = split_tokens(root)[1]
+        address, prefix = (
+            without_credentials(expand_variables(split_tokens(location)[0], tokens)).partition("://")[2].rstrip("/")
+            + "/"
+            for location in (url, root)
+        )
         if address.startswith(prefix):
             return address.removeprefix(prefix)
     return None
@@ -176,15 +180,14 @@ def installer_environment(settings: IndexSettings) -> dict[str, str]:
 
     machine = MachineIndexes() if settings.no_index else machine_indexes()
     *extras, index = index_urls(settings, machine) or [Path(__file__).parent.as_uri()]
-    has_priority = settings.order.first_index or settings.order.packages or machine.preferred
     proxy = proxy_url(pip["proxy"]) if "proxy" in pip else None
     bundle = certificate_bundle(pip)
     chosen = {
         "UV_NO_CONFIG": "1",
         "UV_DEFAULT_INDEX": usable(index),
         "UV_INDEX": " ".join(map(usable, extras)),
-        # Both find a pin on any index. The first also keeps a private build requirement from the public one.
-        "UV_INDEX_STRATEGY": "unsafe-first-match" if has_priority else "unsafe-best-match",
+        # It finds a pin on any index, and keeps a private build requirement from the public one.
+        "UV_INDEX_STRATEGY": "unsafe-first-match",
         "UV_FIND_LINKS": ",".join(map(usable, (*settings.find_links, *machine.find_links))),
         "UV_OFFLINE": "1" if settings.offline else None,
         "UV_INSECURE_HOST": " ".join(

@@ -224,6 +224,8 @@ def split_into_layers(lock: Lock) -> tuple[Lock, dict[str, Layer]]:
             layer.files[copy] = original
             if package.url:
                 package = dataclasses.replace(package, url=(CONTEXT / copy).as_uri())
+        # The layers check every hash, so the context need not say where on this machine a private file was.
+        package = dataclasses.replace(package, files=tuple(file._replace(is_private=False) for file in package.files))
         layer.packages.append(package)
         packages.append(package)
     links = [url for url in lock.find_links if not local_path(url)]

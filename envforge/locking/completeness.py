@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
@@ -9,7 +10,7 @@ from urllib.parse import unquote, urlsplit
 from packaging.version import Version
 
 from envforge.core.distributions import DistFile
-from envforge.core.errors import Origin
+from envforge.core.errors import InputError, NetworkError, Origin
 from envforge.core.findings import Finding
 from envforge.core.lock import MISSING_PIN, Lock, LockedPackage
 from envforge.core.rejection import Rejection
@@ -17,6 +18,7 @@ from envforge.core.requirements import Inputs, Requirement, exact_version
 from envforge.core.target import Target
 from envforge.critics.critic import Prediction
 from envforge.index.client import Index
+from envforge.index.selection import with_login
 from envforge.matrix.load import load_matrix
 from envforge.solver.catalog import Catalog
 from envforge.solver.constraints import Candidate, Constraint, Why, same_as
@@ -51,7 +53,7 @@ def lock_gaps(lock: Lock, asked: Inputs, index: Index, origin: Origin) -> Iterat
         elif requirement.name and requirement.name not in lock.left_out:
             yield gap(requirement.name, f"this lock was made for {requirement.text}, and has no pin for it")
     for name, extra in queue:
-        parent = _candidate(pins[name], extra, catalog)
+        parent = _candidate(pins[name], extra, lock, catalog)
         for constraint in reader.declared(parent):
             if constraint.reason is not Why.DECLARED or _comes_with_the_image(constraint, lock):
                 continue
@@ -64,9 +66,13 @@ def lock_gaps(lock: Lock, asked: Inputs, index: Index, origin: Origin) -> Iterat
                 queue.append(constraint.key)
 
 
-def _candidate(package: LockedPackage, extra: str | None, catalog: Catalog) -> Candidate:
-    """A pin as a candidate. It has no files, and so no dependencies, if only a build or a clone could tell them."""
+def _candidate(package: LockedPackage, extra: str | None, lock: Lock, catalog: Catalog) -> Candidate:
+    """A pin as a candidate. It has no files, and so no dependencies, if only a build could tell them."""
     name, version = package.name, Version(package.version)
+    if package.url and not package.hashes:  # a repository or a folder
+        with contextlib.suppress(InputError, NetworkError):  # the other pins can still be checked
+            source = catalog.index.direct(with_login(package.url, lock), build=False, python=lock.target.python_minor)
+            return Candidate(name, version, extra, source=source)
     files: tuple[DistFile, ...] | Rejection = ()
     if package.url is None and (listed := catalog.index.release(name, version)):
         files = catalog.selector.select(name, listed, allow_yanked=True)

@@ -16,9 +16,9 @@ from envforge.core.reporting import Reporter
 from envforge.core.requirements import Requirement, exact_version
 from envforge.core.text import without_credentials
 from envforge.formats.lock_inputs import recorded_bound
-from envforge.formats.requirement import parse_requirement
+from envforge.formats.requirement import parse_marker, parse_requirement
 from envforge.index.client import Index
-from envforge.index.selection import indexes_of
+from envforge.index.selection import choose_indexes, indexes_of, with_login
 from envforge.locking.job import LockJob
 from envforge.matrix.load import load_matrix
 from envforge.solver.policy import Policy
@@ -132,26 +132,57 @@ def replaced_files(job: LockJob, lock: Lock) -> Iterator[Finding]:
 
 
 def turned_public(job: LockJob, lock: Lock) -> Iterator[Finding]:
-    """An error for each package that came from a further index, and that only the default one has now.
-
-    Many private indexes answer a missing login as they do a missing package, and anyone may publish the name.
-    """
-    # No lock records this machine's own indexes, so a package may be private though the lock names none.
-    if not job.previous or (job.options.upgrade and not lock.extra_index_urls):
-        return
-    named, versions = {line.name for line in upgrades(job.options)}, lock.versions
-    pins = (pin for pin in job.previous.packages if pin.hashes and not (pin.url or pin.name in named))
-    hashes = {digest for package in lock.packages for digest in package.hashes}
-    pins = (pin for pin in pins if hashes.isdisjoint(pin.hashes))  # else only its version was edited
-    moved = [pin for pin in pins if versions.get(pin.name, pin.version) != pin.version and "+" not in pin.version]
-    settings = indexes_of(lock, job.index)
+    """An error for each sign that the lock has a public package in the place of a private one of the same name."""
+    settings = dataclasses.replace(choose_indexes(job.index, job.inputs).settings, refresh=False)  # as just fetched
     with Index(settings, Reporter()) as index:
-        for pin in moved:
-            is_gone = Version(pin.version) not in index.releases(pin.name)
-            if is_gone and not any(index.releases(pin.name, index_url=url) for url in settings.extra_index_urls):
-                message = (
-                    f"{pin.name} {pin.version} is gone, and only the default index has a package of that name now, "
-                    "which may be a stranger's"
-                )
-                fix = f"check your other indexes and their logins; to take the default one's, lock with -P {pin.name}"
-                yield Finding("index-changed", "error", (pin.name,), message, fix)
+        yield from _gone_from_their_index(job, lock, index)
+        yield from _not_from_their_source(job, lock, index)
+        known = job.previous.versions if job.previous else {}
+        listed = [package.name for package in lock.packages if not package.url]
+        for url in index.maybe_locked(listed) if set(listed) - set(known) else ():
+            message = (
+                f"{url} shows no packages without a login, so a public package may have taken a private one's place"
+            )
+            fix = "give its login in the URL or in ~/.netrc, correct its URL, or remove it if you need nothing from it"
+            yield Finding("index-needs-login", "error", (), message, fix)
+
+
+def _not_from_their_source(job: LockJob, lock: Lock, index: Index) -> Iterator[Finding]:
+    """An error for each new public package that a git dependency takes from an index or a path that is not in use."""
+    accepted = {*(line.name for line in upgrades(job.options)), *(job.previous.versions if job.previous else ())}
+    public = {
+        pin.name: pin
+        for pin in lock.packages
+        if not (pin.url or pin.name in accepted or any(file.is_private for file in pin.files))
+    }
+    parents = {parent for pin in public.values() for parent in pin.via}
+    for parent in lock.packages:
+        if not (parent.name in parents and parent.url and parent.url.startswith("git+")):
+            continue
+        url, python = with_login(parent.url, lock), lock.target.python_minor
+        for name, place, marker in index.direct(url, build=not job.options.no_build, python=python).unfollowed:
+            is_needed = name in public and parent.name in public[name].via and not load_matrix().is_torch_family(name)
+            if is_needed and applicable([Requirement(name, name, marker=parse_marker(marker, Origin()))], lock.target):
+                message = f"{parent.name} takes {name} from {place}, and the default index's {name} may be a stranger's"
+                fix = f"add that index with --extra-index-url, or give a URL; -P {name} takes the default index's"
+                yield Finding("source-not-named", "error", (name,), message, fix)
+
+
+def _gone_from_their_index(job: LockJob, lock: Lock, index: Index) -> Iterator[Finding]:
+    """An error for each package that came from a further index, and that only the public one has now."""
+    # No lock records this machine's own indexes, so a package may be private though the lock names none.
+    if not job.previous or (job.options.upgrade and not (lock.extra_index_urls or lock.find_links)):
+        return
+    named = {line.name for line in upgrades(job.options)}
+    public = {new.name: new.version for new in lock.packages if not any(file.is_private for file in new.files)}
+    hashes = {digest for package in lock.packages for digest in package.hashes}
+    pins = (pin for pin in job.previous.packages if pin.hashes and not (pin.url or pin.name in named))
+    pins = (pin for pin in pins if hashes.isdisjoint(pin.hashes))  # else only its version was edited
+    for pin in (pin for pin in pins if public.get(pin.name, pin.version) != pin.version and "+" not in pin.version):
+        if Version(pin.version) not in index.releases(pin.name):
+            message = (
+                f"{pin.name} {pin.version} is gone, and only the default index has a package of that name now, "
+                "which may be a stranger's"
+            )
+            fix = f"check your other indexes and their logins; to take the default one's, lock with -P {pin.name}"
+            yield Finding("index-changed", "error", (pin.name,), message, fix)

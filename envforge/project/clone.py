@@ -29,7 +29,7 @@ def clone(location: str, parent: Path, reporter: Reporter, *, offline: bool) -> 
     name = re.split(r"[/:]", url.rstrip("/").removesuffix("/.git"))[-1].removesuffix(".git")
     if name in ("", ".", ".."):
         raise InputError("usage", f"{url} names no repository", hint="give the address that `git clone` takes")
-    repository = Repository(url, credentials.login_for(url) if url.startswith("http") else None)
+    repository = Repository(url, credentials)
     folder = parent / name
     if folder.exists():
         if not repository.is_origin_of(folder):

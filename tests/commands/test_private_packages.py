@@ -13,6 +13,7 @@ from uv import find_uv_bin
 from support.fake_stack import THIS_PYTHON
 from support.index_server import LoopbackIndex
 from support.stack import rules_in, versions_in
+from support.wheels import make_wheel
 
 TARGET = ["-t", "cpu", "--python", THIS_PYTHON]
 LOCK = "requirements.cpu.txt"
@@ -253,3 +254,118 @@ def test_nor_is_one_of_this_machines_own_index(private, locked, envforge, monkey
     assert locked("corp")["corp"] == "1.0"
     monkeypatch.delenv("UV_INDEX")
     assert rules_in(envforge("lock", "corp", *TARGET, "--json")) == ["index-changed"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--extra-index-url {private}",
+        "-f {private}/corp/",
+        "-f wheels",
+        "-i {private} --extra-index-url {public}",
+        "--extra-index-url {mirror} --extra-index-url {private}",
+    ],
+)
+def test_a_lock_takes_the_private_one_where_pip_would_not(private, locked, envforge, stack, options):
+    stack.add("pip", "25.0")
+    stack.add("corp", "1.0", requires=["numpy"])  # a file of the same name proves nothing
+    Path("wheels").mkdir()
+    Path("wheels", private.wheel.filename).write_bytes(private.wheel.data)
+    with LoopbackIndex() as mirror:
+        mirror.add_file("corp", *make_wheel("corp", "99.0"))
+        urls = {"private": private.url, "public": stack.url, "mirror": mirror.url}
+        Path("r.txt").write_text(options.format(**urls).replace(" --", "\n--") + "\ncorp\n")
+        assert locked("r.txt")["corp"] == "1.0"
+        assert re.search(r"corp==1.0 \\\n +--hash=sha256:(\w+)\n", Path(LOCK).read_text())[1] == private.wheel.sha256
+        assert versions_in(envforge("check", "r.txt", *TARGET, "--json"))["corp"] == "99.0"
+
+
+def test_a_folder_that_copies_a_public_wheel_is_merged(private, locked, stack):
+    stack.add_file("corp", private.wheel.filename, private.wheel.data)
+    Path(private.wheel.filename).write_bytes(private.wheel.data)
+    assert locked("corp", "-f", ".")["corp"] == "99.0"
+
+
+def test_an_index_that_hides_without_a_login_stops_a_first_lock(private, locked, envforge):
+    private.fail("", 404)
+    refused = envforge("lock", "corp", "--extra-index-url", private.url, *TARGET, "--json")
+    assert (refused.status, rules_in(refused), Path(LOCK).exists()) == (1, ["index-needs-login"], False)
+    private.heal()
+    assert locked("corp", "--extra-index-url", private.url.replace("://", "://me:pw@"))["corp"] == "1.0"
+
+
+@pytest.mark.parametrize(
+    ("package", "has_root", "login"), [("numpy", True, ""), ("corp", False, ""), ("numpy", False, "a:b@")]
+)
+def test_an_index_with_a_root_a_package_or_a_login_is_believed(private, locked, package, has_root, login):
+    private.fail("^/simple/$", 404, times=0 if has_root else 9)
+    arguments = (package, "--extra-index-url", private.url.replace("://", f"://{login}"))
+    versions = locked(*arguments)
+    Path(LOCK).unlink()
+    assert locked(*arguments, "--offline") == versions
+
+
+def test_pip_takes_the_private_file_from_a_lock_that_cannot_have_hashes(write, locked, envforge, private, stack):
+    stack.add("corp", "1.0", tag=f"py{THIS_PYTHON.replace('.', '')}-none-any")  # pip prefers this tag
+    write({"app/pyproject.toml": PROJECT, "r.txt": "--extra-index-url {url}\n./app"})
+    assert locked("r.txt")["corp"] == "1.0"
+    Path("pins.txt").write_text(Path(LOCK).read_text().replace("\n./app\n", "\n"))
+    pip = [sys.executable, "-m", "pip", "install", "--dry-run", "--no-deps", "-qI", "--report", "-", "-r", "pins.txt"]
+    report = json.loads(subprocess.check_output([*pip, "-i", stack.url]))
+    assert private.wheel.url in [package["download_info"]["url"] for package in report["install"]]
+    assert f"corp @ {private.wheel.url}#sha256={private.wheel.sha256}\n" in Path(LOCK).read_text()
+    assert [envforge(*command, LOCK).status for command in (["lock", "--locked"], ["check"])] == [0, 0]
+
+
+@pytest.fixture
+def repository(write):
+    def commit(name, files, **values):
+        write({f"{name}/{file}": text for file, text in files.items()}, **values)
+        git = ["git", "-C", name, "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        for arguments in (["init", "-q"], ["add", "."], ["-c", "commit.gpgsign=false", "commit", "-qm", "first"]):
+            subprocess.run([*git, *arguments], check=True)
+        return Path(name).absolute().as_uri()
+
+    return commit
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        '{{ git = "{fork}" }}',
+        '{{ url = "{wheel}" }}',
+        '{{ path = "libs/c" }}',
+        '{{ workspace = true }}\n[tool.uv.workspace]\nmembers = ["libs/*"]',
+        """[{{ path = "libs/c", marker = "os_name == 'posix'" }}, {{ path = "../c", marker = "os_name == 'nt'" }}]""",
+    ],
+    ids=["git", "url", "path", "workspace", "markers"],
+)
+def test_a_git_dependencys_own_source_is_followed(repository, locked, envforge, private, source):
+    files = {"pyproject.toml": f"{PROJECT}[tool.uv.sources]\ncorp = {source}", "libs/c/pyproject.toml": FORK}
+    app = repository("app", files, fork=repository("fork", {"pyproject.toml": FORK}), wheel=private.wheel.url)
+    assert locked(f"app @ git+{app}")["corp"] == "1.0"
+    assert envforge("lock", LOCK, "--locked").status == 0
+    assert locked(f"app @ git+{app}", f"corp @ {private.add('corp', '2.0').url}")["corp"] == "2.0"
+
+
+def test_a_git_dependencys_index_must_be_named(repository, locked, envforge, private):
+    app = f"app @ git+{repository('app', {'pyproject.toml': PROJECT + TIED})}"
+    refused = envforge("lock", app, *TARGET, "--json")
+    assert (rules_in(refused), private.requests) == (["source-not-named"], [])
+    assert locked(app, "-P", "corp", "-o", "public.txt")["corp"] == "99.0"
+    assert locked(app, "--extra-index-url", private.url)["corp"] == "1.0"
+
+
+@pytest.mark.parametrize("source", ["3", "{{ git = 3 }}", "{{ workspace = true }}", '{{ path = ".", marker = "?" }}'])
+def test_a_git_dependencys_damaged_source_is_refused(repository, envforge, source):
+    app = repository("app", {"pyproject.toml": f"{PROJECT}[tool.uv.sources]\ncorp = {source}"})
+    outcome = envforge("lock", f"app @ git+{app}", *TARGET)
+    assert (outcome.status, "[tool.uv.sources]" in outcome.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("kind", ["git", "folder"])
+def test_a_lost_pin_that_a_repository_or_a_folder_needs_is_noticed(repository, locked, envforge, kind):
+    app = repository("app", {"pyproject.toml": PROJECT})
+    locked(f"app @ git+{app}" if kind == "git" else "./app")
+    Path(LOCK).write_text(re.sub(r"(?m)^corp==.*\n( .*\n)*", "", Path(LOCK).read_text()))
+    assert "missing-pin" in rules_in(envforge("build", LOCK, "--no-validate", "--json"))

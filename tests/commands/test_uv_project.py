@@ -65,7 +65,7 @@ OWN_SOURCE = 'sources = { corp = { index = "our-own" } }\n'
         (LIMITS, ""),
         (LIMITS + OWN_SOURCE, "explicit = true"),
         ('sources = { corp = [{ index = "our-own", marker = "os_name == \'posix\'" }] }', "explicit = true"),
-        ('index-strategy = "unsafe-best-match"\nexclude-dependencies = ["gamma"]', ""),
+        ('exclude-dependencies = ["gamma"]', ""),
     ],
 )
 def test_the_pins_are_those_of_uv_lock(project, envforge, monkeypatch, settings, index):
@@ -77,6 +77,12 @@ def test_the_pins_are_those_of_uv_lock(project, envforge, monkeypatch, settings,
     assert envforge("lock", LOCK, "--locked").status == 0
     assert envforge("check", LOCK).status == 0
     assert versions_in(envforge("check", *TARGET, "--json"))["corp"] == ours["corp"]
+
+
+def test_best_match_is_predicted_but_a_lock_keeps_the_private_package(project, envforge):
+    project('index-strategy = "unsafe-best-match"')
+    assert versions_in(envforge("check", *TARGET, "--json"))["corp"] == "9.0"
+    assert versions_in(envforge("lock", *TARGET, "--json"))["corp"] == "1.0"
 
 
 @pytest.mark.parametrize(("settings", "index"), [(LIMITS, ""), (LIMITS + OWN_SOURCE, "explicit = true")])

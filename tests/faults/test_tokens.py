@@ -155,7 +155,16 @@ def test_where_a_variable_is_kept(monkeypatch, written, value, hidden):
 
 
 @pytest.mark.parametrize(
-    "path", [f"{TOKEN}/org/python/simple/", "t/ab-plain-words/simple", f"simple?token={TOKEN}", "9f" * 24 + "/simple"]
+    "path",
+    [
+        f"{TOKEN}/org/python/simple/",
+        "t/ab-plain-words/simple",
+        "token/plainwords/a-1-py3-none-any.whl",
+        f"simple?token={TOKEN}",
+        "9f" * 24 + "/simple",
+        "9f" * 20 + "/org/simple/",
+        "9f" * 16 + "/simple/a/a-1-py3-none-any.whl",
+    ],
 )
 @pytest.mark.parametrize("login", ["", "me:pw@"])
 def test_a_token_moves_to_the_login_and_back(path, login):
@@ -185,6 +194,43 @@ def test_an_ordinary_path_is_no_token(path):
     assert hide_tokens(f"https://h.example/{path}") == f"https://h.example/{path}"
 
 
-def test_a_token_that_a_shell_expanded_gets_its_variables_name(monkeypatch):
-    monkeypatch.setenv("FEED_TOKEN", "plainwords")
-    assert hide_tokens("https://h.example/plainwords/simple") == "https://h.example/${FEED_TOKEN}/simple"
+@pytest.mark.parametrize("variable", ["FEED_TOKEN", "GITLAB_PAT", "REPO_PASS"])
+@pytest.mark.parametrize("url", ["https://h.example/{}/simple", "git+https://h.example/{}/a.git@main"])
+def test_a_token_that_a_shell_expanded_gets_its_variables_name(monkeypatch, variable, url):
+    monkeypatch.setenv(variable, "plainwords")
+    assert hide_tokens(url.format("plainwords")) == url.format(f"${{{variable}}}")
+
+
+def test_a_repositorys_owner_name_and_revision_are_no_token():
+    url = f"git+https://h.example/{TOKEN}/secret-T2I4K.git@{'9f' * 20}"
+    assert hide_tokens(url) == url
+
+
+def test_a_token_in_a_git_url_is_sent_and_not_written(envforge, stack):
+    Path("app").mkdir()
+    Path("app/pyproject.toml").write_text('[project]\nname = "app"\nversion = "1"\ndependencies = ["numpy"]\n')
+    git = ["git", "-C", "app", "-c", "user.name=t", "-c", "user.email=t@example.invalid", "-c", "commit.gpgsign=false"]
+    for arguments in ("init -q", "add .", "commit -qm first", "update-server-info"):
+        subprocess.run([*git, *arguments.split()], check=True)
+    for file in filter(Path.is_file, Path("app/.git").rglob("*")):
+        stack.static[f"/{TOKEN}/org/app.git/{file.relative_to('app/.git')}"] = file.read_bytes()
+    Path("requirements.in").write_text(f"app @ git+{stack.origin}/{TOKEN}/org/app.git\n")
+    outcomes = [
+        envforge(*command, "-v") for command in (["lock", *TARGET], ["lock", LOCK, "--locked"], ["check", LOCK])
+    ]
+    assert [outcome.stderr for outcome in outcomes if outcome.status] == []
+    assert places_with_the_token(outcomes) == []
+
+
+def test_a_token_in_the_mirror_of_torchs_index_is_written_nowhere(envforge, stack, monkeypatch):
+    with LoopbackIndex(style="torch") as mirror:
+        version = versions_in(envforge("lock", *TARGET, "torch", "-o", "-", "--json"))["torch"]
+        wheel = mirror.add("torch", f"{version}+cpu", variant="cpu")
+        mirror.static[f"/{TOKEN}{wheel.path}"] = wheel.data
+        link = f'<a href="/{TOKEN}{wheel.path.replace("+", "%2B")}#sha256={wheel.sha256}">x</a>'
+        mirror.static[f"/{TOKEN}/whl/cpu/torch/"] = link.encode()
+        monkeypatch.setenv("ENVFORGE_TORCH_INDEX", f"{mirror.origin}/{TOKEN}/whl")
+        uses = [["lock", LOCK, "--locked"], ["build", LOCK, "--no-validate"], ["download", LOCK, "-o", "wheels"]]
+        outcomes = [envforge(*command, "-v") for command in (["lock", *TARGET, "torch"], *uses)]
+    assert [outcome.stderr for outcome in outcomes if outcome.status] == []
+    assert (mirror.origin in LOCK.read_text(), places_with_the_token(outcomes)) == (True, [])

@@ -58,14 +58,17 @@ def test_a_page_is_trusted_for_ten_minutes(server, client, age):
     assert client().versions() == ["2.0", "1.0"]
 
 
-def test_an_old_page_serves_a_known_release_until_a_refresh(server, client, age):
+@pytest.mark.parametrize(("hours", "settings"), [(23, {"refresh": True}), (25, {})])
+def test_a_page_serves_a_known_release_for_a_day_or_until_a_refresh(server, client, age, hours, settings):
     served = server.add("demo", "1.0")
     client().versions()
     served.yanked = "broken"
-    age(10**6)
+    age(23 * 3600)
     assert client().file().yanked is None
+    age(hours * 3600)
+    assert client(offline=True).file().yanked is client(any_age=True).file().yanked is None
     assert len(server.requests) == 1
-    assert client(refresh=True).file().yanked == "broken"
+    assert client(**settings).file().yanked == "broken"
 
 
 def test_a_release_missing_from_an_old_page_is_asked_for(server, client, age):
@@ -117,7 +120,7 @@ def test_offline_uses_the_cache_at_any_age_and_a_miss_is_an_error(server, client
     assert not server.requests
 
 
-def test_indexes_and_find_links_are_merged(server, serve, client, tmp_path):
+def test_indexes_and_find_links_are_merged_to_predict_pip(server, serve, client, tmp_path):
     extra, flat = serve(), serve()
     server.add("demo", "1.0")
     extra.add("demo", "1.0")
@@ -127,7 +130,7 @@ def test_indexes_and_find_links_are_merged(server, serve, client, tmp_path):
     filename, data = make_wheel("demo", "4.0", requires=["attrs"])
     (tmp_path / filename).write_bytes(data)
     sources = {"extra_index_urls": (extra.url,), "find_links": (flat.origin + "/links/", ".")}
-    index = client(**sources)
+    index = client(like_pip=True, **sources)
     assert index.versions() == ["4.0", "3.0", "2.0", "1.0"]
     assert len(index.release("demo", Version("1.0"))) == 1
     assert index.versions("other") == ["2.0"]

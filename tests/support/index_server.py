@@ -185,6 +185,8 @@ class LoopbackIndex:
             return 401, {"WWW-Authenticate": 'Basic realm="index"'}, b""
         if path in self._pages:
             return self._page(request)
+        if path == f"{self._root}/" and not self.torch:
+            return 200, {"Content-Type": "text/html"}, b"<html></html>"
         if path in self._files:
             return self._bytes(self._files[path].data, request.headers.get("range"))
         if path in self.static:
