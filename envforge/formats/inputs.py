@@ -277,7 +277,7 @@ def _read_file(file: str, reading: Reading, *, constraint: bool = False, named: 
         _reader_for(kind)(text, name, folder, reading)
     reading.open_files.clear()
     reading.forget_notebook()
-    has_code = kind in ("notebook", "script") and re.search(r"import \w", text)
+    has_code = kind in ("notebook", "script") and re.search(r"\bimport\b", text)
     if named and not (constraint or has_code) and _amount_read(reading) == known:
         reading.warn("empty-input", "this input names no package", Origin(name), "check that it is the right file")
 

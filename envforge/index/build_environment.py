@@ -1,10 +1,15 @@
-"""The variables that a source package's build code gets when `lock` runs it. None of them holds a token."""
+"""The variables and files that a source package's build code gets when `lock` runs it. None of them holds a login."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Mapping
+import subprocess
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from envforge.core.host import path_in_url
+from envforge.core.processes import run_process
 
 _PASSED = re.compile(
     # The system.
@@ -21,6 +26,62 @@ _PASSED = re.compile(
 _FOR_UV = re.compile(r"UV_\w+|SSL_CLIENT_CERT|NETRC|SSH_AUTH_SOCK|GIT_SSH_COMMAND")
 _SWITCH = re.compile(r"(?i)[01]|true|false|on|off|yes|no")  # such as FORCE_CUDA=1, which cannot be a secret
 _INDEX_OPTIONS = {"UV_DEFAULT_INDEX": "--index-url", "UV_INDEX": "--extra-index-url", "UV_FIND_LINKS": "--find-links"}
+_HOMES = ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA")
+# Covers each path before `--`, and runs the rest. In the second namespace, the covers cannot be taken off.
+_COVER = """while [ "$1" != -- ]; do
+    if [ -d "$1" ]; then mount -n -t tmpfs none "$1"; else mount -n --bind /dev/null "$1"; fi || exit; shift
+done; shift; exec unshare -rm "$@"
+"""
+_PROBE_SECONDS = 30
+
+
+class Confinement:
+    """Gives build code an empty home folder. Where Linux allows it, the real one's dot files are out of reach too."""
+
+    def __init__(self, scratch: Path, project: Path, python: Path) -> None:
+        self.project, self._home = project, scratch / "home"
+        self._home.mkdir()
+        self._needed = [scratch, project, python.resolve().parent.parent]
+        self._can_hide: bool | None = None
+
+    def around(
+        self, command: Sequence[str], variables: Mapping[str, str], locations: Sequence[str] = ()
+    ) -> tuple[list[str], dict[str, str]]:
+        """The command and variables to use in place of these. The paths that they or `locations` name stay visible."""
+        home = Path(os.path.expanduser("~")).resolve()
+        # Compilers that pyenv or rustup installed must still find their own files.
+        tools = {"PYENV_ROOT": home / ".pyenv", "RUSTUP_HOME": home / ".rustup"}
+        kept = {name: str(folder) for name, folder in tools.items() if folder.is_dir()}
+        kept |= {name: value for name, value in variables.items() if name not in _HOMES and not name.startswith("XDG_")}
+        named = [*command, *(part for value in kept.values() for part in value.split(os.pathsep))]
+        named += [path_in_url(url) for url in locations if url.startswith("file:")]
+        needed = {*self._needed, *(Path(name) for name in named if os.path.isabs(name))}
+        needed |= {Path(os.path.realpath(path)) for path in needed}
+        others = [Path(value) for name in ("XDG_CONFIG_HOME", "HF_HOME") if (value := os.environ.get(name))]
+        hidden = [str(path) for entry in (*home.glob(".*"), *others) for path in _all_but(entry, needed)]
+        prefix = ["unshare", "-rm", "sh", "-c", _COVER, "sh", *dict.fromkeys(hidden), "--"]
+        if self._can_hide is None:
+            self._can_hide = self._works(prefix)
+        return [*(prefix if self._can_hide else ()), *command], kept | dict.fromkeys(_HOMES, str(self._home))
+
+    def _works(self, prefix: list[str]) -> bool:
+        """Colab, a Mac and most containers allow no namespace. In one, root cannot write to another user's project."""
+        try:
+            return not run_process([*prefix, "test", "-w", str(self.project)], timeout=_PROBE_SECONDS).returncode
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+
+
+def _all_but(entry: Path, needed: Collection[Path]) -> Iterator[Path]:
+    """The fewest paths that cover all of `entry` that is not needed."""
+    real = Path(os.path.realpath(entry))
+    if not os.path.exists(real) or entry in needed or real in needed:
+        return
+    if not any(path.is_relative_to(real) or path.is_relative_to(entry) for path in needed):
+        yield real
+    elif not entry.is_symlink() or not entry.parent.resolve().is_relative_to(real):  # a link upwards has no end
+        for child in entry.glob("*"):
+            yield from _all_but(child, needed)
 
 
 def hook_environment() -> dict[str, str]:

@@ -31,8 +31,9 @@ from envforge.core.host import venv_python
 from envforge.core.processes import run_process
 from envforge.core.text import without_credentials
 from envforge.core.url_variables import with_references
-from envforge.index.build_environment import hook_environment, index_options, uv_environment
-from envforge.index.core_metadata import MAX_METADATA_BYTES, parse_metadata
+from envforge.index.build_environment import Confinement, hook_environment, index_options, uv_environment
+from envforge.index.build_needs import BuiltMetadata, missing_package
+from envforge.index.core_metadata import MAX_METADATA_BYTES, egg_info_metadata, parse_metadata
 from envforge.index.settings import installer_environment, installer_secrets
 
 _MAX_UNPACKED_BYTES = 4 << 30
@@ -42,6 +43,10 @@ _TIMEOUT_SECONDS = 900
 # uv words "I was not let in" and "I am offline" as a failure to resolve, with one of these beside it.
 _UV_NETWORK_FAULT = r"authentication|\b40[13] [A-Z]|network was disabled|Failed to (fetch|download `)"
 _UV_MISSING_PROJECT = r"no versions? of `?([\w.-]+)|([\w.-]+)`? was not found in"
+_UV_NEEDS_BUILD = (
+    r"(?i)no usable wheels|building (from source|source distributions).* disabled|--no-build|--only-binary"
+)
+_ABSENT_TORCH, _ABSENT_TORCH_VERSION = Path(__file__).parents[1] / "runtime/absent_torch.py", "2.99"
 _CHECK_DISK = "free some space, or set TMPDIR and UV_CACHE_DIR to folders that can be written"
 
 
@@ -138,26 +143,59 @@ def build_metadata(
     look_up: Callable[[str], object],
     tools_date: datetime.date | None = None,
 ) -> Metadata:
-    """With `tools_date`, the build requirements are those of that day."""
+    """Run the build backend, adding what it lacks. With `tools_date`, the build requirements are those of that day."""
     requires, backend, backend_path = _build_system(project)
     environment = installer_environment(settings) | ({"UV_EXCLUDE_NEWER": str(tools_date)} if tools_date else {})
     warnings.filterwarnings("ignore", category=BuildBackendWarning)  # they are for the package's author
     with tempfile.TemporaryDirectory(prefix="envforge-build-", ignore_cleanup_errors=True) as scratch:
-        venv, output = Path(scratch, "venv"), Path(scratch, "output")
-        output.mkdir()
-        _create_venv(venv, python, uv_environment(environment))
-        install = partial(_install, venv, project, environment, installer_secrets(settings), look_up)
+        venv = Path(scratch, "venv")
+        built_on = _create_venv(venv, python, uv_environment(environment))
+        room = Confinement(Path(scratch), project, venv_python(venv))
+        install = partial(_install, venv, room, environment, installer_secrets(settings), look_up)
         install(requires)
-        try:
-            hooks = BuildBackendHookCaller(
-                str(project), backend, backend_path, partial(_run_hook, venv), str(venv_python(venv))
-            )
-            install(list(map(str, hooks.get_requires_for_build_wheel())))
-            hooks.prepare_metadata_for_build_wheel(str(output))
-        except (BackendUnavailable, OSError, TypeError, ValueError) as error:
-            raise UnusableFile(f"building its metadata failed: {_last_lines(str(error))}") from error
-        for path in output.glob("*.dist-info/METADATA"):
-            return parse_metadata(path.read_bytes())
+        added: list[str] = []
+        while True:
+            try:
+                metadata = _ask_backend(venv, room, backend, backend_path, install)
+                break
+            except _HookFailed as error:
+                name = missing_package(error.output)
+                if name is None or name in added:
+                    raise
+            added.append(name)
+            if name != "torch":
+                install([name])
+            elif recorded := egg_info_metadata(project):
+                return BuiltMetadata(**vars(recorded), python=built_on, without_torch=True)
+            else:  # no torch is chosen yet, and one is gigabytes
+                shutil.copy(_ABSENT_TORCH, next(venv.glob("[Ll]ib/**/site-packages")) / "torch.py")
+    if "torch" in added and _ABSENT_TORCH_VERSION in f"{metadata.version} {metadata.requires}":
+        raise UnusableFile("its version or dependencies come from the installed torch, and none is chosen yet")
+    return BuiltMetadata(**vars(metadata), python=built_on, without_torch="torch" in added)
+
+
+class _HookFailed(UnusableFile):
+    def __init__(self, output: str) -> None:
+        super().__init__(f"building its metadata failed: {_last_lines(output)}")
+        self.output = output
+
+
+def _ask_backend(
+    venv: Path, room: Confinement, backend: str, backend_path: list[str], install: Callable[[Sequence[str]], None]
+) -> Metadata:
+    output = tempfile.mkdtemp(dir=venv.parent)
+    try:
+        hooks = BuildBackendHookCaller(
+            str(room.project), backend, backend_path, partial(_run_hook, venv, room), str(venv_python(venv))
+        )
+        install(list(map(str, hooks.get_requires_for_build_wheel())))
+        hooks.prepare_metadata_for_build_wheel(output)
+    except BackendUnavailable as error:
+        raise _HookFailed(f"{error.traceback or ''}\n{error}") from error
+    except (OSError, TypeError, ValueError) as error:
+        raise _HookFailed(str(error)) from error
+    for path in Path(output).glob("*.dist-info/METADATA"):
+        return parse_metadata(path.read_bytes())
     raise UnusableFile("its build wrote no metadata")
 
 
@@ -176,8 +214,8 @@ def _build_system(project: Path) -> tuple[list[str], str, list[str]]:
     return list(map(str, requires)), str(backend), list(map(str, backend_path))
 
 
-def _create_venv(venv: Path, python: str, environment: dict[str, str]) -> None:
-    """On the target's Python if there is one here, since a setup.py may choose its dependencies by version."""
+def _create_venv(venv: Path, python: str, environment: dict[str, str]) -> str:
+    """On the target's Python if it is here, since a setup.py may choose its dependencies by version. Returns which."""
     minor = ".".join(python.split(".")[:2])
     others = [] if minor == "{}.{}".format(*sys.version_info) else [minor]
     pyenv = Path(os.environ.get("PYENV_ROOT") or os.path.expanduser("~/.pyenv"))
@@ -185,20 +223,28 @@ def _create_venv(venv: Path, python: str, environment: dict[str, str]) -> None:
     for interpreter in (*others, sys.executable):
         command = [find_uv_bin(), "venv", "--no-project", "--no-python-downloads", "--python", interpreter, str(venv)]
         if not (failure := _run(command, venv.parent, environment)):
-            return
+            return minor if interpreter in others else "{}.{}".format(*sys.version_info)
     raise DiskError("cannot-write", f"cannot create a build environment: {_last_lines(failure)}", hint=_CHECK_DISK)
 
 
 def _install(
     venv: Path,
-    project: Path,
+    room: Confinement,
     environment: dict[str, str],
     secrets: dict[str, str],
     look_up: Callable[[str], object],
     requires: Sequence[str],
 ) -> None:
-    command = [find_uv_bin(), "pip", "install", "--python", str(venv), "-r", "-", "--", *requires]
-    if not requires or not (failure := _run(command, project, uv_environment(environment), index_options(environment))):
+    if not requires:
+        return
+    project, variables, indexes = room.project, uv_environment(environment), index_options(environment)
+    command, wanted = [find_uv_bin(), "pip", "install", "--python", str(venv), "-r", "-"], ["--", *requires]
+    # uv needs the user's logins and cache. So only a requirement that must itself be built goes without them.
+    failure = _run([*command, "--only-binary=:all:", *wanted], project, variables, indexes)
+    if re.search(_UV_NEEDS_BUILD, " ".join(failure.split())):
+        confined, variables = room.around([*command, *wanted], variables, indexes.split())
+        failure = _run(confined, project, variables, indexes)
+    if not failure:
         return
     failure = with_references(failure, secrets)
     flat = " ".join(failure.split())
@@ -216,14 +262,19 @@ def _install(
 
 
 def _run_hook(
-    venv: Path, cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
+    venv: Path,
+    room: Confinement,
+    cmd: Sequence[str],
+    cwd: str | None = None,
+    extra_environ: Mapping[str, str] | None = None,
 ) -> None:
     environment = hook_environment()
     programs = venv_python(venv).parent
     environment |= {"PATH": f"{programs}{os.pathsep}{os.environ.get('PATH', '')}", "VIRTUAL_ENV": str(venv)}
     environment |= {"PYTHONDONTWRITEBYTECODE": "1", **(extra_environ or {})}
-    if failure := _run(cmd, cwd, environment):
-        raise UnusableFile(f"building its metadata failed: {_last_lines(failure)}")
+    command, environment = room.around(cmd, environment)
+    if failure := _run(command, cwd, environment):
+        raise _HookFailed(failure)
 
 
 def _run(command: Sequence[str], folder: Path | str | None, environment: dict[str, str], stdin: str = "") -> str:

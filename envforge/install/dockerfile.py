@@ -10,7 +10,9 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from envforge.core.data import TEMPLATES_DIR
+from packaging.specifiers import SpecifierSet
+
+from envforge.core.data import TEMPLATES_DIR, read_compat
 from envforge.core.errors import InputError, Refusal
 from envforge.core.files import Files, sha256_of
 from envforge.core.lock import Lock, LockedPackage
@@ -64,6 +66,8 @@ def render_context(
     }
     if any(name.startswith("cuda") for name in layers):
         texts["layer-tools.txt"] = "".join(f"{tool}\n" for tool in image_data()["cuda"]["tools"])
+    if not layers.keys().isdisjoint(COMPILED):
+        texts |= {"build_sources.py": _script("build_sources.py").decode(), "fallback-tools.txt": _fallback_tools(lock)}
     if import_paths:
         texts["workspace.pth"] = paths_file(import_paths)
     if indexes := _indexes(lock):
@@ -97,6 +101,12 @@ def _import_paths(editables: Iterable[Path], project: Project) -> list[str]:
 def _script(name: str) -> bytes:
     """A script of templates/docker/ with LF line ends, which a checkout on Windows may have changed."""
     return (TEMPLATES_DIR / "docker" / name).read_text(encoding="utf-8").encode()
+
+
+def _fallback_tools(lock: Lock) -> str:
+    """One line for each set of build tools that build_sources.py tries."""
+    sets, python = read_compat("source-builds.toml")["image-tools"], lock.target.python_minor
+    return "".join(" ".join(entry["tools"]) + "\n" for entry in sets if python in SpecifierSet(entry["pythons"]))
 
 
 def render_pip_config(options: Mapping[str, str]) -> str:

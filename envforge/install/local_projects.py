@@ -21,7 +21,7 @@ from envforge.core.host import path_in_url
 from envforge.core.lock import LockedPackage
 
 _BUILD_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in", "CMakeLists.txt", "meson.build", "Cargo.toml")
-_COMPILED = (".so", ".pyd", ".dylib")
+COMPILED = (".so", ".pyd", ".dylib")
 _COMPILED_FROM = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".pxd", ".rs", ".f90")
 _BUILD_OUTPUT = ("build", "dist", "target")
 
@@ -74,7 +74,7 @@ def find_sources(folder: Path, installed: Sequence[Path], *, editable: bool, sta
     by_name: dict[str, list[Path]] = {}
     for file in installed:
         by_name.setdefault(file.name, []).append(file)
-    is_compiled = any(file.suffix in _COMPILED for file in installed)
+    is_compiled = any(file.suffix in COMPILED for file in installed)
     parts, edited_meanwhile = set(_BUILD_FILES), False
     for part in os.listdir(folder):
         for path in _files_under(folder, part) if part not in _BUILD_OUTPUT else ():

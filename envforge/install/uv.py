@@ -26,6 +26,7 @@ from envforge.core.url_variables import REFERENCE, expand_url, secrets_in, split
 from envforge.formats.lock_requirements import render_requirements, requirement_line
 from envforge.index.selection import with_login
 from envforge.index.settings import installer_environment, installer_secrets
+from envforge.install.compiling import BuildProgress
 from envforge.install.local_projects import project_folder
 
 SHOWN_LINES = 25
@@ -46,6 +47,12 @@ class ExternallyManaged(Refusal):
 
 class WheelDoesNotFit(Refusal):
     """uv refused a wheel, and named its glibc tag."""
+
+
+class BuildFailed(Refusal):
+    """A source package's build failed."""
+
+    output = ""  # all that uv said of it
 
 
 # The first match wins. A package's build output may hold any words, so a failed build precedes the network.
@@ -70,7 +77,7 @@ _FAILURES: tuple[tuple[str, type[EnvforgeError], str, str], ...] = (
     ),
     (
         r"build backend returned an error|Failed to parse metadata from built wheel",
-        Refusal,
+        BuildFailed,
         "build-failed",
         "install what the package needs to compile, or lock with --no-build",
     ),
@@ -174,18 +181,21 @@ def uv_failure(said: list[str], status: int) -> EnvforgeError:
     message = "\n    ".join([f"uv failed with status {status}", *shown])
     for pattern, kind, name, hint in _FAILURES:
         if re.search(pattern, "\n".join(lines)):
-            return kind(name, message, hint=hint)
+            error = kind(name, message, hint=hint)
+            if isinstance(error, BuildFailed):
+                error.output = "\n".join(lines)
+            return error
     return Refusal("install-failed", message, hint=_VERBOSE_HINT)
 
 
 def relay(output: Iterable[bytes], reporter: Reporter, secrets: Mapping[str, str]) -> list[str]:
     """Show the lines as progress, and return them, without credentials."""
-    lines = []
+    lines, progress = [], BuildProgress(reporter)
     for line in output:
         if text := with_references(without_credentials(line.decode(errors="replace").rstrip()), secrets):
-            lines.append(text)
             reporter.detail(text)
-            reporter.status(text.strip())
+            if progress.show(text):
+                lines.append(text)
     return lines
 
 

@@ -21,6 +21,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.formats.lock_file import read_lock
 from envforge.formats.lock_requirements import render_requirements
+from envforge.install.local_projects import COMPILED
 from envforge.install.old_sources import run_install
 from envforge.install.plan import InstallPlan
 from envforge.install.pythons import obtain_python
@@ -134,15 +135,21 @@ def _install_difference(
 
 
 def _to_install(lock: Lock, venv: Path, removed: Sequence[str]) -> tuple[LockedPackage, ...]:
-    """Return the packages that are not as locked, and those that lose files which a removed package has too."""
+    """The packages that are not as locked, share files with a removed one, or were compiled for another torch."""
     record, metadata = read_record(venv), metadata_folders(site_packages(venv, lock))
     lost = {file for name in removed if name in metadata for file in installed_files(metadata[name])}
+    changed = {package.name for package in lock.packages if not record.has(package, metadata.get(package.name))}
     return tuple(
         package
         for package in lock.packages
-        if not record.has(package, metadata.get(package.name))
+        if package.name in changed
         or (lost and not lost.isdisjoint(installed_files(metadata[package.name])))
+        or ("torch" in changed and package.from_source and _may_be_compiled(package, metadata[package.name]))
     )
+
+
+def _may_be_compiled(package: LockedPackage, metadata: Path) -> bool:
+    return package.editable or any(file.suffix in COMPILED for file in installed_files(metadata))
 
 
 def _install_tools(

@@ -11,7 +11,8 @@ from typing import NamedTuple
 from envforge.core.errors import InputError, Origin
 from envforge.core.text import read_text
 from envforge.formats.pip_command import SHELL
-from envforge.formats.shell import joined_lines, split_commands
+from envforge.formats.shell import split_commands
+from envforge.formats.shell_script import script_lines
 from envforge.formats.variables import Variables, assignments, expand_shell, note_shell
 
 MAX_DEPTH = 3  # of shell scripts that start each other
@@ -51,7 +52,7 @@ def invocations(lines: Iterable[tuple[str, Origin]], folder: Path = Path()) -> I
 
 def invocations_in(script: Path, folder: Path) -> list[Invocation]:
     try:
-        lines = list(joined_lines(read_text(script), Origin(str(script), 1)))
+        lines = script_lines(read_text(script), Origin(str(script), 1), script.parent)
     except InputError:
         return []
     return list(invocations(((line.text, line.origin) for line in lines), folder))

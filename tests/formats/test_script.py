@@ -15,3 +15,4 @@ def test_an_exported_notebook(read, texts):
 def test_a_script_is_empty_only_without_imports(read, rules):
     assert rules(read("import torch\n", "a.py")) == []
     assert rules(read("print(1)\n", "a.py")) == ["empty-input"]
+    assert rules(read("from tool import *\n", "a.py")) == rules(read("from tool import (\n  a)\n", "a.py")) == []

@@ -1,9 +1,13 @@
 import os
+import subprocess
+import sys
 
 import pytest
 
 from envforge.core.distributions import BuildNeeded, UnusableFile
 from envforge.core.errors import DiskError, NetworkError
+from envforge.core.target import Target
+from envforge.index.build_needs import built_elsewhere
 from support.wheels import make_sdist, make_wheel, metadata_text, source_tree
 
 NEEDS_TOOL = '[build-system]\nrequires = ["tool"]\nbuild-backend = "tool"\nbackend-path = []\n'
@@ -116,3 +120,77 @@ def test_what_a_build_starts_ends_with_it(publish, client, tmp_path):
         assert client().read(build=True).requires == ("six",)
         os.set_blocking(alive.fileno(), True)
         assert alive.read() == ""
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A home folder with logins, and a compiler's settings beside one of them."""
+    for name in (".netrc", ".ssh/id_rsa", ".cache/huggingface/token", ".cache/cuda/version"):
+        (tmp_path / "home" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "home" / name).write_text("12.8" if "cuda" in name else "# s3cret")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "home/.cache/cuda"))
+    return tmp_path / "home"
+
+
+def test_build_code_gets_an_empty_home_also_without_namespaces(publish, client, home, monkeypatch):
+    monkeypatch.setenv("PATH", str(home))  # which has no unshare
+    publish({"backend.py": "import os\nassert not os.listdir(os.path.expanduser('~'))\n" + TOOL["tool.py"]})
+    assert client().read(build=True).requires == ("six",)
+
+
+def test_build_code_cannot_read_the_logins_of_the_real_home(server, publish, client, home):
+    if subprocess.call(["sh", "-c", "unshare -rm true"], stderr=subprocess.DEVNULL):
+        pytest.skip("needs mount namespaces")
+    checks = f"import pathlib\nfiles = pathlib.Path({str(home)!r}).rglob('*')\n"
+    checks += "assert [path.read_text() for path in files if path.is_file()] == ['12.8']\n"
+    # The build requirement is itself a source package, which uv builds.
+    backend = checks + source_tree("tool", "1.0", files={"tool.py": checks + TOOL["tool.py"]})["backend.py"]
+    server.add_file("tool", *make_sdist("tool", "1.0", tree={"backend.py": backend}))
+    publish({"pyproject.toml": NEEDS_TOOL})
+    assert client().read(build=True).requires == ("six",)
+
+
+STAND_IN_SETUPTOOLS = {
+    "setuptools/__init__.py": "def Extension(name, sources): return name",
+    "setuptools/command/build_ext.py": "class build_ext: pass",
+}
+USES_TORCH = """
+import torch
+from torch.utils.cpp_extension import CUDA_HOME, BuildExtension, CppExtension
+assert [int(part) for part in torch.__version__.split(".")[:2]] >= [1, 4]
+assert not (torch.cuda.is_available() or CUDA_HOME or torch.version.hip)
+assert CppExtension("demo._C", ["a.cpp"], extra_compile_args={}) and BuildExtension.with_options(use_ninja=False)
+"""
+
+
+def test_a_build_that_imports_torch_names_its_dependencies_before_a_torch_is_chosen(server, publish, client):
+    server.add("setuptools", "80", files=STAND_IN_SETUPTOOLS)
+    publish({"backend.py": USES_TORCH + TOOL["tool.py"]})
+    metadata = client().read(build=True)
+    assert metadata.requires == ("six",)
+    (finding,) = built_elsewhere([metadata], Target("cpu", "cpu", python=metadata.python))
+    assert "without the locked torch" in finding.message
+
+
+def test_a_dependency_on_the_version_of_the_absent_torch_is_refused(server, publish, client):
+    server.add("setuptools", "80", files=STAND_IN_SETUPTOOLS)
+    backend = """
+import os, torch
+def prepare_metadata_for_build_wheel(folder, config_settings=None):
+    os.mkdir(folder + "/demo-1.0.dist-info")
+    with open(folder + "/demo-1.0.dist-info/METADATA", "w") as file:
+        file.write("Name: demo\\nVersion: 1.0\\nRequires-Dist: torch==" + torch.__version__)
+    return "demo-1.0.dist-info"
+"""
+    publish({"backend.py": backend})
+    with pytest.raises(UnusableFile, match="come from the installed torch"):
+        client().read(build=True)
+
+
+def test_an_answer_from_another_python_or_system_is_reported(server, client):
+    server.add("demo", "1.0", sdist="dynamic")
+    metadata = client().read(build=True)
+    here = {"python": metadata.python, "system": sys.platform, "machine": os.uname().machine}
+    for change, count in (({}, 0), ({"python": "3.99"}, 1), ({"system": "win32"}, 1)):
+        assert len(list(built_elsewhere([metadata], Target("cpu", "cpu", **here | change)))) == count
