@@ -61,6 +61,7 @@ def lock(
     as_of: str | None = None,
     quick: bool = False,
     prebuilt: bool = False,
+    forward: bool = False,
     locked: bool = False,
     index_url: str | None = None,
     offline: bool = False,
@@ -76,7 +77,9 @@ def lock(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
-        LockOptions(standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of, quick, prebuilt),
+        LockOptions(
+            standalone, upgrade, _texts(upgrade_packages), exclude_newer, no_build, as_of, quick, prebuilt, forward
+        ),
     )
     return lock_to_file(
         _with_project_sources(request, "lock"), SaveOptions(_text(output) or STDOUT, format, locked), Reporter()

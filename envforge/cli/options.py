@@ -158,6 +158,7 @@ _CHOICES: dict[str, Decorator] = {
     "as_of": click.option(
         "--as-of", metavar="DATE|now", help="Prefer the versions of this day. Default: the project's own date."
     ),
+    "forward": click.option("--forward", is_flag=True, help="Move the pins that the target rules out."),
     "exclude_newer": click.option("--exclude-newer", metavar="DATE", help="Ignore files uploaded after this."),
     "prebuilt": click.option("--prebuilt", is_flag=True, help="Take flash-attn and the like as ready-made wheels."),
     "no_build": click.option("--no-build", is_flag=True, help="Never run a package's code to read its metadata."),

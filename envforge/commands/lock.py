@@ -89,6 +89,7 @@ class LockResult:
             "remove": list(self.remove),
             "download_bytes": self.download_bytes,
             "as_of": self.as_of and self.as_of.to_json(),
+            "moved": [move.to_json() for move in self.lock.moved],
             "not_inspected": list(self.not_inspected),
             "findings": [finding.to_json() for finding in self.findings],
             **({} if self.path else {"text": self.text}),

@@ -31,6 +31,18 @@ class LearnedBound(NamedTuple):
         return self.name + self.versions.removeprefix("*")
 
 
+class Move(NamedTuple):
+    """A bound of the user's that `--forward` moved."""
+
+    name: str
+    asked: str  # the pinned version, or else the specifier
+    to: str
+    why: str
+
+    def to_json(self) -> dict[str, str]:
+        return {"name": self.name, "from": self.asked, "to": self.to, "why": self.why}
+
+
 @dataclass(frozen=True)
 class LockedPackage:
     name: str
@@ -89,6 +101,8 @@ class Lock:
     exclude_newer: str | None = None
     as_of: ProjectDate | None = None
     learned: tuple[LearnedBound, ...] = ()
+    forward: bool = False  # it could not have been made without `--forward`, so later locks have that too
+    moved: tuple[Move, ...] = ()
     not_inspected: tuple[str, ...] = field(default=(), compare=False)  # requested, and not judged. No format holds it
     fallback: str = field(default="", compare=False)  # why torch is not its best build, if so. No format holds it
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.

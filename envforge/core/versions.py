@@ -102,3 +102,15 @@ def is_version(text: str) -> bool:
 
 def without_label(specifier: SpecifierSet) -> SpecifierSet:
     return SpecifierSet(",".join(str(clause).partition("+")[0] for clause in specifier))
+
+
+def highest_named(specifier: SpecifierSet) -> Version:
+    """The highest version that a specifier spells, whether or not it accepts it."""
+    operands = (clause.version.removesuffix(".*") for clause in specifier)
+    return max(map(Version, filter(is_version, operands)), default=Version("0"))
+
+
+def floor_of(specifier: SpecifierSet) -> Version:
+    """The version at which a specifier starts."""
+    floors = (clause for clause in without_label(specifier) if clause.operator not in ("<", "<=", "!="))
+    return highest_named(SpecifierSet(floors))

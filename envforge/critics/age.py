@@ -47,6 +47,8 @@ class AgeCritic(Critic):
     def objections(self, solution: Solution) -> Iterator[Objection]:
         if self._as_of and solution.problem.policy.dating is None:
             yield Objection("the project's date", [_dated_around_the_image(solution, self._as_of.date)])
+        if solution.problem.policy.forward and (dates := _dates_below_newer_packages(solution)):
+            yield Objection(frozenset(dates), [solution.problem.redated(dates)])
         antiques = _antiques(solution)
         for antique in antiques.values():
             if antique.pin not in self._raised and len(self._raised) < ANTIQUES_TRIED:
@@ -83,19 +85,34 @@ def _dated_by_old_pins(solution: Solution, old_pins: dict[str, datetime.date]) -
         yield problem.dated(max(dates.values()), {name: dates.get(name) for name in pins})
 
 
+def _dates_below_newer_packages(solution: Solution) -> dict[str, datetime.date]:
+    """The date of each package that only releases much newer than the project need, as a moved torch's networkx."""
+    policy, pins = solution.problem.policy, solution.job.pins
+    if policy.dating is None:
+        return {}
+    days = {name: release_date(pin.files) or policy.dating.date for name, pin in pins.items()}
+    newer = {name: day for name, day in days.items() if day > policy.dating.date + YEAR}
+    held = {root.name for root in solution.problem.roots if not root.optional}
+    held |= {name for name, pin in pins.items() if pin.preinstalled or policy.matrix.is_torch_family(name)}
+    parents = _parents(solution, held)
+    dates = _handed_down(parents, newer)
+    return {name: day for name, day in dates.items() if name not in newer and name not in policy.dating.exceptions}
+
+
 def _old_pins(solution: Solution) -> Iterator[tuple[str, datetime.date]]:
     """The packages that the project itself holds at an old release, each with that release's date."""
     catalog = solution.catalog
     for root in solution.problem.roots:
         pin = solution.job.pins.get(root.name)
-        is_held = root.is_asked_for and root.has_ceiling and not isinstance(root.reason, Inspected)
+        is_bounded = root.has_ceiling or root.name in solution.problem.policy.freed
+        is_held = root.is_asked_for and is_bounded and not isinstance(root.reason, Inspected)
         if not (is_held and pin and pin.version) or pin.source or pin.preinstalled:
             continue
         date = catalog.release_date(root.name, pin.version)
         if (
             date
             and not is_recent(date)
-            and (root.versions.is_exact or catalog.newest(root.name)[0] not in root.versions)
+            and (root.versions.is_exact or not root.has_ceiling or catalog.newest(root.name)[0] not in root.versions)
         ):
             yield root.name, date
 
@@ -104,17 +121,27 @@ def _inherited_dates(
     solution: Solution, old_pins: dict[str, datetime.date], held: Container[str]
 ) -> dict[str, datetime.date]:
     """The date of each package below an old pin. Further down, a package is dated only if all that need it are."""
-    parents: dict[str, set[str]] = {}
-    for constraint, parent in solution.job.edges:
-        if parent and parent.name != constraint.name and constraint.name not in held:
-            parents.setdefault(constraint.name, set()).add(parent.name)
+    parents = _parents(solution, held)
     dates = {
         name: max(old_pins[parent] for parent in needing & old_pins.keys())
         for name, needing in parents.items()
         if needing & old_pins.keys()
     }
+    return _handed_down(parents, dates)
+
+
+def _parents(solution: Solution, held: Container[str]) -> dict[str, set[str]]:
+    parents: dict[str, set[str]] = {}
+    for constraint, parent in solution.job.edges:
+        if parent and parent.name != constraint.name and constraint.name not in held:
+            parents.setdefault(constraint.name, set()).add(parent.name)
+    return parents
+
+
+def _handed_down(parents: dict[str, set[str]], dates: dict[str, datetime.date]) -> dict[str, datetime.date]:
+    """`dates`, and the latest date of its parents for each package whose parents all have one."""
     while further := {name for name, needing in parents.items() if name not in dates and needing <= dates.keys()}:
-        dates |= {name: max(dates[parent] for parent in parents[name]) for name in further}
+        dates = dates | {name: max(dates[parent] for parent in parents[name]) for name in further}
     return dates
 
 

@@ -10,7 +10,6 @@ from packaging.version import Version
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 from envforge.critics.critic import Critic, Environment, Objection
-from envforge.critics.forward import MovablePins, moved_pins, moved_to
 from envforge.matrix.libraries import shared_folders
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution
@@ -21,33 +20,25 @@ VERSIONS_TRIED = 8
 class SharedFoldersCritic(Critic):
     vetoes = True
 
-    def __init__(self, movable: MovablePins) -> None:
-        self._movable = movable
-
     def objections(self, solution: Solution) -> Iterator[Objection]:
-        for _, mixed in _mixed_folders(solution):
+        for folder, mixed in _mixed_folders(solution):
             # Another critic's way out may undo this one's, and then the same versions are a new objection.
-            yield Objection((*mixed.items(), solution.problem.constraints), self._ways(mixed, solution))
+            yield Objection((*mixed.items(), solution.problem.constraints), self._ways(folder, mixed, solution))
 
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:
-        solution, own = environment.solution, list[Finding]()
-        if solution is None:
-            return earlier
-        for folder, names in shared_folders().items():
-            why = f"the packages that install the folder {folder} must have one version"
-            own += (finding for name in names for finding in moved_pins(solution, name, why))
-        return [*earlier, *own, *(_clash(folder, mixed, solution) for folder, mixed in _mixed_folders(solution))]
+        solution = environment.solution
+        mixed_folders = _mixed_folders(solution) if solution else ()
+        return [*earlier, *(_clash(folder, mixed, solution) for folder, mixed in mixed_folders if solution)]
 
-    def _ways(self, mixed: dict[str, Version], solution: Solution) -> Iterator[Problem]:
+    def _ways(self, folder: str, mixed: dict[str, Version], solution: Solution) -> Iterator[Problem]:
         """Meet at a version that the user's lines allow. Failing that, move those that may move up to the newest."""
         problem = freed = solution.problem
-        for name in mixed:
-            freed = self._movable.freeing(freed, name)
+        for name in mixed if problem.policy.forward else ():
+            freed = freed.freeing(name, f"the packages that install the folder {folder} must have one version")
         earlier = filter(None, map(problem.policy.previous.get, mixed))
         # The older one is held back by something, so it is the likelier to be right.
         wanted = dict.fromkeys([*earlier, *sorted(mixed.values()), *solution.catalog.versions(next(iter(mixed)))])
-        is_moved = any(self._movable.moved_earlier(problem, name) for name in mixed)
-        upwards = [version for version in wanted if is_moved or version >= max(mixed.values())]
+        upwards = [version for version in wanted if version >= max(mixed.values())]
         for start, versions in ((problem, list(wanted)), (freed, upwards)):
             asked = [root for root in start.roots if root.is_asked_for and root.name in mixed]
             allowed = (version for version in versions if all(version in root.versions for root in asked))
@@ -55,7 +46,7 @@ class SharedFoldersCritic(Critic):
                 way = start
                 for name in mixed:
                     # The image's copy stays in the folder unless the lock replaces it.
-                    way = moved_to(way, name, version, optional=start.policy.image_version(name) is None)
+                    way = way.choosing(name, version, optional=start.policy.image_version(name) is None)
                 yield way
 
 

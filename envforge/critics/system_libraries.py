@@ -10,7 +10,6 @@ from packaging.version import Version
 from envforge.core.findings import Finding
 from envforge.core.target import Target
 from envforge.critics.critic import STEERED, Critic, Environment, Objection
-from envforge.critics.forward import MovablePins, moved_pins, moved_to
 from envforge.matrix.libraries import LibraryUse, unmet_uses
 from envforge.matrix.model import Rule
 from envforge.solver.constraints import Candidate, Constraint, Strength, Why
@@ -25,8 +24,7 @@ RELEASES_TRIED = 4
 class SystemLibrariesCritic(Critic):
     """What an earlier lock decided stays, so that a lock does not change with the machine that checks it."""
 
-    def __init__(self, movable: MovablePins) -> None:
-        self._movable = movable
+    def __init__(self) -> None:
         self._objected: dict[str, tuple[LibraryUse, Candidate]] = {}
 
     def objections(self, solution: Solution) -> Iterator[Objection]:
@@ -41,22 +39,22 @@ class SystemLibrariesCritic(Critic):
         solution, own = environment.solution, []
         unmet = {use.package for use in unmet_uses(environment.versions, environment.target.system)}
         for name, (use, before) in self._objected.items():
-            if solution and name in environment.versions and name not in unmet:
-                own += list(moved_pins(solution, name, _why(use, before))) or _notes(use, before, environment)
+            if solution and name in environment.versions and name not in {*unmet, *solution.problem.policy.freed}:
+                own += _notes(use, before, environment)
         return [*earlier, *own]
 
     def _ways(self, use: LibraryUse, pin: Candidate, solution: Solution) -> Iterator[Problem]:
-        problem, movable = solution.problem, self._movable
+        problem = solution.problem
         previous = problem.policy.previous
-        was_carried = movable.moved_earlier(problem, pin.name) or any(name in previous for name in use.suppliers)
+        was_carried = any(name in previous for name in use.suppliers)
         is_missing = _is_for_this_machine(problem.policy.target) and not use.library.is_on_this_machine()
-        if was_carried or (is_missing and movable.forward):
-            problem = movable.freeing(problem, pin.name)
-        elif previous.get(pin.name) == pin.version or (use.only_if_missing and not is_missing):
+        if is_missing and problem.policy.forward:
+            problem = problem.freeing(pin.name, _why(use, pin))
+        elif not was_carried and (previous.get(pin.name) == pin.version or (use.only_if_missing and not is_missing)):
             return
         problem = problem.adding(_supplier(use, problem))
         for version in _carrying_releases(use, pin, solution)[:RELEASES_TRIED]:
-            yield moved_to(problem, pin.name, version)
+            yield problem.choosing(pin.name, version)
 
 
 def _is_for_this_machine(target: Target) -> bool:

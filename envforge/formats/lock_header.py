@@ -12,7 +12,7 @@ from envforge.core.dates import ProjectDate, day_of
 from envforge.core.distributions import IndexOrder
 from envforge.core.errors import InputError, Origin
 from envforge.core.frozen import FrozenDict
-from envforge.core.lock import FORMAT_VERSION, InputRecord, LearnedBound, Lock, LockedPackage
+from envforge.core.lock import FORMAT_VERSION, InputRecord, LearnedBound, Lock, LockedPackage, Move
 from envforge.core.text import without_credentials
 from envforge.core.versions import alternatives, is_version
 from envforge.formats.locations import absolute, portable
@@ -33,6 +33,8 @@ def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
         "learned": [each._asdict() for each in lock.learned],
+        "forward": lock.forward,
+        "moved": [move.to_json() for move in lock.moved],
         "left-out": list(lock.left_out),
         "overrides": list(lock.overrides),
         "pre": lock.prereleases,
@@ -107,6 +109,8 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         no_binary=strings(table, "no-binary", origin),
         index_order=_index_order(table, origin),
         learned=_learned(table, origin),
+        forward=table.get("forward") is True,
+        moved=tuple(Move(*row) for row in _rows(table, "moved", ("name", "from", "to", "why"), origin)),
         left_out=strings(table, "left-out", origin),
         image_versions=_image_versions(table, packages, origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,
@@ -140,6 +144,17 @@ def _learned(table: dict[str, Any], origin: Origin) -> tuple[LearnedBound, ...]:
     except (AttributeError, TypeError, ValueError):
         pass
     raise damaged("`learned` is not a list of bounds, each with a name, versions and an error", origin)
+
+
+def _rows(table: dict[str, Any], key: str, columns: tuple[str, ...], origin: Origin) -> list[list[str]]:
+    """A list of tables, each of which has one line of text in every column."""
+    try:
+        rows = [[entry[column] for column in columns] for entry in table.get(key, ())]
+        if all(text.isprintable() for row in rows for text in row):
+            return rows
+    except (AttributeError, KeyError, TypeError):
+        pass
+    raise damaged(f"`{key}` is not a list of tables, each with {', '.join(columns)}", origin)
 
 
 def _as_of(table: dict[str, Any], origin: Origin) -> ProjectDate:

@@ -32,3 +32,8 @@ class LockJob:
     freed: frozenset[str] = frozenset()  # packages whose pins in `previous` are not kept
     limits: tuple[Requirement, ...] = ()  # further constraints, which the lock does not record
     learned: tuple[LearnedBound, ...] | None = None  # in place of those of `previous`
+
+    @property
+    def forward(self) -> bool:
+        """Whether `--forward` holds: it was given, or the earlier lock needed it."""
+        return self.options.forward or bool(self.previous and self.previous.forward)

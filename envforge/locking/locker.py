@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +22,7 @@ from envforge.core.target import Target
 from envforge.critics.age import AgeCritic
 from envforge.critics.binaries import BinariesCritic
 from envforge.critics.critic import Critic, Environment
-from envforge.critics.forward import MovablePins
+from envforge.critics.extensions import ExtensionsCritic
 from envforge.critics.imports import ImportsCritic
 from envforge.critics.matrix import MatrixCritic
 from envforge.critics.shared_folders import SharedFoldersCritic
@@ -32,7 +33,7 @@ from envforge.locking import earlier
 from envforge.locking.completeness import unhashed_dependencies
 from envforge.locking.dates import choose_date, date_findings, date_note, parse_cutoff
 from envforge.locking.fingerprint import Snapshot, read_with_snapshot
-from envforge.locking.forward import earlier_moves, smallest_moves, with_moves
+from envforge.locking.forward import lifted_ceilings, move_findings, moves_in, solve_moving_pins, with_earlier_moves
 from envforge.locking.job import LockJob
 from envforge.locking.learned import Learned
 from envforge.locking.packages import (
@@ -60,6 +61,8 @@ from envforge.targets.markers import effective
 if TYPE_CHECKING:
     from envforge.analysis.code.evidence import Resolved
     from envforge.analysis.code.model import Code
+
+PYTHONS_COMPARED = 3
 
 
 def make_lock(job: LockJob, reporter: Reporter | None = None) -> Locked:
@@ -101,6 +104,8 @@ class Locker:
         if self._as_of:
             reporter.note(date_note(self._as_of, job.target))
         targets = self._learned.targets(targets_to_try(self._with_asserted_pythons(), self._as_of, self._kept, index))
+        if job.forward and not (self._kept and self._kept.forward):
+            targets = self._fewest_moves_first(targets, inputs)
         for target in targets if targets[1:] else ():
             reporter.status(f"Trying Python {target.python_minor}")
             with contextlib.suppress(Refusal):
@@ -123,8 +128,7 @@ class Locker:
         imports = ImportsCritic(solver.index, self._reporter, self._code)
         inspecting = [] if job.options.quick else [binaries, imports]
         of_the_code = self._critics_of_the_code(inputs, target)
-        movable = MovablePins(job.options.forward, job.previous)
-        of_the_files = [SystemLibrariesCritic(movable), SharedFoldersCritic(movable)]
+        of_the_files = [ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
         try:
             solution = solve(problem, [MatrixCritic(), age, *of_the_code, *inspecting, *of_the_files], solver)
             findings = judge(Environment.of(solution), [MatrixCritic(), age, *inspecting, *of_the_files])
@@ -133,12 +137,18 @@ class Locker:
         self.should_retry |= binaries.should_retry or imports.should_retry
         solution = self._as_when_locked_again(solution, imports, solver)
 
+        lifted = dict(lifted_ceilings(solution, inputs))
+        inputs = dataclasses.replace(inputs, overrides=[*inputs.overrides, *lifted])
         lock = with_inputs(lock_of(solution, inputs, settings), inputs, solution, target, job.folder)
-        findings += remarks(lock, solution)
+        moved = moves_in(solution)
+        findings += [*move_findings(moved, solution.problem), *lifted.values(), *remarks(lock, solution)]
         lock = dataclasses.replace(
             with_import_notes(with_move_notes(lock, findings, self._kept), self._import_notes()),
             as_of=self._as_of,
             learned=self._learned.bounds,
+            forward=job.forward
+            and (bool(moved or lifted) or (job.python is None and target.python != job.target.python)),
+            moved=moved,
             record=job.record,
             not_inspected=self._not_inspected(inputs, target),
         )
@@ -181,7 +191,6 @@ class Locker:
         return None if previous.overlay and options.standalone and options.as_of and self._as_of else previous
 
     def _lock_on(self, target: Target, inputs: Inputs, *, with_hints: bool) -> Locked:
-        written = inputs
         if self._code:
             from envforge.critics.code import with_needs_of
 
@@ -192,17 +201,12 @@ class Locker:
         try:
             lock, findings = self.attempt(inputs, target)
         except Unsolvable as failure:
-            if moves := earlier_moves(written, MovablePins(False, self.job.previous)):
-                return self._lock_on(target, with_moves(written, moves), with_hints=with_hints)
             if not with_hints:
                 raise
             from envforge.locking.hints import with_remedies
 
             self._reporter.status("Looking for a way out")
             quiet, solver = copy.copy(self), self._solver(choose_indexes(self.job.index, inputs).settings, target)
-            if self.job.options.forward and (moves := smallest_moves(failure, solver)):
-                with contextlib.suppress(Refusal):
-                    return self._lock_on(target, with_moves(written, moves), with_hints=False)
             quiet._reporter = Reporter()
             finding = with_remedies(failure, inputs, target, solver, quiet.attempt)
             raise NoSolution(finding, self._not_inspected(inputs, target)) from None
@@ -210,6 +214,20 @@ class Locker:
         pythons = (dataclasses.replace(finding, severity="warning") for finding in python_findings(inputs, target))
         about_inputs = (*unhashed_dependencies(self.job.inputs, lock), *self._learned.warnings(), *inputs.findings)
         return Locked(lock, worst_first([*about_inputs, *pythons, *date_findings(lock, self.job.python), *findings]))
+
+    def _fewest_moves_first(self, targets: list[Target], inputs: Inputs) -> list[Target]:
+        """Order the targets by how many pins must move on their Python. The later ones are not tried."""
+        settings, hinted_build = choose_indexes(self.job.index, inputs)
+        moves: dict[str, int] = {}
+        for target in targets if targets[1:] else ():
+            self._reporter.status(f"Trying Python {target.python_minor}")
+            solver = self._solver(settings, target)
+            with contextlib.suppress(Refusal):
+                solution = solve_moving_pins(self._problem(inputs, target, solver.index, hinted_build), solver)
+                moves[target.python] = len(moves_in(solution)) + len(solution.problem.policy.overrides)
+            if 0 in moves.values() or len(moves) == PYTHONS_COMPARED:
+                break
+        return sorted(targets, key=lambda target: moves.get(target.python, math.inf))
 
     def _with_asserted_pythons(self) -> LockJob:
         if self._code is None:
@@ -278,6 +296,8 @@ class Locker:
             build_metadata=not job.options.no_build,
             exclude_newer=job.options.exclude_newer and parse_cutoff(job.options.exclude_newer),
             extension_index=extension_index(asked=job.options.prebuilt, previous=job.previous),
+            forward=job.forward,
+            avoids_compiling=job.forward,
         )
         if is_dated and target.overlay and job.options.standalone:
             policy = dataclasses.replace(policy, target=_without_image(policy.target))
@@ -287,6 +307,7 @@ class Locker:
             constraints=[*without_implied_bounds(inputs.constraints), *upgrades],
         )
         problem = problem_for(bounded, policy, index, hinted_build, self._learned.of_packages)
+        problem = with_earlier_moves(problem, self._kept)
         return problem.dated(as_of.date, outranks_image=True) if as_of and is_dated else problem
 
     def _critics_of_the_code(self, inputs: Inputs, target: Target) -> list[Critic]:

@@ -29,10 +29,10 @@ MINORS_FOR_A_WHEEL = 2.5  # how far from the usual Python it is worth going to s
 
 
 def targets_to_try(job: LockJob, as_of: ProjectDate | None, previous: Lock | None, index: Index) -> list[Target]:
-    """With `--python auto`, the target on each Python that suits the project, best first."""
+    """The target on each Python that may be chosen, best first. `--forward` starts from the target's own."""
     inputs, target = job.inputs, job.target
     is_fixed = target.overlay and not (job.options.standalone and as_of and not as_of.is_inferred)
-    if job.python != AUTO or is_fixed:
+    if is_fixed or not (job.python == AUTO or (job.python is None and job.forward)):
         return [target]
     own = Version(target.python_minor).minor
     usual = usual_minor(as_of.date) if as_of else own
@@ -49,7 +49,9 @@ def targets_to_try(job: LockJob, as_of: ProjectDate | None, previous: Lock | Non
         return minor not in allowed, abs(minor - first) + MINORS_FOR_A_WHEEL * compiled[minor], minor
 
     minors = sorted(targets, key=rank)
-    if previous and first in minors:
+    if job.python is None:
+        first, targets[own] = first if previous and previous.forward else own, target
+    if (previous or job.python is None) and first in minors:
         minors.insert(0, minors.pop(minors.index(first)))
     at_hand = [minor for minor in minors if job.pythons is None or f"3.{minor}" in job.pythons]
     return [targets[minor] for minor in at_hand or minors]

@@ -87,6 +87,7 @@ def _older_than_matrix(solution: Solution) -> Iterator[Finding]:
     bounded = {
         constraint.name for constraint, _ in solution.job.edges if constraint.is_asked_for and constraint.has_ceiling
     }
+    bounded |= solution.problem.policy.freed.keys()
     dated, pinned = [], []
     for name, pin in solution.job.pins.items():
         if not pin.version or pin.preinstalled or pin.source or not matrix.is_older(name, pin.version):

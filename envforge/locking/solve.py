@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding, NoSolution
 from envforge.critics.critic import Critic, Environment, Objection
+from envforge.locking.forward import solve_moving_pins
 from envforge.solver.constraints import Strength
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution, Solver
@@ -21,7 +22,7 @@ def solve(problem: Problem, critics: Sequence[Critic], solver: Solver) -> Soluti
 
     Raises Unsolvable if the problem has no solution, or none without a fatal fault.
     """
-    solution = solver.solve(problem)
+    solution = solve_moving_pins(problem, solver)
     tried: set[Hashable] = set()
     for _ in range(MAX_ROUNDS):
         for objection in (objection for critic in critics for objection in critic.objections(solution)):
@@ -46,7 +47,7 @@ def _way_out(objection: Objection, solver: Solver) -> Solution | None:
             continue
         if objection.is_answered_by(solution):
             return solution
-    return solver.solve(way.yielding_below(Strength.USER)) if way and objection.is_fatal else None
+    return solve_moving_pins(way.yielding_below(Strength.USER), solver) if way and objection.is_fatal else None
 
 
 def judge(environment: Environment, critics: Iterable[Critic], earlier: Iterable[Finding] = ()) -> list[Finding]:

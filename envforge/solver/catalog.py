@@ -9,13 +9,14 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.dates import RECENT, YEAR
 from envforge.core.distributions import DirectSource, DistFile
 from envforge.core.errors import NetworkError
 from envforge.core.rejection import ABSENT, Rejection, RejectionKind
-from envforge.core.versions import covers
+from envforge.core.versions import covers, highest_named
 from envforge.index.client import Index
 from envforge.index.releases import builds_of, date_among, release_date
 from envforge.index.settings import torch_index_url
@@ -24,11 +25,13 @@ from envforge.solver.constraints import Candidate, Constraint
 from envforge.solver.files import FileSelector, after_cutoff
 from envforge.solver.policy import Policy
 from envforge.solver.prebuilt import PrebuiltWheels
+from envforge.solver.versions import specified
 
 Releases = Mapping[Version, Sequence[DistFile]]
 
 _BELOW_FLOOR = Rejection(RejectionKind.BELOW_FLOOR, "is older than the matrix, so it is taken only if you ask for it")
 _OLD_SOURCE = Rejection(RejectionKind.UNUSABLE, "has only a source archive, and is too old to promise that it builds")
+_MUST_COMPILE = Rejection(RejectionKind.NO_WHEEL, "has no wheel for this Python, and would have to be compiled")
 
 
 class Timeline(NamedTuple):
@@ -132,6 +135,11 @@ class Catalog:
         gives_way = (
             self.policy.dating and self.policy.dating.outranks_image and name not in self.policy.target.platform_pins
         )
+        if freed := self.policy.freed.get(name):
+            is_costly = self.policy.matrix.is_torch_family(name) or name in self.policy.target.platform_pins
+            gives_way = not (is_costly or (image and freed.asked.contains(image, prereleases=True)))
+            # Only an earlier move, which has its reason, outranks the nearest release.
+            previous = previous if previous and (freed.why or previous in freed.asked) else None
         versions = [previous, None if gives_way or name in self.policy.upgrade else image]
         return list(filter(None, versions[::-1] if name in self.policy.from_image else versions))
 
@@ -182,7 +190,7 @@ class Catalog:
         matrix = self.policy.matrix
         if not (self.policy.obey_matrix and matrix.is_older(name, version)) or self.is_of_its_time(name, version):
             return False
-        if self.policy.has_old_torch and matrix.is_torch_family(name):
+        if name in self.policy.freed or (self.policy.has_old_torch and matrix.is_torch_family(name)):
             return False
         recent = (other for other in self.versions(name) if not matrix.is_older(name, other))
         return any(self._usable(name, recent, [known for known in constraints if not known.is_from_matrix]))
@@ -191,8 +199,23 @@ class Catalog:
         """All versions, best first. With a `pin`, those that cannot meet it may be left out."""
         if pin is None and (dated := self._timeline(name)):
             current = self._risky_last(name, dated.of_the_time)[0]
-            return self._risky_last(name, dated.order(forward_first=self._is_too_old_for_target(name, current)))
-        return self._risky_last(name, self._newest_first(name, pin))
+            versions = dated.order(forward_first=self._is_too_old_for_target(name, current))
+        else:
+            versions = self._newest_first(name, pin)
+        if freed := self.policy.freed.get(name):
+            versions = self._nearest_first(name, versions, freed.asked)
+        return self._risky_last(name, versions)
+
+    def _nearest_first(self, name: str, versions: list[Version], asked: SpecifierSet) -> list[Version]:
+        """Those that were asked for, then the later ones, then the earlier. In its own series the image's is first."""
+        inside = list(asked.filter(versions, prereleases=True))
+        edge = max(inside, default=None) or highest_named(asked)
+        outside, image = set(versions).difference(inside), self.image_version(name)
+        later = sorted(
+            (version for version in outside if version > edge),
+            key=lambda version: (version.release[:2], version != image, version),
+        )
+        return [*inside, *later, *sorted(outside.difference(later), reverse=True)]
 
     def newest(self, name: str) -> list[Version]:
         """The release that would come first without a date, if there is one."""
@@ -287,6 +310,8 @@ class Catalog:
         if objection and name == "torch":
             objection = self._python_objection(version) or objection  # if so, another GPU or driver would not help
         kept = self.image_version(name), self.policy.previous.get(name)
+        if freed := self.policy.freed.get(name):
+            is_pinned = specified(freed.asked).pin == version
         verdict = objection or self._candidate(name, version, allow_yanked=is_pinned or version in kept)
         if isinstance(verdict, Rejection):
             self.reject(name, version, verdict)
@@ -327,7 +352,25 @@ class Catalog:
         matrix = self.policy.matrix
         if self.policy.obey_matrix and not chosen[0].is_wheel and matrix.is_older(name, version):
             return _OLD_SOURCE
-        return Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
+        found = Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
+        return _MUST_COMPILE if self.policy.avoids_compiling and self._is_compiled_needlessly(found) else found
+
+    def _is_compiled_needlessly(self, candidate: Candidate) -> bool:
+        """Whether it is source with compiled parts, as its own wheels or the next ones show, and a later wheel fits."""
+        assert candidate.version
+        if candidate.preinstalled or candidate.files[0].is_wheel:
+            return False
+        wheel = self.next_wheel(candidate.name, candidate.version)
+        return wheel is not None and (self.needs_compiler(candidate) or not wheel.filename.endswith("-any.whl"))
+
+    def next_wheel(self, name: str, version: Version) -> DistFile | None:
+        """The wheel of the nearest later release that has one for the target."""
+        releases = self.index.releases(name)
+        for later in sorted(other for other in releases if other > version and not other.is_prerelease):
+            chosen = self.selector.select(name, releases[later], allow_yanked=False)
+            if isinstance(chosen, tuple) and chosen[0].is_wheel:
+                return chosen[0]
+        return None
 
     def _prebuilt_candidate(self, name: str, version: Version, allow_yanked: bool) -> Candidate | Rejection:
         files = self.prebuilt.files(name, version)

@@ -38,7 +38,8 @@ class Choices:
             is_capped = any(constraint.has_ceiling for constraint in constraints)
             return not extra, not is_direct, not pins, not is_capped, position, name, extra or ""
         is_pinned_at_root = any(pin.reason is not Why.DECLARED for pin in pins)
-        return not extra, not is_direct, not is_pinned_at_root, position, not pins, name, extra or ""
+        is_freed = name in self.catalog.policy.freed  # it stays if it can, at the cost of packages with no bound
+        return not extra, not is_direct, not is_pinned_at_root, not is_freed, position, not pins, name, extra or ""
 
     def matches(self, key: Key, constraints: Sequence[Constraint]) -> Iterator[Candidate]:
         """The candidates that meet every constraint, best first."""

@@ -23,12 +23,12 @@ from envforge.matrix.assess import depends_on_torch_build
 from envforge.matrix.model import Rule
 from envforge.solver.catalog import Catalog, Releases, timeline
 from envforge.solver.constraints import Candidate, Constraint, Key, Why, image_hold, same_as
-from envforge.solver.prebuilt import extensions
+from envforge.solver.prebuilt import built_against_torch, extensions
 from envforge.solver.rules import rule_constraint, torch_build_constraint
 from envforge.solver.versions import ALL_VERSIONS, NO_VERSIONS, specified
 from envforge.targets.tags import marker_environment
 
-# Reading three ever older releases of a package usually starts a long walk, as for boto3 beside an old urllib3.
+# Reading three releases of a package usually starts a long walk, as for boto3 beside an old urllib3.
 READS_BEFORE_BATCHING = 3
 LARGEST_BATCH = 50
 _NEEDS_BUILD = Rejection(
@@ -57,7 +57,6 @@ class DependencyReader:
         self._holding: dict[tuple[str, str | None], bool] = {}  # by a marker's text and the extra
         self._prefetched: set[Key] = set()
         self._reads: Counter[str] = Counter()
-        self._last_read: dict[str, Version] = {}
         self.ruled = functools.cache(self._from_rules)
         self._declared = functools.cache(self._from_metadata)
         self.metadata = functools.cache(self._read_metadata)
@@ -179,8 +178,9 @@ class DependencyReader:
         if not candidate.files:
             return Metadata(name, version)
         file = candidate.files[0]
-        if coverage and coverage.requires is not None and not file.is_wheel:
-            return Metadata(name, version, tuple(coverage.requires))
+        stated = coverage.requires if coverage else built_against_torch().get(name)
+        if stated is not None and not file.is_wheel:
+            return Metadata(name, version, tuple(stated))
         self._batch_prefetch(name, version)
         listed_as = Version(version.public) if candidate.preinstalled else version
         try:
@@ -191,7 +191,7 @@ class DependencyReader:
             if candidate.preinstalled:
                 return Metadata(name, version)
             # Old source often no longer builds, and then the date gives way.
-            if not (file.is_wheel or isinstance(error, BuildNeeded) or self._has_later_wheel(name, version)):
+            if not (file.is_wheel or isinstance(error, BuildNeeded) or self._may_move_on(name, version)):
                 raise Refusal(
                     "cannot-build",
                     f"{candidate} has no wheel for the target, and its metadata could not be built: {error}",
@@ -205,12 +205,11 @@ class DependencyReader:
                 return _NEEDS_BUILD
             return Rejection(RejectionKind.UNUSABLE, f"has unusable metadata ({error})")
 
-    def _has_later_wheel(self, name: str, version: Version) -> bool:
-        dating = self._policy.dating
-        if dating is None or self._policy.date_for(name) is None or name in dating.pinned:
-            return False
-        releases = self.catalog.index.releases(name)
-        return any(self._wheels(name, releases, (later for later in releases if later > version)))
+    def _may_move_on(self, name: str, version: Version) -> bool:
+        """Whether a later release with a wheel may take this one's place."""
+        policy = self._policy
+        is_only_dated = policy.dating and policy.date_for(name) and name not in policy.dating.pinned
+        return bool((policy.forward or is_only_dated) and self.catalog.next_wheel(name, version))
 
     def prefetch_roots(self, roots: Sequence[Constraint]) -> None:
         self._roots = {}
@@ -227,6 +226,8 @@ class DependencyReader:
         if constraint.key in self._prefetched or has_source or on_variant or not constraint.brings_in:
             return
         self._prefetched.add(constraint.key)
+        if freed := self._policy.freed.get(constraint.name):
+            constraints.append(dataclasses.replace(constraint, versions=specified(freed.asked)))
 
         def is_accepted(version: Version) -> bool:
             return all(version in known.versions for known in constraints)
@@ -251,16 +252,17 @@ class DependencyReader:
         self.catalog.index.prefetch(constraint.name, choose, follow, version=listed_as)
 
     def _batch_prefetch(self, name: str, version: Version) -> None:
-        is_further_back = version < self._last_read.get(name, version)  # and not a jump, as in a bisection
-        self._reads[name] = self._reads[name] + 1 if is_further_back else 1
-        self._last_read[name] = version
+        """Fetch the next releases together, once the search has begun to walk through them."""
+        self._reads[name] += 1
         reads = self._reads[name]
         if reads < READS_BEFORE_BATCHING or (reads > 8 and reads % 8):
             return
+        order = self.catalog.versions(name)
+        following = order[order.index(version) + 1 :] if version in order else []
 
         def choose(releases: Releases) -> Iterable[tuple[Version, DistFile]]:
-            older = (other for other in releases if other < version and not other.is_prerelease)
-            return itertools.islice(self._wheels(name, releases, older), min(2 * reads, LARGEST_BATCH))
+            finals = (other for other in following if not other.is_prerelease)
+            return itertools.islice(self._wheels(name, releases, finals), min(2 * reads, LARGEST_BATCH))
 
         self.catalog.index.prefetch(name, choose)
 

@@ -276,8 +276,10 @@ class ExhaustiveSearch:
             self._drop_undone_choices()
 
     def _follows(self, objector: str, name: str) -> bool:
-        """Whether `name` is a preferred torch, which a new member of its family has to follow."""
+        """Whether `name` is a freed pin, or a preferred torch that a new member of its family has to follow."""
         policy = self._catalog.policy
+        if name in policy.freed:
+            return True
         is_new = objector not in policy.previous and objector not in policy.upgrade
         return name == "torch" and name in policy.previous and is_new and policy.matrix.is_torch_family(objector)
 

@@ -6,7 +6,7 @@ import dataclasses
 import datetime
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -43,6 +43,13 @@ class Dating:
     pinned: frozenset[str]  # these cannot give way to a later release
 
 
+class Freed(NamedTuple):
+    """A bound of the user's that has become a preference: the releases nearest to it are tried first."""
+
+    asked: SpecifierSet  # without a build's label
+    why: str = ""  # if a critic freed it, and no conflict
+
+
 @dataclass(frozen=True)
 class Policy:
     target: Target
@@ -65,6 +72,9 @@ class Policy:
     extension_index: str | None = None  # where prebuilt CUDA extensions come from, if the user asked for them
     dating: Dating | None = None
     has_old_torch: bool = False  # the user wants a torch below the matrix's floor, so its companions go there too
+    forward: bool = False  # the user's bounds may be freed, where the target rules them out
+    avoids_compiling: bool = False  # refuse to compile a release if a later one has a wheel
+    freed: Mapping[str, Freed] = field(default_factory=dict)
 
     def image_version(self, name: str) -> Version | None:
         """The preinstalled version, if the lock leans on the image."""

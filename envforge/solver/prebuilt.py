@@ -30,6 +30,12 @@ def extensions() -> Mapping[str, Mapping[str, Any]]:
     return table
 
 
+def built_against_torch() -> Mapping[str, list[str]]:
+    """The packages whose source is compiled against the installed torch, each with what it requires."""
+    table: Mapping[str, list[str]] = read_compat("extensions.toml")["built-against-torch"]
+    return table
+
+
 def is_prebuilt(package: LockedPackage) -> bool:
     return package.name in extensions() and prebuilt_for(Version(package.version)) is not None
 

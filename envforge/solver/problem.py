@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from envforge.core.distributions import DirectSource, UnusableFile
@@ -22,8 +23,8 @@ from envforge.matrix.builds import label_of
 from envforge.matrix.model import Matrix
 from envforge.solver.constraints import Constraint, Strength, Why
 from envforge.solver.files import FileSelector
-from envforge.solver.policy import Channel, Dating, Overrides, Policy
-from envforge.solver.versions import ALL_VERSIONS, ruled, specified
+from envforge.solver.policy import Channel, Dating, Freed, Overrides, Policy
+from envforge.solver.versions import ALL_VERSIONS, VersionSet, only, ruled, specified
 from envforge.targets.markers import effective
 
 
@@ -70,6 +71,32 @@ class Problem:
         kept = (constraint for constraint in self.constraints if not is_dropped(constraint))
         return dataclasses.replace(self, constraints=tuple(kept))
 
+    def written(self, name: str) -> list[Requirement]:
+        """The user's lines that bound a package's version. A URL is none, nor is a name in their code."""
+        lines = (root.reason for root in self.roots if root.name == name and not root.extra)
+        return [line for line in lines if isinstance(line, Requirement) and line.specifier and not line.url]
+
+    def freeing(
+        self, name: str, why: str = "", within: VersionSet = ALL_VERSIONS, line: Requirement | None = None
+    ) -> Problem:
+        """With the user's bounds on a package as a preference, and `within` in their place. `line` picks one."""
+        lines = [line] if line else self.written(name)
+        if not lines:
+            return self
+        asked = functools.reduce(SpecifierSet.__and__, (without_label(freed.specifier) for freed in lines))
+        constraints = (
+            dataclasses.replace(known, versions=within) if any(known.reason is freed for freed in lines) else known
+            for known in self.constraints
+        )
+        hashes = {other: digests for other, digests in self.policy.hashes.items() if other != name}
+        problem = self.with_policy(freed={**self.policy.freed, name: Freed(asked, why)}, hashes=hashes)
+        return dataclasses.replace(problem, constraints=tuple(constraints))
+
+    def choosing(self, name: str, version: Version, *, optional: bool = True) -> Problem:
+        """With the package at this version, in place of what was chosen for it before."""
+        rest = self.without(lambda constraint: constraint.name == name and constraint.reason is Why.CHOSEN)
+        return rest.adding([Constraint(name, only(version), Why.CHOSEN, Strength.PREFERENCE, optional)])
+
     def reopened(self) -> Problem:
         """Without the holds on earlier choices."""
         return self.without(lambda constraint: constraint.strength is Strength.CHOICE)
@@ -99,6 +126,12 @@ class Problem:
         named = frozenset(root.name for root in asked if not root.optional)
         pinned = frozenset(root.name for root in asked if root.versions.is_exact)
         return self.with_policy(dating=Dating(date, exceptions or {}, outranks_image, named, pinned))
+
+    def redated(self, dates: Mapping[str, datetime.date | None]) -> Problem:
+        """With other dates for some packages of a dated problem."""
+        dating = self.policy.dating
+        assert dating
+        return self.with_policy(dating=dataclasses.replace(dating, exceptions={**dating.exceptions, **dates}))
 
 
 def problem_for(

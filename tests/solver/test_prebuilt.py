@@ -77,6 +77,7 @@ def test_a_wheel_is_locked_only_for_the_gpus_that_it_has_kernels_for(extensions,
 def test_a_package_that_the_index_does_not_build_is_compiled_from_source(extensions, stack, envforge):
     stack.add("torch-sparse", "0.6.18", sdist=True)
     assert "prebuilt-available" not in rules_in(envforge("lock", *A100, "torch-sparse"))
+    stack.add("scipy", "1.16.0")
     assert versions_in(envforge("lock", *A100, "torch-sparse", "--prebuilt"))["torch-sparse"] == "0.6.18"
 
 
