@@ -178,7 +178,10 @@ class ExhaustiveSearch:
                 if self._is_waiting(changed):
                     heapq.heappush(self._queue, (self._rank(changed), changed))
         # Each older boto3 is tried against botocore at once, and not after all of torch's libraries again.
-        if (last := self._last_failed) and self._is_waiting(last) and last[0] not in self._postponed:
+        # But a freed pin keeps its turn, or it would move further than it must.
+        last, freed = self._last_failed, self._catalog.policy.freed
+        is_next = last and self._is_waiting(last) and last[0] not in self._postponed
+        if is_next and not any(self._is_waiting((name, None)) for name in freed):
             return last
         while self._queue:
             rank, key = self._queue[0]
