@@ -94,7 +94,9 @@ def command(
         output.json(result.to_json())
         return 0
     status = show_validation(result.validation, output, result.to_json())
-    if result.restart and (advice := result.restart.advice()):
+    if result.undone:
+        output.result("To keep the new packages anyway, add --no-validate.")
+    elif result.restart and (advice := result.restart.advice()):
         output.result(advice)
     return status
 

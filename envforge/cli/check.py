@@ -62,7 +62,8 @@ def command(
         *(_check(for_its_hardware(one), options, output, each=each) for one in requests), strict=True
     )
     findings = [finding for document in documents for finding in document["findings"]]
-    output.json(documents[0] | {"ok": not any(statuses), "findings": findings, "targets": documents})
+    verdict = {"ok": not any(statuses), "complete": all(document["complete"] for document in documents)}
+    output.json(documents[0] | verdict | {"findings": findings, "targets": documents})
     return max(map(int, statuses))
 
 
@@ -102,4 +103,5 @@ def _verdict(result: CheckResult) -> str:
     unproved = "" if counts["error"] else " Nothing was run: `envforge build` proves that it trains."
     if result.not_inspected and not counts["error"]:
         unproved = f" {describe_not_inspected(result.not_inspected)}.{unproved}"
-    return f"{edited}{errors.capitalize()} and {warnings} on {result.target}.{unproved}"
+    partial = "" if result.complete else ", but not everything was judged"
+    return f"{edited}{errors.capitalize()} and {warnings} on {result.target}{partial}.{unproved}"

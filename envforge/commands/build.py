@@ -14,6 +14,7 @@ from envforge.commands.lock import complete_lock, lock_here, obtain_lock
 from envforge.commands.pythons import with_python_at_hand
 from envforge.commands.validate import with_declared_conflicts
 from envforge.core.distributions import IndexSettings
+from envforge.core.errors import Refusal
 from envforge.core.findings import Finding, worst_first
 from envforge.core.lock import Lock, Locked
 from envforge.core.options import ImageOptions, Request, ValidationOptions
@@ -25,7 +26,7 @@ from envforge.install.import_paths import import_paths, set_import_paths
 from envforge.install.plan import InstallPlan, as_found, newer_image, plan_changes
 from envforge.install.probe import NOT_VALIDATED, run_validation
 from envforge.install.project import Project, read_project
-from envforge.install.restart import Restart, restart_for
+from envforge.install.restart import Restart, kernel_holds_tpu, restart_for
 from envforge.install.system import apply_plan, choose_interpreter
 from envforge.install.venv import build_venv
 from envforge.install.wheelhouse import REQUIREMENTS, Wheelhouse, open_wheelhouse
@@ -44,6 +45,7 @@ class BuildResult:
     restart: Restart | None = None
     validation: ValidationResult = NOTHING_RAN
     project: Project | None = None  # only for an image
+    undone: bool = False  # the plan was taken back, as validation failed
 
     @property
     def ok(self) -> bool:
@@ -55,7 +57,7 @@ class BuildResult:
         if self.project:
             document["left_out"] = self.project.left_out_json()
         if self.plan:
-            document |= self.plan.to_json()
+            document |= self.plan.to_json() | {"undone": self.undone}
         if self.restart:
             document["restart"] = {"imported": list(self.restart.imported), "unknown": list(self.restart.unknown)}
         return {**document, "findings": [finding.to_json() for finding in self.findings]}
@@ -138,8 +140,17 @@ class Build:
         self.announce(result)
         if dry_run:
             return result
-        apply_plan(plan, interpreter, indexes_of(lock, request.index), reporter)
-        return dataclasses.replace(result, validation=self._validate(python, plan.lock))
+        if self.validation and kernel_holds_tpu():
+            hint = "restart the kernel, and run this before you import torch or jax; or add --no-validate"
+            raise Refusal("tpu-in-use", "this notebook's kernel holds the TPU, so nothing else can use it", hint=hint)
+
+        def works() -> bool:
+            nonlocal result
+            result = dataclasses.replace(result, validation=self._validate(python, plan.lock))
+            return result.ok
+
+        is_kept = apply_plan(plan, interpreter, indexes_of(lock, request.index), reporter, works)
+        return dataclasses.replace(result, undone=not is_kept)
 
     def _lock_for_an_empty_machine(self, request: Request) -> Locked:
         if self.wheelhouse is None:

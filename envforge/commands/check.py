@@ -48,9 +48,15 @@ class CheckResult:
     diff: str = ""
     not_inspected: tuple[str, ...] = ()  # requested packages that neither the matrix nor inspection judged
 
+    @property
+    def complete(self) -> bool:
+        """Whether no requirement and no code was skipped."""
+        return not any(finding.rule in ("not-judged", "code-not-read") for finding in self.findings)
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
+            "complete": self.complete,
             "target": self.target,
             "findings": [finding.to_json() for finding in self.findings],
             "packages": [{"name": name, "version": version} for name, version in sorted(self.versions.items())],

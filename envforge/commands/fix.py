@@ -52,8 +52,7 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
             )
         return unchanged
     with undoable_edits() as files:
-        for change in changes:
-            files.write(change.path, change.after)
+        files.write_all({change.path: change.after for change in changes})
         # Standard input cannot be read twice.
         if "-" in request.inputs.named:
             written = with_edits(inputs, edits)

@@ -51,8 +51,7 @@ def fix_code(
             else:
                 reporter.note(f"Not written, as it shares its line with other code: {described}")
     with undoable_edits() as files:
-        for change in changes:
-            files.write(change.path, change.after)
+        files.write_all({change.path: change.after for change in changes})
     return FixedCode(tuple(edits), "".join(change.diff for change in changes))
 
 

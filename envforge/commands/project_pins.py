@@ -14,6 +14,7 @@ from envforge.core.host import relative_path
 from envforge.core.options import InputOptions
 from envforge.core.requirements import Inputs, Requirement, exact_version
 from envforge.core.text import read_text
+from envforge.formats.document import documents_in
 from envforge.formats.inputs import read_inputs
 from envforge.formats.lock_file import is_lock, read_lock
 from envforge.formats.pyproject import read_pyproject
@@ -28,6 +29,7 @@ _USUAL_NAME = re.compile(
     r"(?i).*(requirements|constraints|reqs).*\.(txt|in|pip)|(.*env|conda).*\.ya?ml|pyproject\.toml|setup\.(py|cfg)"
     r"|(uv|poetry|pdm)\.lock|pylock.*\.toml|Pipfile(\.lock)?"
 )
+_SCRIPT_NAME = re.compile(r"(?i)(.*\.)?(docker|container)file(\..*)?|.*\.(sh|bash)|cog\.yaml")
 _READERS_WITH_EXTRAS = {"pyproject.toml": read_pyproject, "setup.py": read_setup, "setup.cfg": read_setup}
 
 
@@ -99,19 +101,30 @@ def _folders_above(file: str) -> Iterator[Path]:
 
 
 def _sources_in(folder: Path) -> list[str]:
-    """The folder's lists of requirements and its locks, with those that its settings name."""
+    """The folder's lists of requirements, its locks, what its settings name, and other text that installs."""
     paths = [
         path
         for path in sorted(folder.glob("*"))
         if _USUAL_NAME.fullmatch(path.name) or (path.suffix in (".txt", ".toml", ".py") and is_lock(path))
     ]
     paths += [path for path in sorted(folder.glob("requirements/*")) if path.suffix in (".txt", ".in")]
+    nearby = (path for pattern in ("*", "docker/*", "scripts/*") for path in sorted(folder.glob(pattern)))
+    paths += filter(_installs, [*(path for path in nearby if _SCRIPT_NAME.fullmatch(path.name)), *documents_in(folder)])
     if settings := read_settings(folder):
         constraints = [setting.value for setting in settings.common() if setting.key in ("constraint", "requirement")]
         names = [name for value in constraints for name in (value if isinstance(value, list) else [value])]
         locks = filter(None, map(settings.lock_path, (None, *settings.targets)))
         paths += [folder / str(name) for name in (*settings.inputs, *names, *locks)]
     return [relative_path(path) for path in paths if os.path.isfile(path)]
+
+
+def _installs(path: Path) -> bool:
+    try:
+        return (
+            os.path.isfile(path) and re.search(r"\b(pip3?|conda|mamba|python_packages)\b", read_text(path)) is not None
+        )
+    except InputError:
+        return False
 
 
 def _all_requirements(source: str) -> list[Requirement]:

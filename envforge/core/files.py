@@ -6,6 +6,7 @@ import contextlib
 import hashlib
 import os
 import re
+import shutil
 import signal
 import stat
 import threading
@@ -30,10 +31,19 @@ def write_atomically(path: Path, content: str | bytes, *, keep_identity: bool = 
     written in place once its draft is whole.
     """
     clear_abandoned_drafts(Path(os.path.realpath(path)))
-    _replace(path, content.encode() if isinstance(content, str) else content, keep_identity=keep_identity)
+    _replace({path: content.encode() if isinstance(content, str) else content}, keep_identity=keep_identity)
 
 
-def _replace(path: Path, data: bytes, *, keep_identity: bool = False) -> None:
+def _replace(contents: Mapping[Path, bytes], *, keep_identity: bool = False) -> None:
+    """No file changes until every draft is on the disk."""
+    with contextlib.ExitStack() as drafts:
+        for path, data in contents.items():
+            drafts.enter_context(_drafted(path, data, keep_identity=keep_identity))
+
+
+@contextlib.contextmanager
+def _drafted(path: Path, data: bytes, *, keep_identity: bool) -> Iterator[None]:
+    """Write a draft, which takes the file's place if the block succeeds."""
     destination = Path(os.path.realpath(path))
     draft = destination.with_name(f".{destination.name}.{os.urandom(4).hex()}.tmp")
     try:
@@ -44,6 +54,7 @@ def _replace(path: Path, data: bytes, *, keep_identity: bool = False) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
+        yield
         if can_swap or not keep_identity:
             draft.replace(destination)
         else:
@@ -70,13 +81,20 @@ class Edits:
 
     def write(self, path: Path, content: bytes) -> bool:
         """Give the file this content, keeping its hard links. False if it had it already."""
-        before = path.read_bytes() if path.exists() else None
-        if content != before:
-            self._before.setdefault(Path(os.path.realpath(path)), before)
-            self._written.add(content)
-            with _signals_held():  # a file with hard links is written in place
-                write_atomically(path, content, keep_identity=True)
-        return content != before
+        return self.write_all({path: content})
+
+    def write_all(self, contents: Mapping[Path, bytes]) -> bool:
+        """As `write`, for files that belong together."""
+        changed = {}
+        for path, content in contents.items():
+            if content != (before := path.read_bytes() if path.exists() else None):
+                self._before.setdefault(Path(os.path.realpath(path)), before)
+                self._written.add(content)
+                changed[path] = content
+        clear_abandoned_drafts(*(Path(os.path.realpath(path)) for path in changed))
+        with _signals_held():  # a file with hard links is written in place
+            _replace(changed, keep_identity=True)
+        return bool(changed)
 
     def undo(self) -> None:
         """Put each file back, unless the user has saved it since."""
@@ -168,10 +186,17 @@ def write_folder(folder: Path, files: Files, *, force: bool = False) -> None:
     clear_abandoned_drafts(*(folder / name for name in files))
     for name, content in files.items():
         if ours.get(name) != digests[name]:
-            _replace(folder / name, content.read_bytes() if isinstance(content, Path) else content)
+            _replace({folder / name: content.read_bytes() if isinstance(content, Path) else content})
     for name in ours.keys() - files.keys():
         (folder / name).unlink()
     write_atomically(folder / MANIFEST, "".join(f"{digests[name]}  {name}\n" for name in sorted(files)))
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
+    try:
+        os.link(source, destination, follow_symlinks=False)
+    except OSError:  # not every file system has hard links
+        shutil.copy2(source, destination, follow_symlinks=False)
 
 
 def sha256_of(content: bytes | Path) -> str | None:

@@ -18,6 +18,7 @@ from envforge.core.foreground import run_in_foreground
 from envforge.install.import_paths import set_import_paths
 from envforge.install.programs import CommandNotExecutable, CommandNotFound, search_path
 from envforge.install.scratch import scratch_folder
+from envforge.install.venv_locks import JOB_VARIABLE
 
 RUNTIME = Path(runtime.__file__).parent
 
@@ -59,6 +60,7 @@ class Command:
             run = functools.partial(run_in_foreground, to_stderr=self.to_stderr, unattended=self.unattended)
             with _starting(words[0], venv):
                 if trial is None:
+                    variables[JOB_VARIABLE] = os.path.realpath(venv)
                     ended = run(
                         words, variables, leave_running=True, should_stop=lambda pid: time.monotonic() > deadline
                     )

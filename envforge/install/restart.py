@@ -40,6 +40,12 @@ def restart_for(names: Sequence[str], interpreter: Interpreter) -> Restart:
     return Restart(kernel is not None, imported, tuple(name for name in names if name not in imported))
 
 
+def kernel_holds_tpu() -> bool:
+    """Whether a kernel started this process, and has loaded the TPU's runtime, which serves one process only."""
+    kernel = _parent_kernel()
+    return kernel is not None and any(os.path.basename(file) == "libtpu.so" for file in _mapped_files(kernel))
+
+
 def _parent_kernel() -> Path | None:
     """The /proc folder of the notebook kernel that started this process, if one did."""
     process = Path("/proc", str(os.getppid()))

@@ -6,6 +6,7 @@ Every `run` comes through here, so the installer is imported only when something
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from envforge.core.distributions import IndexSettings
 from envforge.core.lock import Lock
 from envforge.core.reporting import Reporter
-from envforge.install.venv_locks import VenvInUse, hold, one_change_at_a_time
+from envforge.install.venv_locks import VenvInUse, background_job, hold, one_change_at_a_time
 from envforge.install.venv_record import lock_digest, metadata_folders, read_record, site_packages
 
 
@@ -62,6 +63,10 @@ class VenvSync:
             copy = stack.enter_context(copy_of(venv, self.reporter))
             self.update(lock, copy)
             yield copy
+            if job := background_job(copy):
+                self.reporter.note(f"Waiting for the background job (process {job}), since its copy of the venv goes")
+            while background_job(copy):
+                time.sleep(1)
 
     def _hold_if_current(self, lock: Lock, venv: Path, stack: contextlib.ExitStack) -> bool:
         with contextlib.ExitStack() as attempt, contextlib.suppress(OSError):

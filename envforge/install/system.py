@@ -6,11 +6,12 @@ import contextlib
 import dataclasses
 import functools
 import os
+import shutil
 import signal
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from envforge.core.distributions import IndexSettings
@@ -20,6 +21,7 @@ from envforge.index.settings import pip_settings
 from envforge.install.local_projects import project_folder
 from envforge.install.old_sources import run_install
 from envforge.install.plan import RELOCK_HINT, InstallPlan, has_older_glibc
+from envforge.install.undo import Backup
 from envforge.install.uv import (
     ExternallyManaged,
     WheelDoesNotFit,
@@ -28,7 +30,7 @@ from envforge.install.uv import (
     run_uv,
     write_listing,
 )
-from envforge.runtime.pins import shadowed
+from envforge.runtime.pins import installed_packages, shadowed
 from envforge.targets.interpreter import Interpreter, describe_interpreter, installed_versions
 
 _TRUE = ("1", "true", "yes", "on")
@@ -55,36 +57,107 @@ def _is_tool_environment(prefix: Path) -> bool:
     return any(map(Path.exists, receipts)) or prefix.resolve().parent.name.startswith("archive-v")
 
 
-def apply_plan(plan: InstallPlan, interpreter: Interpreter, settings: IndexSettings, reporter: Reporter) -> None:
-    """Everything is downloaded, checked and built before the first change. `settings` includes the lock's indexes."""
+def apply_plan(
+    plan: InstallPlan,
+    interpreter: Interpreter,
+    settings: IndexSettings,
+    reporter: Reporter,
+    works: Callable[[], bool] = lambda: True,
+) -> bool:
+    """Carry out the plan, and take it back if the install fails or `works` says no. False in that last case.
+
+    Everything is downloaded, checked and built before the first change. `settings` includes the lock's indexes.
+    """
     if not plan.install and not plan.remove:
-        return
+        works()
+        return True
     offline = dataclasses.replace(settings, offline=True)
-    with tempfile.TemporaryDirectory(prefix="envforge-system-") as scratch:
-        where = [f"--python={interpreter.executable}", *(["--break-system-packages"] if _may_override(plan) else [])]
-        _require_changeable(interpreter, where, offline)
+    where = [f"--python={interpreter.executable}", *(["--break-system-packages"] if _may_override(plan) else [])]
+    _require_changeable(interpreter, where, offline)
+    change = functools.partial(run_uv, reporter=reporter, variables=login_variables(plan.lock), unstoppable=True)
+
+    def uninstall(names: Sequence[str]) -> None:
+        if names:
+            change(["pip", "uninstall", *where, *names], offline)
+
+    with tempfile.TemporaryDirectory(prefix="envforge-system-") as scratch, contextlib.ExitStack() as cleanup:
         listing = Path(scratch, "requirements.txt")
         install = ["pip", "install", *where, *_install_arguments(plan, listing)]
         if plan.install:
             reporter.status(f"Downloading {len(plan.install)} packages")
             trial = [*install, f"--target={scratch}/trial", "--link-mode=symlink", *rebuild_options(plan.install)]
             install += _download(plan, trial, listing, Path(interpreter.executable), settings, reporter)
-        change = functools.partial(run_uv, reporter=reporter, variables=login_variables(plan.lock), unstoppable=True)
+        reporter.status("Changing the environment")
+        backup = cleanup.enter_context(_backed_up(plan, interpreter, Path(scratch, "trial")))
         # Asked to reinstall a local project, uv would build it a second time.
         projects = {package.name for package in plan.install if project_folder(package)}
         going = [name for name in plan.displaced if name in plan.remove or name in projects]
-        reporter.status("Changing the environment")
-        with _uninterrupted():
-            # Removal comes first, as a package that goes may share files with one that comes.
-            if going:
-                change(["pip", "uninstall", *where, *going], offline)
-            if plan.install:
-                install += [f"--reinstall-package={name}" for name in plan.displaced if name not in going]
-                try:
-                    change(install, offline)
-                except EnvforgeError:  # uv may be set to keep no cache, or the index may forbid one
-                    change(install, settings)
-    _require_done(plan, interpreter)
+        install += [f"--reinstall-package={name}" for name in plan.displaced if name not in going]
+        try:
+            with _uninterrupted():
+                uninstall(going)  # first, as a package that goes may share files with one that comes
+                if plan.install:
+                    try:
+                        change(install, offline)
+                    except EnvforgeError:  # uv may be set to keep no cache, or the index may forbid one
+                        change(install, settings)
+            _require_done(plan, interpreter)
+        except EnvforgeError:
+            _undo(plan, interpreter, backup, uninstall, reporter)
+            raise
+        if works():
+            return True
+        _undo(plan, interpreter, backup, uninstall, reporter)
+        return False
+
+
+@contextlib.contextmanager
+def _backed_up(plan: InstallPlan, interpreter: Interpreter, trial: Path) -> Iterator[Backup]:
+    """Keep what the plan removes, and what the files of the trial installation would replace."""
+    home = next(iter(_writable_homes(interpreter)), trial.parent)
+    folder = home / ".envforge-undo"  # on the same disk, for hard links
+    shutil.rmtree(folder, ignore_errors=True)  # a killed run leaves it
+    try:
+        backup, installed = Backup(folder), installed_packages(interpreter.search_path)
+        for name in plan.displaced:
+            backup.keep_package(installed[name])
+        arriving = (Path(inner, name) for inner, _, names in os.walk(trial) for name in names)
+        backup.expect(home / path.relative_to(trial) for path in arriving)
+        yield backup
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _undo(
+    plan: InstallPlan,
+    interpreter: Interpreter,
+    backup: Backup,
+    uninstall: Callable[[Sequence[str]], None],
+    reporter: Reporter,
+) -> None:
+    """Put the earlier packages back, and name any that is not as it was."""
+    reporter.status("Putting the earlier packages back")
+    with _uninterrupted():
+        with contextlib.suppress(EnvforgeError):
+            uninstall([package.name for package in plan.install if package.name not in backup.lacking])
+        try:
+            backup.restore()
+        except OSError as error:
+            message = f"cannot put {error.filename} back: {error.strerror}"
+            raise DiskError("cannot-write", message, hint="the environment is half changed: run this again") from error
+    before, now = plan.live.preinstalled, installed_versions(interpreter.executable)
+    names = dict.fromkeys([*plan.remove, *(package.name for package in plan.install)])
+    left = [
+        f"{name} is {now.get(name, 'absent')}, and was {before.get(name, 'absent')}"
+        for name in names
+        if now.get(name) != before.get(name)
+    ]
+    reporter.note("The change was undone" + (f", except that {'; '.join(left)}" if left else ""))
+
+
+def _writable_homes(interpreter: Interpreter) -> list[Path]:
+    homes = (folder for folder in interpreter.search_path if folder.endswith("-packages"))
+    return [Path(home) for home in homes if home.startswith(interpreter.prefix) and os.access(home, os.W_OK)]
 
 
 def _may_override(plan: InstallPlan) -> bool:
@@ -99,7 +172,7 @@ def _require_changeable(interpreter: Interpreter, where: list[str], settings: In
     except ExternallyManaged as error:
         raise Refusal(error.id, f"the operating system manages {interpreter.executable}", hint=error.hint) from error
     homes = [folder for folder in interpreter.search_path if folder.endswith("-packages")]
-    if homes and not any(os.access(home, os.W_OK) for home in homes if home.startswith(interpreter.prefix)):
+    if homes and not _writable_homes(interpreter):
         raise DiskError("cannot-write", f"cannot write to {homes[0]}", hint="use --venv, or run as its owner")
 
 

@@ -14,6 +14,7 @@ from envforge.core.errors import DiskError, Refusal
 from envforge.core.reporting import Reporter
 
 IN_USE_NAME = ".envforge-in-use"  # in a venv's root; each running job has a shared lock on it
+JOB_VARIABLE = "ENVFORGE_JOB_VENV"  # every process that `run` starts, however indirectly, has its venv here
 
 
 class VenvInUse(Refusal):
@@ -37,7 +38,22 @@ def without_jobs(venv: Path) -> Iterator[None]:
         except BlockingIOError:
             message = f"a job is running in {venv}, so its packages cannot change"
             raise VenvInUse("venv-in-use", message, hint="wait for it, or choose another folder with --venv") from None
+        if job := background_job(venv):
+            message = f"a background job (process {job}) is running in {venv}, so its packages cannot change"
+            raise VenvInUse("venv-in-use", message, hint="wait for it, or choose another folder with --venv")
         yield
+
+
+def background_job(venv: Path) -> int | None:
+    """The id of a process that a `run` in this venv left behind.
+
+    A variable marks it. A lock's descriptor would not reach it, as Python's subprocess closes those.
+    """
+    import psutil
+
+    home = os.path.realpath(venv)
+    processes = psutil.process_iter(["environ"])
+    return next((job.pid for job in processes if (job.info["environ"] or {}).get(JOB_VARIABLE) == home), None)
 
 
 @contextlib.contextmanager

@@ -139,6 +139,7 @@ def test_no_code_of_a_package_runs(check, stack, tmp_path):
     for line in ("legacy", archive.url):
         outcome = check(["torch", "numpy", line])
         assert (outcome.status, [each["rule"] for each in outcome.json["findings"]]) == (0, ["not-judged"])
+        assert outcome.json["complete"] is False
     assert not Path("ran").exists()
 
 

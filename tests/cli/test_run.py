@@ -129,6 +129,21 @@ def test_a_background_job_outlives_a_command_that_succeeds(status, later):
         assert process.stdout.read() == later
 
 
+def test_a_background_job_keeps_its_packages(envforge):
+    job = "until [ -e go ]; do sleep 0.05; done"
+    project(f"import subprocess; subprocess.Popen({job!r}, shell=True, start_new_session=True)", "torch\ntool==1.0\n")
+    process = start("-q", stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
+    with process.stdout:
+        try:
+            assert process.wait() == 0
+            project("import tool; print(tool.__version__)", "torch\ntool==2.0\n")
+            assert (envforge(*arguments()).stdout, installed()[0]) == ("2.0\n", "tool-1.0")
+        finally:
+            Path("go").touch()
+        process.stdout.read()  # to the job's end
+    assert (envforge(*arguments()).stdout, installed()[0]) == ("2.0\n", "tool-2.0")
+
+
 def test_on_a_terminal_the_command_has_one_too():
     project("import sys; print([each.isatty() for each in (sys.stdin, sys.stdout, sys.stderr)])")
     ours, theirs = pty.openpty()

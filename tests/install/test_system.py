@@ -5,6 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from envforge.commands.build import Build
+from envforge.core.errors import DiskError
+from envforge.core.validation import ValidationResult
+from envforge.install import system
 from envforge.install.system import choose_interpreter
 from support.live import HERE, LiveEnvironment, with_gpu
 from support.machines import T4, V100, make_venv
@@ -12,6 +16,11 @@ from support.stack import IMAGE, rules_in, write_freeze
 
 LOCK = "requirements.colab-gpu.txt"
 STRAYS = {"torch-xla": "2.9.0", "torchao": "0.10.0"}
+KERNEL = (
+    "import mmap, os, shlex, sys\n"
+    "held = mmap.mmap(os.open(sys.argv[1], os.O_RDONLY), 0, prot=mmap.PROT_READ)\n"
+    "os.system(shlex.join(sys.argv[2:]) + '; true')\n"
+)
 
 
 @pytest.fixture
@@ -118,11 +127,7 @@ def test_a_copy_that_uv_cannot_remove_is_reported(overlay, build, monkeypatch):
 
 def test_what_the_kernel_has_loaded_is_told_from_what_cannot_be_known(overlay):
     live = LiveEnvironment(IMAGE | {"numpy": "1.26.4", "filelock": "2.0"})
-    Path("ipykernel_launcher.py").write_text(
-        "import mmap, os, shlex, sys\n"
-        "held = mmap.mmap(os.open(sys.argv[1], os.O_RDONLY), 0, prot=mmap.PROT_READ)\n"
-        "os.system(shlex.join(sys.argv[2:]) + '; true')\n"
-    )
+    Path("ipykernel_launcher.py").write_text(KERNEL)
     command = [sys.executable, "-m", "envforge", "build", "--system", "--env", live.root, "--json", "--no-validate"]
     printed = subprocess.check_output([sys.executable, "ipykernel_launcher.py", live.site / "numpy/old.so", *command])
     assert json.loads(printed)["restart"] == {"imported": ["numpy"], "unknown": ["filelock"]}
@@ -141,3 +146,51 @@ def test_the_interpreter_is_the_users_and_never_a_tools(tmp_path, monkeypatch, r
     monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "active"))
     assert choose_interpreter(None)[0].prefix == str(tmp_path / "active")
     assert choose_interpreter("user")[0].prefix == str(tmp_path / "user")
+
+
+def files_of(live):
+    files = (path for path in live.root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {path: path.read_bytes() for path in files if path.name != ".lock"}
+
+
+@pytest.mark.parametrize("failing", ["validation", "install"])
+def test_a_failure_puts_back_every_file(stack, envforge, monkeypatch, failing):
+    stack.add("tool", "2.0", files={"tool/__init__.py": "", "other/old.so": "new"})
+    assert envforge("lock", "-t", "colab-gpu", *HERE, "--preinstalled", write_freeze(IMAGE), "tool", "peft").status == 0
+    live = LiveEnvironment(IMAGE | STRAYS | {"tool": "1.0+private", "other": "1.0"})
+    before, run_uv = files_of(live), system.run_uv
+
+    def full_disk(arguments, *more, **options):
+        printed = run_uv(arguments, *more, **options)
+        if options.get("unstoppable") and "install" in arguments:
+            (live.site / "peft-0.20.0.dist-info/RECORD").unlink(missing_ok=True)
+            raise DiskError("disk", "no space left")
+        return printed
+
+    if failing == "install":
+        monkeypatch.setattr(system, "run_uv", full_disk)
+    else:
+        monkeypatch.setattr(Build, "_validate", lambda *_: ValidationResult(False, None, ()))
+    outcome = envforge("build", "--system", "--env", live.root, "--json")
+    assert (outcome.status, outcome.json.get("undone")) == ((3, None) if failing == "install" else (1, True))
+    assert "The change was undone\n" in outcome.stderr
+    assert files_of(live) == before
+
+
+def test_what_cannot_be_put_back_is_named(overlay, envforge, monkeypatch):
+    live = LiveEnvironment(IMAGE | {"peft": "0.10.0"})
+    next(live.site.glob("peft-*.dist-info")).rename(old := live.site / "peft-0.10.0.egg-info")
+    (old / "METADATA").rename(old / "PKG-INFO")
+    (old / "RECORD").unlink()
+    (old / "top_level.txt").write_text("peft\n")
+    monkeypatch.setattr(Build, "_validate", lambda *_: ValidationResult(False, None, ()))
+    assert "except that peft is 0.20.0, and was 0.10.0" in envforge("build", "--system", "--env", live.root).stderr
+
+
+def test_nothing_changes_while_the_kernel_holds_the_tpu(overlay):
+    live = LiveEnvironment(IMAGE)
+    Path("libtpu.so").write_text("a stand-in")
+    Path("ipykernel_launcher.py").write_text(KERNEL)
+    command = [sys.executable, "-m", "envforge", "build", "--system", "--env", live.root, "--json"]
+    printed = subprocess.check_output([sys.executable, "ipykernel_launcher.py", "libtpu.so", *command])
+    assert (json.loads(printed)["error"]["id"], live.versions) == ("tpu-in-use", IMAGE)

@@ -34,3 +34,23 @@ def test_errors_hold_no_credentials():
     with pytest.raises(InputError) as raised:
         parse_freeze("https://me:secret@example.org/a.whl", "freeze.txt")
     assert "secret" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "torch @ file:///croot/pytorch_1714140470852/work",
+        "transformers @ git+https://example.org/transformers@b134e99",
+        "-e git+https://example.org/peft@1#egg=peft",
+    ],
+)
+def test_a_package_of_the_matrix_never_passes_for_absent(tmp_path, line):
+    (path := tmp_path / "freeze.txt").write_text(f"numpy==2.0\n{line}\n")
+    with pytest.raises(InputError) as raised:
+        read_freeze(path)
+    assert (raised.value.origin.line, "--format=freeze" in raised.value.hint) == (2, True)
+
+
+def test_an_editable_has_its_version_in_pips_comment():
+    freeze = "# Editable install with no version control (My_Tool==1.2)\n-e /home/me/tool\n"
+    assert parse_freeze(freeze, "freeze.txt") == {"my-tool": "1.2"}
