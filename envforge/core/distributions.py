@@ -78,6 +78,7 @@ class IndexSettings:
     order: IndexOrder = field(default_factory=IndexOrder)  # its URLs hold no credentials
     wanted: tuple[tuple[str, str], ...] = ()  # names with the versions that fit, if there is a supplemental index
     located: tuple[str, ...] = ()  # the packages whose URL or index the user gave, whatever a repository says
+    kept: tuple[tuple[str, str], ...] = ()  # the earlier lock's git packages that are to stay, each with its URL
 
 
 class UnusableFile(Exception):

@@ -18,7 +18,7 @@ from envforge.core.text import without_credentials
 from envforge.core.url_variables import without_secrets
 from envforge.index.cache import Cache
 from envforge.index.downloads import Downloads, scratch_file
-from envforge.index.git_sources import Source, read_sources, with_sources
+from envforge.index.git_sources import Source, at_kept_commits, read_sources, with_sources
 from envforge.index.metadata import MetadataStore, check_identity
 from envforge.index.network import Network, local_path, offline_miss
 from envforge.index.pages import is_fresh
@@ -129,7 +129,8 @@ class DirectSources:
                 sources = read_sources(check_out(revision)[1], subdirectory)
                 if all(without_secrets(source.place) == source.place for source in sources):
                     self._cache.write_json("git-sources", key, sources)
-        return with_sources(pinned, [Source(*source) for source in sources], self._settings.located, self._is_in_use)
+        kept = at_kept_commits(pinned, [Source(*source) for source in sources], dict(self._settings.kept))
+        return with_sources(pinned, kept, self._settings.located, self._is_in_use)
 
     def _is_in_use(self, url: str) -> bool:
         """Whether this index is asked already, or is public."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -60,6 +60,19 @@ def read_sources(checkout: Path, subdirectory: str | None) -> list[Source]:
     except (AttributeError, KeyError, TypeError, ValueError, NotImplementedError) as error:
         raise UnusableFile("its [tool.uv.sources] cannot be read") from error
     return found
+
+
+def at_kept_commits(pinned: DirectSource, sources: list[Source], kept: Mapping[str, str]) -> list[Source]:
+    """A branch moves on. While the repository that names it stays at its locked commit, the branch does too."""
+    if not kept.get(pinned.metadata.name, "").startswith(f"{pinned.url}@{pinned.commit}"):
+        return sources
+
+    def as_locked(source: Source) -> Source:
+        locked = kept.get(source.package, "")
+        is_same = locked and re.match(re.escape(locked.partition("#")[0].rpartition("@")[0]) + "($|[@#])", source.place)
+        return source._replace(place=locked) if is_same else source
+
+    return list(map(as_locked, sources))
 
 
 def with_sources(

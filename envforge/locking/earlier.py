@@ -94,6 +94,14 @@ def at_locked_commit(requirement: Requirement, previous: Lock | None, policy: Po
     return requirement
 
 
+def kept_repositories(job: LockJob) -> tuple[tuple[str, str], ...]:
+    """The earlier lock's git packages that the job does not mean to move, each with its URL and commit."""
+    pins, moved = job.previous.packages if job.previous and not job.options.upgrade else (), _moved(job)
+    return tuple(
+        (pin.name, pin.url) for pin in pins if pin.url and pin.url.startswith("git+") and pin.name not in moved
+    )
+
+
 def _repository(url: str) -> tuple[str, str]:
     """A git URL without its revision, and its fragment."""
     address, mark, fragment = url.partition("#")

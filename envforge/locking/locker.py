@@ -335,7 +335,7 @@ class Locker:
         return uncovered(named - self._inspected, load_matrix())
 
     def _solver(self, settings: IndexSettings, target: Target) -> Solver:
-        settings = with_shipped_wheels(settings, target)
+        settings = dataclasses.replace(with_shipped_wheels(settings, target), kept=earlier.kept_repositories(self.job))
         if settings not in self._solvers:
             index = self._open.enter_context(Index(settings, self._reporter))
             self._solvers[settings] = Solver(index, self._reporter)

@@ -348,6 +348,14 @@ def test_a_git_dependencys_own_source_is_followed(repository, locked, envforge, 
     assert locked(f"app @ git+{app}", f"corp @ {private.add('corp', '2.0').url}")["corp"] == "2.0"
 
 
+def test_a_git_dependencys_git_source_stays_at_its_commit(repository, locked):
+    files = {"pyproject.toml": PROJECT + '[tool.uv.sources]\ncorp = {{ git = "{fork}" }}'}
+    app = f"app @ git+{repository('app', files, fork=repository('fork', {'pyproject.toml': FORK}))}"
+    locked(app)
+    repository("fork", {"pyproject.toml": FORK.replace("1.0", "2.0")})
+    assert [locked(app, *options)["corp"] for options in ([], ["-P", "corp"])] == ["1.0", "2.0"]
+
+
 def test_a_git_dependencys_index_must_be_named(repository, locked, envforge, private):
     app = f"app @ git+{repository('app', {'pyproject.toml': PROJECT + TIED})}"
     refused = envforge("lock", app, *TARGET, "--json")
