@@ -35,6 +35,7 @@ from envforge.index.build_environment import Confinement, hook_environment, inde
 from envforge.index.build_needs import BuiltMetadata, missing_package
 from envforge.index.core_metadata import MAX_METADATA_BYTES, egg_info_metadata, parse_metadata
 from envforge.index.settings import installer_environment, installer_secrets
+from envforge.matrix.load import load_matrix
 
 _MAX_UNPACKED_BYTES = 4 << 30
 _MAX_MEMBERS = 300_000
@@ -163,11 +164,11 @@ def build_metadata(
                 if name is None or name in added:
                     raise
             added.append(name)
-            if name != "torch":
+            if not load_matrix().is_torch_family(name):
                 install([name])
             elif recorded := egg_info_metadata(project):
                 return BuiltMetadata(**vars(recorded), python=built_on, without_torch=True)
-            else:  # no torch is chosen yet, and one is gigabytes
+            elif name == "torch":  # no torch is chosen yet, and one is gigabytes
                 shutil.copy(_ABSENT_TORCH, next(venv.glob("[Ll]ib/**/site-packages")) / "torch.py")
     if "torch" in added and _ABSENT_TORCH_VERSION in f"{metadata.version} {metadata.requires}":
         raise UnusableFile("its version or dependencies come from the installed torch, and none is chosen yet")

@@ -30,7 +30,7 @@ class Sources(NamedTuple):
     """What a package was built from."""
 
     folder: str
-    parts: Sequence[str]  # names in the top of the folder
+    parts: Sequence[str]  # paths within the folder
     editable: bool
     state: str  # a digest of those files' names, sizes and times; empty if the package is not of any one state
 
@@ -69,8 +69,9 @@ def fresh_builds(packages: Iterable[LockedPackage]) -> Iterator[dict[str, str]]:
 
 def find_sources(folder: Path, installed: Sequence[Path], *, editable: bool, started_ns: int) -> Sources:
     """Find the sources of the `installed` files, whose build began at `started_ns`."""
-    if editable:  # Python reads its modules from the folder
-        return Sources(str(folder), _BUILD_FILES, editable, _state(folder, _BUILD_FILES, editable))
+    if editable:  # Python reads its modules from the folder, where another venv's build may replace the compiled ones
+        watched = [*_BUILD_FILES, *_compiled_in_place(folder)]
+        return Sources(str(folder), watched, editable, _state(folder, watched, editable))
     by_name: dict[str, list[Path]] = {}
     for file in installed:
         by_name.setdefault(file.name, []).append(file)
@@ -86,6 +87,13 @@ def find_sources(folder: Path, installed: Sequence[Path], *, editable: bool, sta
             if copies and os.stat(path).st_mtime_ns > started_ns:
                 edited_meanwhile |= not any(filecmp.cmp(path, copy, shallow=False) for copy in copies)
     return Sources(str(folder), sorted(parts), editable, "" if edited_meanwhile else _state(folder, parts, editable))
+
+
+def _compiled_in_place(folder: Path) -> list[str]:
+    packages = (path.parent for pattern in ("*/__init__.py", "src/*/__init__.py") for path in folder.glob(pattern))
+    inside = (file for package in packages for file in _files_under(package.parent, package.name))
+    files = (*map(str, folder.iterdir()), *inside)
+    return sorted(os.path.relpath(file, folder) for file in files if file.endswith(COMPILED))
 
 
 def _may_be_copy(source: Path, installed: Path, folder: Path) -> bool:

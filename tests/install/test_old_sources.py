@@ -188,3 +188,20 @@ def test_the_dockerfiles_builder_gives_a_failed_build_the_installed_packages_and
         words = step.replace("/built", str(Path("built").absolute())).split()
         subprocess.run([python, *words, "--no-cache-dir"], cwd="image", check=True)
     assert [path.name for path in Path("built").rglob("*.dist-info")] == ["old-1.0.dist-info"]
+
+
+def test_a_project_is_compiled_again_after_another_venv_replaced_its_compiled_module(envforge, stack):
+    tree = source_tree("mine", "1.0", requires=["torch"]) | {"mine/__init__.py": ""}
+    tree["backend.py"] += """
+def build_editable(*arguments, **options):
+    import importlib.metadata, torch
+    pathlib.Path("mine/kernel.so").write_text(importlib.metadata.version("torch"))
+    return build_wheel(*arguments, **options)
+"""
+    Path("project/mine").mkdir(parents=True)
+    for name, text in tree.items():
+        Path("project", name).write_text(text)
+    for torch in ("2.8.0", "2.9.0", "2.8.0"):
+        options = ["-t", "cpu", "--python", THIS_PYTHON, "--venv", torch]
+        outcome = envforge("run", f"torch=={torch}", "-e", "./project", *options, "--", "true")
+        assert (outcome.status, Path("project/mine/kernel.so").read_text()) == (0, torch), outcome.stderr
