@@ -14,7 +14,7 @@ from pathlib import Path
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Refusal
-from envforge.core.files import write_atomically
+from envforge.core.files import link_or_copy, write_atomically
 from envforge.core.frozen import FrozenDict
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.reporting import Reporter
@@ -218,13 +218,6 @@ def _claimed(workspace: Path, home: Path) -> Iterator[Path]:
             if (workspace / "old").exists() and (workspace / "new").exists() and not home.exists():
                 (workspace / "old").rename(home)
             shutil.rmtree(workspace, ignore_errors=True)
-
-
-def link_or_copy(source: str | Path, destination: str | Path) -> None:
-    try:
-        os.link(source, destination, follow_symlinks=False)
-    except OSError:  # not every file system has hard links
-        shutil.copy2(source, destination, follow_symlinks=False)
 
 
 def carry_over(old: Path, new: Path) -> None:
