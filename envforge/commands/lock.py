@@ -241,7 +241,19 @@ def _usual_path(given: CommandInputs, target: Target, kind: Format) -> Path:
         and (given.lock.target.name, lock_format_of(given.lock_path)) == (target.name, kind)
     ):
         return given.lock_path
-    return default_path(target.name, kind)
+    return _free_path(target.name) if kind == "requirements" else default_path(target.name, kind)
+
+
+def _free_path(target_name: str) -> Path:
+    """The default path, or the one in the settings if a file of the user's has that name."""
+    usual = default_path(target_name)
+    settings = read_settings() if is_users_file(usual) else None
+    placed = settings.lock_path(target_name) if settings else None
+    return placed if placed and lock_format_of(placed) == "requirements" else usual
+
+
+def is_users_file(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0 and not is_lock(path)
 
 
 def _earlier(path: Path, request: Request) -> Lock | None:
@@ -256,7 +268,7 @@ def _earlier(path: Path, request: Request) -> Lock | None:
 def _require_replaceable(path: Path, *, force: bool) -> None:
     if path.exists() and not path.is_file():
         raise InputError("would-overwrite", f"{path} is not a plain file", hint="give -o a file's name, or `-`")
-    if path.exists() and path.stat().st_size and not force and not is_lock(path):
+    if not force and is_users_file(path):
         raise InputError(
             "would-overwrite",
             f"{path} exists, and envforge did not write it",
@@ -302,7 +314,7 @@ def obtain_lock(
         target = current_target(request.target, request.index, reporter)
         warn_of_old_list(target, request.target, reporter)
     target = adapt(target) if adapt else target
-    usual = default_path(target.name)
+    usual = _free_path(target.name)
     previous = given.lock or (read_lock(usual) if is_lock(usual) else None)
     if not (given.lock or adapt):
         request, target = _as_earlier(given, request, target, previous, reporter)

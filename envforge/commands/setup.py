@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from envforge.analysis.code.read import read_code
 from envforge.commands.inputs import read_command_inputs
-from envforge.commands.lock import LockResult
+from envforge.commands.lock import LockResult, is_users_file
 from envforge.core.errors import EnvforgeError, InputError, Origin
 from envforge.core.findings import Finding, NoSolution
 from envforge.core.lock import PYTHON
@@ -21,7 +21,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.target import AUTO
 from envforge.core.text import missing_file_hint
-from envforge.formats.lock_file import read_lock
+from envforge.formats.lock_file import default_path, read_lock
 from envforge.formats.settings import OWN_FILE, Setting, read_settings
 from envforge.formats.settings_edits import Value, record_settings
 from envforge.install.command import Command
@@ -32,6 +32,7 @@ from envforge.project.own_package import find_own_package
 from envforge.project.sources import find_sources
 from envforge.project.training import Candidate, Training, find_training
 from envforge.targets.detect import count_gpus
+from envforge.targets.load import load_target
 
 if TYPE_CHECKING:
     from envforge.commands.run import RunResult
@@ -154,9 +155,6 @@ class ProjectSetup:
         try:
             run = repair_command(plan.request, command, None, self.reporter, hear)
         except EnvforgeError as error:
-            if error.id == "would-overwrite":
-                hint = f"the lock needs that name: rename the file, also in {OWN_FILE}"
-                raise InputError(error.id, error.message, hint=hint) from None
             if self.typed.inputs.editables or not (plan.request.inputs.editables and _may_be_its_own_package(error)):
                 raise
             self.reporter.detail(error.message)
@@ -244,6 +242,9 @@ def _record(plan: Plan, typed: Request, reporter: Reporter) -> None:
     values: dict[tuple[str, ...], Value] = {(key,): value for key, value in common.items() if value}
     values |= {("editable",): inputs.editables, ("run", "path"): plan.paths}
     values["run", "command"] = () if plan.secret else plan.words
+    name, settings = load_target(plan.request.target).name, read_settings()
+    if is_users_file(usual := default_path(name)) and not (settings and settings.lock_path(name)):
+        values["lock", "output"] = str(usual.with_suffix(".lock.txt"))
     if plan.secret:
         reporter.note(f"The command holds {plan.secret}, so it is not written to {OWN_FILE}")
     written, kept = record_settings(values)

@@ -194,3 +194,11 @@ def test_the_users_settings_keep_their_odd_spaces():
     Path("envforge.toml").write_text(own)
     record_settings({("python",): "auto"})
     assert Path("envforge.toml").read_text() == own + 'python = "auto" # from envforge setup\n'
+
+
+def test_the_lock_gives_way_to_a_file_of_the_same_name(envforge):
+    project()
+    LOCK.write_text("torch\n")
+    assert envforge(*SETUP, "--json").json["lock"] == "requirements.cpu.lock.txt"
+    assert [envforge(*command).status for command in (["run"], ["lock", "--locked"], ["setup"])] == [0, 0, 0]
+    assert LOCK.read_text() == "torch\n"
