@@ -36,6 +36,7 @@ from envforge.targets.load import load_target
 
 # Only the source that did not answer can settle these, so its fault stands: it must not pass for "not found".
 ABSENCES = ("missing-package", "missing-version")
+SKIPPED = ("not-judged", "code-not-read", "command-not-read", "input-not-found", "interpolated-argument")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class CheckResult:
     @property
     def complete(self) -> bool:
         """Whether no requirement and no code was skipped."""
-        return not any(finding.rule in ("not-judged", "code-not-read") for finding in self.findings)
+        return not any(finding.rule in SKIPPED for finding in self.findings)
 
     def to_json(self) -> dict[str, Any]:
         return {

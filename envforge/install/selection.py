@@ -195,7 +195,9 @@ def _member_with_secret(path: Path) -> Path | None:
         is_hidden = any(_is(folder, "secret-folders") for folder in name.parents) and not _is(name, "needed")
         if is_hidden or _is(name, "secret-files"):
             return name
-        if secret_in_blocks(itertools.chain([first], rest), name, is_data=_is_data(name)):
+        # In a checkpoint's gigabytes of weights, anything but a token's shape turns up by chance.
+        is_data = _is_data(name) or (_is_data(path) and not (_is(name, "needed") or _is(name, "configuration")))
+        if secret_in_blocks(itertools.chain([first], rest), name, is_data=is_data):
             return name
     return None
 

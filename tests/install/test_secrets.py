@@ -173,3 +173,8 @@ def test_archives_are_scanned_inside_or_left_out():
     assert list(select_files(["app/a.7z"]).files) == ["app/a.7z"]
     with pytest.raises(InputError, match=r"in app/\.env"):
         select_files(["app/b.tbz"])
+
+
+def test_a_checkpoints_weights_are_data():
+    Path("model.pt").write_bytes(zipped("model/data/0", b"\x93://\xe1:\x7fq3z\x85k@w"))
+    assert list(select_files(["model.pt"]).files) == ["model.pt"]
