@@ -69,7 +69,7 @@ class Command:
                     trial.launch(words),
                     variables | trial.variables,
                     should_stop=lambda pid: trial.end_if_over(pid) or time.monotonic() > deadline,
-                    before_start=trial.view.enter,
+                    before_start=trial.enter,
                     hidden=trial.view.hidden,
                 )
             return trial.outcome(ended)

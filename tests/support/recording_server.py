@@ -5,7 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def serve(answer=lambda path, body: {"from": "server"}):
+def serve(answer=lambda path, body: {"from": "server"}, address=("127.0.0.1", 0)):
     """Return its address, and the list that gets ("METHOD /path", body) for each request. None answers 404."""
     received = []
 
@@ -26,6 +26,6 @@ def serve(answer=lambda path, body: {"from": "server"}):
         def log_message(self, *_):
             pass
 
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = ThreadingHTTPServer(address, Handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}", received

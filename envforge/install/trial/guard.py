@@ -1,4 +1,4 @@
-"""Have Linux ask before a command changes any file, through a seccomp filter. That needs no privilege.
+"""Have Linux ask before a command changes a file or makes a connection, by a seccomp filter. That needs no privilege.
 
 It guards against accidents, and is no sandbox. If envforge dies, every call that it would have been asked about fails.
 """
@@ -29,6 +29,13 @@ class Write(NamedTuple):
     access: str
     follow: bool  # a link at the end of the path
     creates: bool  # the path, if it does not exist
+
+
+class Connection(NamedTuple):
+    thread: int
+    host: str  # a numeric address
+    port: int
+    flags: int  # of the socket's descriptor
 
 
 class _Operand(NamedTuple):
@@ -91,11 +98,14 @@ _CALLS = {
     "lremovexattr": _Call(198, 15, _BY_LINK),
     "fremovexattr": _Call(199, 16, _BY_DESCRIPTOR),
 }
+_CONNECT = _Call(42, 203, ())
+# An address of such a length is a Unix socket's. A data loader connects to one for each tensor, and must not wait.
+_UNIX_LENGTHS = range(29, 111)
 # io_uring_setup, openat2, setxattrat and removexattrat. Programs go back to the older calls if these are missing.
 _ABSENT = (425, 437, 463, 466)
 _MACHINES = {"x86_64": (0xC000003E, 317), "aarch64": (0xC00000B7, 277)}  # its code, and the number of `seccomp`
 
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
+_LOAD, _IF_EQUAL, _IF_AT_LEAST, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _NUMBER, _MACHINE, _ARGUMENTS = 0, 4, 16  # offsets in seccomp_data
 _ALLOW, _ASK, _FAIL = 0x7FFF0000, 0x7FC00000, 0x00050000
 _NO_NEW_PRIVILEGES, _SET_FILTER, _NEW_LISTENER, _CONTINUE = 38, 1, 8, 1
@@ -114,16 +124,19 @@ _OWN_NAMES = {
 }
 _POLL_MILLISECONDS = 20
 
-# Returns 0 to let the writes of one call happen, an errno to fail them, or None to hold the process for good.
-Judge = Callable[[list[Write]], int | None]
+# Each returns 0 to let one call happen, an errno to fail it, or None to hold the process for good.
+ConnectionJudge = Callable[[Connection], int | None]
+WriteJudge = Callable[[list[Write]], int | None]
 
 
 class Guard:
-    def __init__(self, judge: Judge) -> None:
-        self._judge = judge
+    def __init__(self, judge_connection: ConnectionJudge, judge_writes: WriteJudge | None) -> None:
+        """Without `judge_writes`, files are not watched."""
+        self._judge_connection, self._judge_writes = judge_connection, judge_writes
         self._ours, self._theirs = socket.socketpair()
         self._closed = threading.Event()
-        self._calls = {number: call for call in _CALLS.values() if (number := getattr(call, platform.machine()))}
+        calls = [_CONNECT, *(_CALLS.values() if judge_writes else ())]
+        self._calls = {number: call for call in calls if (number := getattr(call, platform.machine()))}
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
@@ -138,7 +151,10 @@ class Guard:
             seen.extend(writes)
             return 0
 
-        with contextlib.closing(cls(note)) as guard, contextlib.suppress(OSError, subprocess.SubprocessError):
+        with (
+            contextlib.closing(cls(lambda _: 0, note)) as guard,
+            contextlib.suppress(OSError, subprocess.SubprocessError),
+        ):
             probe = ["/bin/sh", "-c", ": > /dev/null"]
             return not subprocess.call(probe, preexec_fn=guard.enter, stderr=subprocess.DEVNULL) and bool(seen)
         return False
@@ -161,8 +177,11 @@ class Guard:
         for number in _ABSENT:
             yield from [(_IF_EQUAL, 0, 1, number), (_RETURN, 0, 0, _FAIL | errno.ENOSYS)]
         for number, call in self._calls.items():
-            first, body = call.operands[0], [(_RETURN, 0, 0, _ASK)]
-            if first.access == _OPEN and first.flags:
+            body = [(_RETURN, 0, 0, _ASK)]
+            if call is _CONNECT:
+                lengths = [(_IF_AT_LEAST, 0, 1, _UNIX_LENGTHS.start), (_IF_AT_LEAST, 0, 1, _UNIX_LENGTHS.stop)]
+                body = [(_LOAD, 0, 0, _ARGUMENTS + 16), *lengths, *body]
+            elif (first := call.operands[0]).access == _OPEN and first.flags:
                 body = [(_LOAD, 0, 0, _ARGUMENTS + 8 * first.flags), (_IF_ANY_BIT, 0, 1, _WRITING), *body]
             elif call is _CALLS["symlinkat"]:
                 body = [(_LOAD, 0, 0, _ARGUMENTS + 8), (_IF_EQUAL, 1, 0, UNGUARDED), *body]
@@ -192,7 +211,7 @@ class Guard:
     def _answer(self, listener: int, question: bytearray) -> None:
         key, thread, _, number, _, _, *arguments = _QUESTION.unpack(question)
         try:
-            error = self._judge([_write_of(operand, thread, arguments) for operand in self._calls[number].operands])
+            error = self._judge(self._calls[number], thread, arguments)
         except OSError as failure:
             error = failure.errno or errno.EIO
         with contextlib.suppress(OSError):  # it has been killed since
@@ -200,11 +219,31 @@ class Guard:
                 fcntl.ioctl(listener, _SEND, _ANSWER.pack(key, 0, -error, 0 if error else _CONTINUE))
         os.close(listener)
 
+    def _judge(self, call: _Call, thread: int, arguments: list[int]) -> int | None:
+        if self._judge_writes and call is not _CONNECT:
+            return self._judge_writes([_write_of(operand, thread, arguments) for operand in call.operands])
+        connection = _connection_of(thread, ctypes.c_int(arguments[0]).value, arguments[1])
+        return self._judge_connection(connection) if connection else 0
+
     def close(self) -> None:
         self._closed.set()
         self._theirs.close()
         self._thread.join()
         self._ours.close()
+
+
+def _connection_of(thread: int, descriptor: int, address: int) -> Connection | None:
+    """None unless it is over IP. Connecting by UDP sends nothing: programs do it to learn their own address."""
+    raw = _bytes_at(thread, address).ljust(24, b"\0")
+    family = int.from_bytes(raw[:2], sys.byteorder)
+    if family not in (socket.AF_INET, socket.AF_INET6):
+        return None
+    if os.getxattr(f"/proc/{thread}/fd/{descriptor}", "system.sockprotoname").startswith(b"UDP"):
+        return None
+    with open(f"/proc/{thread}/fdinfo/{descriptor}") as details:
+        flags = int(details.read().partition("flags:")[2].split()[0], 8)
+    host = socket.inet_ntop(family, raw[4:8] if family == socket.AF_INET else raw[8:24])
+    return Connection(thread, host, int.from_bytes(raw[2:4], "big"), flags)
 
 
 def _write_of(operand: _Operand, thread: int, arguments: list[int]) -> Write:
@@ -226,7 +265,9 @@ def _write_of(operand: _Operand, thread: int, arguments: list[int]) -> Write:
 
 
 def _text_at(thread: int, address: int) -> str:
-    if not address:
-        return ""
+    return os.fsdecode(_bytes_at(thread, address).partition(b"\0")[0]) if address else ""
+
+
+def _bytes_at(thread: int, address: int) -> bytes:
     with open(f"/proc/{thread}/mem", "rb", buffering=0) as memory:
-        return os.fsdecode(os.pread(memory.fileno(), _PATH_MAX, address).partition(b"\0")[0])
+        return os.pread(memory.fileno(), _PATH_MAX, address)

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from envforge.install.trial import seatbelt
-from envforge.install.trial.guard import Guard, Write
+from envforge.install.trial.guard import Write
 from envforge.install.trial.places import Places
 from envforge.install.trial.system import end_with_parent
 from envforge.runtime.trial.tree import CREATE, READ, UNLINK, ScratchTree, add_stand_in, is_inside, original_of
@@ -30,7 +30,7 @@ LARGE_PROJECT = 20_000  # entries at its top: the command runs in the real folde
 
 
 class Links:
-    def __init__(self, places: Places, scratch: Path) -> None:
+    def __init__(self, places: Places, scratch: Path, has_guard: bool) -> None:
         self._places, self._scratch, self._parent = places, str(scratch), os.getpid()
         root = str(scratch / "tree")
         shared = ["/proc", "/sys", *map(str, places.shared)]
@@ -43,9 +43,8 @@ class Links:
         self._tree.fill(root, "/")
         self._start = self._copy_project()
         self._created: dict[str, None] = {}
-        self._guard = Guard(self._judge) if Guard.works() else None
-        self.launcher = () if self._guard else seatbelt.launcher(self._tree, scratch, places.venv)
-        self.is_guarded = bool(self._guard or self.launcher)
+        self.launcher = () if has_guard else seatbelt.launcher(self._tree, scratch, places.venv)
+        self.is_guarded = has_guard or bool(self.launcher)
 
     def _copy_project(self) -> str:
         """Copy its small files, nearest first, and return where the command starts."""
@@ -81,10 +80,8 @@ class Links:
         """Move the calling process into the view."""
         os.chdir(self._start)
         end_with_parent(self._parent)
-        if self._guard:
-            self._guard.enter()
 
-    def _judge(self, writes: list[Write]) -> int | None:
+    def judge(self, writes: list[Write]) -> int | None:
         for write in writes:
             if write.access == READ:
                 continue
@@ -125,8 +122,6 @@ class Links:
             add_stand_in(place, path)
 
     def close(self) -> None:
-        if self._guard:
-            self._guard.close()
         # One by one, since a folder may by now hold the files of someone else.
         for path in sorted(self._created, reverse=True):
             with contextlib.suppress(OSError):

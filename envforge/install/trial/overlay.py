@@ -41,6 +41,7 @@ class Overlay:
     hidden = b""
     tree = None
     blocked = None
+    judge = None  # no write needs the guard
     launcher = ()
     is_guarded = True
 

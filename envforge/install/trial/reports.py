@@ -35,6 +35,9 @@ class Reports:
     def has_finished(self, pid: int) -> bool:
         return {"finished", "status"} <= self._processes.get(pid, {}).keys()
 
+    def has_ended(self, pid: int) -> bool:
+        return "status" in self._processes.get(pid, {})
+
     def steps(self) -> Steps:
         finite = self.values("finite")
         return Steps(

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
+from envforge.core.data import read_compat
 from envforge.runtime.trial.tree import ScratchTree
 
 PROGRAM = "/usr/bin/sandbox-exec"
@@ -25,6 +26,7 @@ def launcher(tree: ScratchTree, scratch: Path, venv: Path) -> tuple[str, ...]:
         *_rules("deny", old),
         *_rules("allow", [*sorted(tree.shared), str(scratch)]),
         f'(allow file-write* (require-all (subpath {_quoted(str(venv))}) (regex #"/__pycache__(/|$)")))',
+        *(f'(deny process-exec (regex #"/{name}$"))' for name in read_compat("trial.toml")["network"]["tools"]),
     ]
     profile = scratch / "profile.sb"
     profile.write_text("\n".join(rules), errors="surrogateescape")

@@ -20,7 +20,9 @@ from envforge.core.errors import DiskError, InputError
 from envforge.core.files import write_atomically
 from envforge.core.foreground import Ended
 from envforge.install.scratch import scratch_folder
+from envforge.install.trial.guard import Guard
 from envforge.install.trial.links import Links
+from envforge.install.trial.network import PORTS_VARIABLE, Network
 from envforge.install.trial.overlay import Overlay
 from envforge.install.trial.places import Places, find_places
 from envforge.install.trial.reports import Reports
@@ -28,6 +30,7 @@ from envforge.runtime.trial import process as hook
 
 CLEANUP_SECONDS = 15  # after the last step, for `finally` blocks, exit handlers and slower ranks
 _CALM_LOOKS = 3
+_SEARCH_SECONDS = 0.1
 _PACKAGE = Path(hook.__file__).parent
 _MODULE = "_envforge_trial"
 # A .pth file reaches every process of the venv, even under `python -I`. Its name makes it the first to be read.
@@ -52,8 +55,10 @@ def start_trial(venv: Path, words: Sequence[str], steps: int | None) -> Iterator
             folder.mkdir()
             fcntl.flock(cleanup.enter_context((folder / hook.IN_USE).open("w")), fcntl.LOCK_EX)
             places = find_places(venv, folder)
-            view = cleanup.enter_context(contextlib.closing(_view(places, scratch, words)))
-            trial = Trial(folder, places, view, steps)
+            network, has_guard = Network(folder), Guard.works()
+            view = cleanup.enter_context(contextlib.closing(_view(places, scratch, words, has_guard)))
+            guard = cleanup.enter_context(contextlib.closing(Guard(network.judge, view.judge))) if has_guard else None
+            trial = Trial(folder, places, view, network, guard, steps)
         except OSError as error:
             hint = "set TMPDIR to a folder with free space"
             raise DiskError("cannot-write", f"cannot set up the trial: {error}", hint=hint) from error
@@ -61,16 +66,23 @@ def start_trial(venv: Path, words: Sequence[str], steps: int | None) -> Iterator
         yield trial
 
 
-def _view(places: Places, scratch: Path, words: Sequence[str]) -> Overlay | Links:
+def _view(places: Places, scratch: Path, words: Sequence[str], has_guard: bool) -> Overlay | Links:
     if Overlay.works(places, scratch / "probe", words):
         return Overlay(places, scratch / "overlay", words)
-    return Links(places, scratch)
+    return Links(places, scratch, has_guard)
 
 
 def _refusal(reason: str, program: str) -> InputError:
     if reason == hook.OTHER_PYTHON:
         message = f"the command imports torch in {program}, which is outside the lock's environment"
         return InputError(reason, message, hint="run plain `python`, and activate no other environment")
+    if reason == hook.NO_HOOK:
+        message = f"the trial stopped because `{program}` loads torch where its steps cannot be counted"
+        return InputError(reason, message, hint="run the venv's `python`, without `env -i` or `-S`")
+    if reason == hook.CONNECTION:
+        message = f"the trial stopped before a connection to {program}, which might change data there"
+        hint = f"leave that step out of the trial. If it only reads, put its port in {PORTS_VARIABLE}"
+        return InputError(reason, message, hint=hint)
     if reason == hook.OUTSIDE_VIEW:
         message = f"the trial stopped because a service started {program}, where your files are not protected"
         return InputError(reason, message, hint="put the launcher first, as in: srun envforge run --steps 2 -- ...")
@@ -78,27 +90,55 @@ def _refusal(reason: str, program: str) -> InputError:
     return InputError(reason, message, hint="try the Python script alone, or run it as it is on a copy of your files")
 
 
+def _lacks_the_hook(process: psutil.Process) -> bool:
+    mapped = Path(f"/proc/{process.pid}/maps").read_bytes()
+    has_torch = b"/libtorch_python" in mapped and "python" in Path(process.exe()).name  # a linker maps it too
+    return has_torch and f"/{hook.SETTINGS}".encode() not in mapped
+
+
 class Trial:
     """Our end of the folder that the hook reads its settings from and reports to."""
 
-    def __init__(self, folder: Path, places: Places, view: Overlay | Links, steps: int | None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        places: Places,
+        view: Overlay | Links,
+        network: Network,
+        guard: Guard | None,
+        steps: int | None,
+    ) -> None:
+        self._network, self._guard = network, guard
         self.folder, self.view, self._steps, self._venv = folder, view, steps, places.venv
         uploads, known = read_compat("steps.toml"), read_compat("trial.toml")
         settings = {"envforge": os.getpid(), "venv": str(places.venv), "steps": steps, "tree": view.tree}
         settings |= {"uploads": uploads, "native": known["native"], "runners": known["runners"]}
         settings["real_mounts"] = None if view.tree else os.readlink("/proc/self/ns/mnt")
-        settings["unsafe"] = [] if view.is_guarded else known["file_tools"]
+        settings["unsafe"] = ([] if view.is_guarded else known["file_tools"]) + (
+            [] if guard else known["network"]["tools"]
+        )
+        settings["refuses_shells"] = not view.is_guarded
+        settings["network"] = network.rules | {"is_guarded": bool(guard)}
+        self.variables = {name: value.format(scratch=folder) for name, value in uploads["variables"].items()}
+        settings["variables"] = self.variables
         (folder / hook.SETTINGS).write_text(json.dumps(settings))
         (folder / hook.REPORTS).touch()
         shutil.copytree(_PACKAGE, folder / _MODULE)
         shutil.copy(_PACKAGE / "sitecustomize.py", folder)
-        self.variables = {name: value.format(scratch=folder) for name, value in uploads["variables"].items()}
         self.variables[hook.VARIABLE] = str(folder)
         self.variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
         self._reports = Reports(folder / hook.REPORTS)
         self._first: psutil.Process | None = None
         self._deadline, self._calm_looks = math.inf, 0
         self._has_lost_a_rank = self._is_released = self._was_killed = False
+        self._unhooked: str | None = None
+        self._next_search = 0.0
+
+    def enter(self) -> None:
+        """Move the calling process into the trial."""
+        self.view.enter()
+        if self._guard:
+            self._guard.enter()
 
     def launch(self, words: Sequence[str]) -> Sequence[str]:
         """What to run for the user's command."""
@@ -112,7 +152,8 @@ class Trial:
         with contextlib.suppress(psutil.NoSuchProcess):
             self._first = self._first or psutil.Process(pid)
         self._reports.update()
-        if not self.view.blocked and not self._reports.values("refused"):
+        self._search_for_unhooked()
+        if not self.view.blocked and not self._refusals():
             if not self._reports.values("finished"):
                 return False
             self._deadline = min(self._deadline, time.monotonic() + CLEANUP_SECONDS)
@@ -127,6 +168,25 @@ class Trial:
         self._was_killed = True
         self.kill()
         return True
+
+    def _refusals(self) -> list[tuple[str, str]]:
+        ours = {hook.NO_HOOK: self._unhooked, hook.CONNECTION: self._network.blocked}
+        return [*self._reports.values("refused"), *((reason, what) for reason, what in ours.items() if what)]
+
+    def _search_for_unhooked(self) -> None:
+        """Look for a Python that has loaded torch without the hook. Importing torch takes several of these looks."""
+        if time.monotonic() < self._next_search:
+            return
+        for process in self._processes():
+            with contextlib.suppress(OSError, psutil.Error):
+                # A process that is exiting loses its mappings, perhaps halfway through a reading.
+                if _lacks_the_hook(process) and _lacks_the_hook(process) and not self._has_ended(process.pid):
+                    self._unhooked = " ".join(process.cmdline()[:3])
+        self._next_search = time.monotonic() + _SEARCH_SECONDS
+
+    def _has_ended(self, pid: int) -> bool:
+        self._reports.update()
+        return self._reports.has_ended(pid)
 
     def _is_settled(self) -> bool:
         """Several looks must agree, since a rank that is just starting may be asleep for an instant."""
@@ -155,7 +215,7 @@ class Trial:
 
     def outcome(self, ended: Ended) -> Attempt:
         self._reports.update()
-        for reason, program in self._reports.values("refused"):
+        for reason, program in self._refusals():
             raise _refusal(reason, program)
         status = int(bool(self.view.blocked)) if self._was_killed else ended.status
         if self._steps:

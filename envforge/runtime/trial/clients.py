@@ -1,16 +1,39 @@
 """Hook Python's HTTP clients, so that a request which writes is answered here and never sent."""
 
+import contextlib
 import functools
 import io
 import json
+import sys
 import threading
-from typing import Any
+from typing import Any, Iterator  # noqa: UP035 (Python 3.8 cannot subscript the one in collections.abc)
 
-from .patching import AfterImport
+from .patching import AfterImport, Function, replace
 from .writes import Answer, Writes
 
-# Set while a request that was seen whole, and let through, is on its way down to http.client.
-_approved = threading.local()
+
+class _ThreadVariable(threading.local):
+    """Python 3.6 has no ContextVar, which also follows a request into the tasks that it starts."""
+
+    value = False
+
+    def get(self, default: bool) -> bool:
+        return self.value
+
+    def set(self, value: bool) -> None:
+        self.value = value
+
+
+# Set while a request that was let through is on its way down to its socket.
+_approved: Any = _ThreadVariable()
+if sys.version_info >= (3, 7):  # noqa: UP036
+    import contextvars
+
+    _approved = contextvars.ContextVar("approved")
+
+
+def is_approved() -> bool:
+    return bool(_approved.get(False))
 
 
 def answer_writes(writes: Writes, imports: AfterImport) -> None:
@@ -18,14 +41,26 @@ def answer_writes(writes: Writes, imports: AfterImport) -> None:
     hooks = {"http.client": _http_client, "urllib3": _urllib3, "httpx": _httpx, "httpx2": _httpx, "aiohttp": _aiohttp}
     for module, hook in hooks.items():
         imports.add(module, functools.partial(hook, writes))
+    imports.add("urllib.request", functools.partial(replace, "FTPHandler.ftp_open", _approving))
 
 
-def _send_approved(send: Any, *arguments: Any, **keywords: Any) -> Any:
-    earlier, _approved.is_set = getattr(_approved, "is_set", False), True
+@contextlib.contextmanager
+def _approval(is_given: bool = True) -> Iterator[None]:
+    earlier = is_approved()
+    _approved.set(is_given)
     try:
-        return send(*arguments, **keywords)
+        yield
     finally:
-        _approved.is_set = earlier
+        _approved.set(earlier)
+
+
+def _approving(send: Function) -> Function:
+    return _approval()(send)
+
+
+def _is_upgrade(headers: Any) -> bool:
+    """Whether the request opens a websocket, whose messages no hook sees."""
+    return any(str(name).lower() == "upgrade" for name in dict(headers or {}))
 
 
 def _address(scheme: str, host: str, port: Any, target: str) -> str:
@@ -51,7 +86,7 @@ def _http_client(writes: Writes, client: Any) -> None:
     request, putrequest = client.HTTPConnection.request, client.HTTPConnection.putrequest
 
     def divert(connection: Any, method: str, url: str, headers: Any = None, body: Any = None) -> None:
-        if getattr(_approved, "is_set", False):
+        if is_approved():
             return
         scheme = "https" if connection.default_port == client.HTTPS_PORT else "http"
         answer = writes.answer(method, _address(scheme, connection.host, connection.port, url), headers, body)
@@ -61,13 +96,14 @@ def _http_client(writes: Writes, client: Any) -> None:
 
     def whole(self: Any, method: str, url: str, body: Any = None, headers: Any = None, **keywords: Any) -> Any:
         divert(self, method, url, headers, body)
-        return _send_approved(request, self, method, url, body, headers or {}, **keywords)
+        return _approving(request)(self, method, url, body, headers or {}, **keywords)
 
     def in_pieces(self: Any, method: str, url: str, *arguments: Any, **keywords: Any) -> Any:
         divert(self, method, url)
         return putrequest(self, method, url, *arguments, **keywords)
 
     client.HTTPConnection.request, client.HTTPConnection.putrequest = whole, in_pieces
+    replace("HTTPConnection.connect", _approving, client)
 
 
 def _urllib3(writes: Writes, urllib3: Any) -> None:
@@ -78,7 +114,7 @@ def _urllib3(writes: Writes, urllib3: Any) -> None:
     ) -> Any:
         answer = writes.answer(method, _address(self.scheme, self.host, self.port, url), headers, body)
         if answer is None:
-            return _send_approved(send, self, method, url, body, headers, *rest, **options)
+            return _approving(send)(self, method, url, body, headers, *rest, **options)
         preload = options.get("preload_content", True)
         return urllib3.HTTPResponse(io.BytesIO(answer.body), answer.headers, answer.status, preload_content=preload)
 
@@ -95,10 +131,12 @@ def _httpx(writes: Writes, httpx: Any) -> None:
         return answer and httpx.Response(answer.status, headers=answer.headers, content=answer.body, request=request)
 
     def single(self: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
-        return response_to(request) or send(self, request, *arguments, **keywords)
+        with _approval(not _is_upgrade(request.headers)):
+            return response_to(request) or send(self, request, *arguments, **keywords)
 
     async def single_async(self: Any, request: Any, *arguments: Any, **keywords: Any) -> Any:
-        return response_to(request) or await send_async(self, request, *arguments, **keywords)
+        with _approval(not _is_upgrade(request.headers)):
+            return response_to(request) or await send_async(self, request, *arguments, **keywords)
 
     httpx.Client._send_single_request, httpx.AsyncClient._send_single_request = single, single_async
 
@@ -110,7 +148,8 @@ def _aiohttp(writes: Writes, aiohttp: Any) -> None:
         url = self._build_url(str_or_url) if hasattr(self, "_build_url") else str_or_url
         body = options.get("data") if options.get("json") is None else json.dumps(options["json"], default=str)
         answer = writes.answer(method, str(url), options.get("headers"), body)
-        return await (_served(answer, aiohttp) if answer else send(self, method, str_or_url, **options))
+        with _approval(not _is_upgrade(options.get("headers"))):
+            return await (_served(answer, aiohttp) if answer else send(self, method, str_or_url, **options))
 
     aiohttp.ClientSession._request = request
 

@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 from . import uploads
+from .connections import watch_connections
 from .patching import AfterImport, Function, replace
 from .process import OTHER_PYTHON, OUTSIDE_VIEW, SETTINGS, UNGUARDED_PROGRAM, VARIABLE, Process
 from .redirect import Redirection, rename_across_mounts, replace_in_os
@@ -33,6 +34,8 @@ def _set_up(folder: str) -> None:
     process = Process(folder, settings["envforge"])
     if process.is_abandoned():
         os._exit(1)
+    for name, value in settings["variables"].items():  # the script may have started this process without them
+        os.environ.setdefault(name, value)
     imports = AfterImport()
     sys.meta_path.insert(0, imports)
     process.watch(imports)
@@ -47,28 +50,30 @@ def _set_up(folder: str) -> None:
         for name in ("rename", "replace"):
             replace_in_os(name, rename_across_mounts)
     if settings["unsafe"]:
-        _refuse_programs(settings["unsafe"], process, imports)
+        _refuse_programs(settings["unsafe"], settings["refuses_shells"], process, imports)
     if settings["steps"]:
         StepCounter(process, settings["steps"], settings["runners"]).install(imports)
+    watch_connections(process, settings["network"], imports)
     uploads.switch_off(settings["uploads"], imports, folder)
 
 
-def _refuse_programs(names: "list[str]", process: Process, imports: AfterImport) -> None:
-    """Stop before a shell or a tool that changes files, where the system offers nothing to hold them back."""
+def _refuse_programs(names: "list[str]", shells: bool, process: Process, imports: AfterImport) -> None:
+    """Stop before a shell or a tool that writes, where the system offers nothing to hold them back."""
 
     def checked(initialise: Function) -> Function:
         @functools.wraps(initialise)
         def start(child: Any, args: Any, *arguments: Any, **keywords: Any) -> None:
             args = [args] if isinstance(args, (str, bytes, os.PathLike)) else list(args)
             program = os.fsdecode(args[0])
-            if keywords.get("shell") or os.path.basename(program) in names or program.endswith(".sh"):
+            if os.path.basename(program) in names or (shells and (keywords.get("shell") or program.endswith(".sh"))):
                 process.refuse(UNGUARDED_PROGRAM, program)
             initialise(child, args, *arguments, **keywords)
 
         return start
 
     imports.add("subprocess", functools.partial(replace, "Popen.__init__", checked))
-    replace_in_os("system", lambda system, command: process.refuse(UNGUARDED_PROGRAM, os.fsdecode(command)))
+    if shells:
+        replace_in_os("system", lambda system, command: process.refuse(UNGUARDED_PROGRAM, os.fsdecode(command)))
 
 
 def _passing_on(folder: str, initialise: Function) -> Function:

@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import functools
 import json
+import mmap
 import os
 import posix
 import sys
@@ -26,6 +27,7 @@ RELEASED = "released"  # the command's first process may exit
 IN_USE = "in-use"  # locked for as long as envforge lives
 # Why a trial is refused.
 OTHER_PYTHON, OUTSIDE_VIEW, UNGUARDED_PROGRAM = "other-python", "outside-trial", "unguarded-program"
+NO_HOOK, CONNECTION = "unwatched-python", "unguarded-connection"
 _POLL_SECONDS = 0.02
 
 
@@ -47,6 +49,10 @@ class Process:
     def has(self, name: str) -> bool:
         return posix.access(os.path.join(self.folder, name), os.F_OK)
 
+    def create(self, name: str) -> None:
+        with contextlib.suppress(OSError):
+            open(os.path.join(self.folder, name), "a").close()
+
     def is_abandoned(self) -> bool:
         """Whether envforge has ended, or was killed."""
         try:
@@ -59,6 +65,9 @@ class Process:
     def watch(self, imports: AfterImport) -> None:
         """Report how this process and its children end. A launcher may hide that, or be waiting for another rank."""
         self.report()
+        # envforge knows a process with the hook by this mapping, which a fork keeps and an exec drops.
+        with open(os.path.join(self.folder, SETTINGS)) as settings:
+            self._mark = mmap.mmap(settings.fileno(), 0, access=mmap.ACCESS_READ)
         atexit.register(self._at_exit)
         sys.excepthook = self._noting_a_crash(sys.excepthook)
         replace("exit", self._noting_the_status, sys)
@@ -71,8 +80,7 @@ class Process:
         """Say that this process has taken its last step."""
         self.finished_in = os.getpid()
         self.report(finished=True)
-        with contextlib.suppress(OSError):
-            open(os.path.join(self.folder, DONE), "a").close()
+        self.create(DONE)
 
     def noted(self, error: SystemExit) -> SystemExit:
         """Have its status reported, if it ends the program. Exit handlers have no other way to learn that."""

@@ -169,3 +169,21 @@ def test_a_program_of_another_environment_is_refused(venv, program):
 def test_a_shell_script_gets_system_programs_and_no_other_environments_launcher(venv):
     attempt = Command(("sh", "-c", "system-tool && accelerate launch")).run(venv)
     assert (attempt.status, "there is no accelerate in venv" in attempt.output) == (127, True)
+
+
+@pytest.mark.parametrize("start", ["env -i {}", "{} -S", "unset ENVFORGE_TRIAL; {}", f"{sys.executable} -I"])
+def test_a_python_that_loads_torch_without_the_hook_is_stopped(trial, venv, start):
+    Path("libtorch_python.so").write_text("native code")
+    load = "import mmap, time; file = open('libtorch_python.so', 'r+'); library = mmap.mmap(file.fileno(), 0)\n"
+    Path("load.py").write_text(load + "time.sleep(60)")
+    with pytest.raises(InputError) as refusal:
+        trial("", "sh", "-c", start.format(venv / "bin/python") + " load.py")
+    assert refusal.value.id == "unwatched-python"
+
+
+def test_a_forked_worker_is_known_to_have_the_hook(trial):
+    Path("libtorch_python.so").write_text("native code")
+    load = "import mmap, time; file = open('libtorch_python.so', 'r+'); library = mmap.mmap(file.fileno(), 0)\n"
+    assert trial(
+        load + "os.fork() or time.sleep(0.3) or os._exit(0)\nos.wait(); train()", "python", "-E", "train.py"
+    ).ok
