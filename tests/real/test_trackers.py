@@ -13,6 +13,7 @@ from envforge.install.venv import build_venv
 from support import recording_server
 from support.fake_stack import lock_of
 from support.real_stack import install
+from support.remote_host import PORT, REMOTE, trial_beside_a_server
 
 pytestmark = pytest.mark.real
 LIBRARIES = ("huggingface_hub", "mlflow-skinny", "comet_ml", "wandb", "trackio", "aiohttp", "boto3")
@@ -136,6 +137,24 @@ assert seen == [{"rate": 1}]
 wandb.Api().artifact("me/project/set:latest").delete()
 assert [body for _, body in received if "mutation" in body] == []
 """
+WANDB_OUT_OF_REACH = """
+os.environ["WANDB_BASE_URL"] = "http://127.0.0.1:9"
+import wandb
+from wandb.sdk.lib.retry import Retry  # which releases of before 2026 send every request through
+
+def refuse():
+    raise ConnectionError
+
+wandb.login(key="k" * 40)
+run = wandb.init(mode="online")
+for read in (lambda: run.use_artifact("me/project/set:latest"), Retry(refuse, retryable_exceptions=(ConnectionError,))):
+    try:
+        read()
+        raise AssertionError("it read from nowhere")
+    except (wandb.Error, ConnectionError) as error:
+        assert "did not respond in time" not in str(error)
+run.finish()
+"""
 STORES = """
 url, received = serve(lambda path, body: b"data")
 import asyncio, io, aiohttp, boto3
@@ -171,7 +190,9 @@ def venv(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "script", [HUB, MLFLOW, COMET, WANDB, STORES], ids=["hub", "mlflow", "comet", "wandb", "stores"]
+    "script",
+    [HUB, MLFLOW, COMET, WANDB, WANDB_OUT_OF_REACH, STORES],
+    ids=["hub", "mlflow", "comet", "wandb", "no-wandb", "stores"],
 )
 def test_a_sound_script_downloads_and_writes_nothing(venv, monkeypatch, script):
     Path("home").mkdir()
@@ -180,3 +201,23 @@ def test_a_sound_script_downloads_and_writes_nothing(venv, monkeypatch, script):
     Path("train.py").write_text(f"import os\nfrom recording_server import serve\n{script}")
     attempt = Command((*OFFLINE, "python", "train.py"), trial=True).run(venv, seconds=120)
     assert attempt.ok, attempt.output[-1500:]
+
+
+def test_the_hubs_native_downloader_gets_out_and_a_websocket_does_not(venv):
+    Path("train.py").write_text(f"""
+import asyncio, contextlib, os, aiohttp, hf_xet
+url = "http://{REMOTE}:{PORT}"
+group = hf_xet.XetSession().new_file_download_group(endpoint=url, token="t", token_expiry_unix_secs=2**33)
+with contextlib.suppress(RuntimeError), group:  # the server's answer is no file
+    group.start_download_file(hf_xet.XetFileInfo("a" * 64, 4), os.path.abspath("weights"))
+
+async def main():
+    async with aiohttp.ClientSession(url) as session:
+        await session.get("/page")
+        await session.ws_connect("/socket")
+
+asyncio.run(main())
+""")
+    result = trial_beside_a_server(venv, "python", "train.py", HF_HOME=str(Path("hub").absolute()))
+    reads = [line.split("/")[-1] for line in result["received"] if line.startswith("GET")]
+    assert (reads, result["refusal"].partition(":")[0]) == (["a" * 64, "page"], "unguarded-connection")

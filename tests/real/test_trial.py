@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from envforge.core.attempts import Steps
-from envforge.core.errors import Refusal
+from envforge.core.errors import InputError, Refusal
 from envforge.install.command import RUNTIME, Command
 from envforge.install.uv import find_python
 from support.file_scripts import make_files, make_script, snapshot
 from support.real_stack import install, uv
+from support.remote_host import REMOTE, trial_beside_a_server
 from support.trials import choose_view
 
 pytestmark = [pytest.mark.real, pytest.mark.xdist_group("torch")]
@@ -186,3 +187,14 @@ def test_an_optimizer_that_is_sent_to_a_spawned_process_is_counted(venv):
     Path("train.py").write_text(HOGWILD)
     attempt = Command(("train.py",), steps=2).run(venv)
     assert (attempt.ok, attempt.steps.taken, "went on" in attempt.output) == (True, 2, False)
+
+
+def test_torchs_rendezvous_may_be_on_another_machine(training_python):
+    code = f"import torch.distributed as d; d.init_process_group('gloo', 'tcp://{REMOTE}:23456', rank=0, world_size=1)"
+    result = trial_beside_a_server(training_python.parents[1], "python", "-c", f"{code}; print('joined')")
+    assert (result["refusal"], "joined\n" in result["output"]) == (None, True)
+
+
+def test_torch_is_stopped_in_a_python_that_lost_the_hook(training_python):
+    with pytest.raises(InputError, match="cannot be counted"):
+        Command(("env", "-i", str(training_python), "-c", "import torch"), steps=2).run(training_python.parents[1])
