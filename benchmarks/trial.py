@@ -17,7 +17,7 @@ FILES, CHECKPOINT_BYTES, GOAL_SECONDS = 100_000, 5 * 10**9, 3
 LAYOUTS = {
     "one folder": lambda number: "data",
     "400 folders": lambda number: f"data/{number % 400}",
-    "beside the script": lambda number: ".",  # the worst: with no overlay, its write costs a link for each
+    "beside the script": lambda number: ".",
 }
 SCRIPT = """\
 import glob

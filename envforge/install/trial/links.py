@@ -36,10 +36,11 @@ class Links:
         shared = ["/proc", "/sys", *map(str, places.shared)]
         temporary = {str(folder): os.listdir(folder) for folder in places.temporary}
         temporary["/dev"] = ["shm"]  # all else there is a device
-        self.tree = {"root": root, "shared": shared, "temporary": temporary}
+        partial = None if _has_at_most(str(places.project), LARGE_PROJECT) else str(places.project)
+        self.tree = {"root": root, "shared": shared, "temporary": temporary, "partial": partial}
         self.hidden = os.fsencode(root)
         self.blocked: str | None = None
-        self._tree = ScratchTree(root, shared, temporary)
+        self._tree = ScratchTree(root, shared, temporary, partial)
         self._tree.fill(root, "/")
         self._start = self._copy_project()
         self._created: dict[str, None] = {}
@@ -49,7 +50,7 @@ class Links:
     def _copy_project(self) -> str:
         """Copy its small files, nearest first, and return where the command starts."""
         project = str(self._places.project)
-        if not _has_at_most(project, LARGE_PROJECT):
+        if self._tree.partial:
             return project
         self._tree.expand(project)
         start = self._tree.root + project

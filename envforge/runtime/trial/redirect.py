@@ -186,17 +186,17 @@ class Redirection:
         if folder in self.tree.temporary:
             known = self.tree.temporary[folder].union(entry.name for entry in entries)
             entries += [entry for entry in function(folder) if entry.name not in known]
+        entries += self.tree.untaken(folder)
         start = "" if isinstance(path, int) else path
         return Listing([Entry(entry, os.path.join(start, entry.name)) for entry in entries])
 
     def listdir(self, function: Function, path: Any = None) -> Any:
-        if isinstance(path, int):
-            return function(path)
         with os.scandir(path) as entries:
             return [entry.name for entry in entries]
 
     def chdir(self, function: Function, path: Any) -> None:
         """The folder is expanded, for the relative paths of native code."""
+        self.tree.complete()
         self.on_one_path(CHANGE if os.path.isdir(path) else READ, True, function, path)
 
     def rename(self, function: Function, src: Any, dst: Any, **keywords: Any) -> None:
@@ -255,6 +255,7 @@ class Redirection:
         @functools.wraps(initialise)
         def start(*arguments: Any, **keywords: Any) -> None:
             if keywords.get("cwd") and os.path.isdir(keywords["cwd"]):
+                self.tree.complete()
                 keywords["cwd"] = self.place(keywords["cwd"], CHANGE)
             initialise(*arguments, **keywords)
 

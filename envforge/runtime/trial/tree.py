@@ -4,6 +4,10 @@ Below `root`, each path of the machine has a counterpart. What has not been copi
 the real file or folder. Before a write, the folders on the way are *expanded* into real ones full of stand-ins, and the
 file is copied.
 
+One large folder may be *partial*: a name in it gets its stand-in only when that is written to, which *takes* the name.
+Until then it means the real file. Native code cannot know that, so the folder is completed before a process enters the
+tree.
+
 The calls go to `posix`, since redirect.py replaces those of `os`.
 """
 
@@ -49,11 +53,16 @@ def original_of(path: str) -> "str | None":
 
 
 class ScratchTree:
-    def __init__(self, root: str, shared: "list[str]", temporary: "dict[str, list[str]]") -> None:
+    def __init__(
+        self, root: str, shared: "list[str]", temporary: "dict[str, list[str]]", partial: "str | None"
+    ) -> None:
         """`shared` folders are written to directly. So is a new name in a `temporary` one, which lists its old ones."""
         self.root = root
         self.shared = frozenset(shared)
         self.temporary = {folder: frozenset(names) for folder, names in temporary.items()}
+        self.partial = partial
+        self._partial_place = partial and root + partial
+        self._taken, self._completed = root + ".taken", root + ".completed"  # a folder of names, and a mark
 
     def real_path(self, path: str) -> str:
         """What an absolute path would be called outside a trial."""
@@ -76,9 +85,12 @@ class ScratchTree:
         mode = _mode_of(place)
         if access == CREATE and mode:
             return place
+        if self.partial and is_inside(self.partial, name) and self._is_partial(self.root + self.partial):
+            self.complete()  # it may be about to be moved or removed
         counterpart = self.root + name
         if place != counterpart or not mode:
             self.expand(name.rpartition("/")[0])
+        self._take(counterpart)
         if access in (CHANGE, OVERWRITE):
             self.copy(counterpart, content=access == CHANGE)
         return counterpart
@@ -99,6 +111,8 @@ class ScratchTree:
             name, place = folder + "/" + part, folders_place + "/" + part
             if name in self.shared or (is_direct and self._is_new_and_temporary(name, place)):
                 return None, "/".join([name, *pending[::-1]])
+            if self._is_untaken(place):
+                place = name
             target = _target_of(place)
             if target and target.startswith(_MARK):
                 walked.append((name, target[len(_MARK) :]))
@@ -125,8 +139,40 @@ class ScratchTree:
         place = self.root
         for part in filter(None, folder.split("/")):
             place += "/" + part
+            self._take(place)
             if original_of(place) and stat.S_ISDIR(_mode_of(place + "/")):
                 self.copy(place)
+
+    def _is_partial(self, place: str) -> bool:
+        if place != self._partial_place or _mode_of(self._completed):
+            return False
+        return bool(_mode_of(self._taken)) and stat.S_ISDIR(_mode_of(place))
+
+    def _is_untaken(self, place: str) -> bool:
+        folder, _, part = place.rpartition("/")
+        return self._is_partial(folder) and not _mode_of(place) and not _mode_of(self._taken + "/" + part)
+
+    def _take(self, place: str) -> None:
+        if self._is_untaken(place):
+            original, part = self.real_path(place), place.rpartition("/")[2]
+            with self._locked():
+                if self._is_untaken(place) and _mode_of(original):
+                    self._add(place, original, _target_of(original))
+                    posix.symlink(part, self._taken + "/" + part, dir_fd=UNGUARDED)
+
+    def untaken(self, folder: str) -> "list[Any]":
+        """The real entries that the counterpart of a real folder lacks, because it is partial."""
+        if not self._is_partial(self.root + folder):
+            return []
+        taken = {*posix.listdir(self._taken), *posix.listdir(self.root + folder)}
+        return [entry for entry in posix.scandir(folder) if entry.name not in taken]
+
+    def complete(self) -> None:
+        """Make the partial folder an ordinary one."""
+        if self.partial and not _mode_of(self._completed):
+            with self._locked():
+                self._add_all(self.root + self.partial, self.untaken(self.partial))
+                posix.close(posix.open(self._completed, os.O_CREAT))
 
     def copy(self, place: str, content: bool = True) -> None:
         """Replace a stand-in by a file or a folder of its own. Anything else is left as it is."""
@@ -137,23 +183,32 @@ class ScratchTree:
             mode = _mode_of(original) if original else 0
             draft = self.root + ".draft-" + os.urandom(8).hex()
             if original and stat.S_ISDIR(mode):
-                self.fill(draft, original)
+                if place == self._partial_place and original == self.partial and not _mode_of(self._completed):
+                    posix.mkdir(self._taken)
+                    posix.mkdir(draft)
+                else:
+                    self.fill(draft, original)
                 _swap(draft, place)
             elif original and stat.S_ISREG(mode):
                 copy_file(original, draft, content)
                 posix.rename(draft, place)
 
     def fill(self, place: str, original: str) -> None:
-        """Make a folder with a stand-in for each entry of `original`. The user's links lead into the tree."""
+        """Make a folder with a stand-in for each entry of `original`."""
         posix.mkdir(place)
         with contextlib.suppress(PermissionError):  # a folder that may only be passed through
-            for entry in posix.scandir(original):
-                target = _target_of(entry.path) if entry.is_symlink() else None
-                if target is None:
-                    add_stand_in(place + "/" + entry.name, entry.path)
-                else:
-                    target = self.root + target if target.startswith("/") else target
-                    posix.symlink(target, place + "/" + entry.name, dir_fd=UNGUARDED)
+            self._add_all(place, posix.scandir(original))
+
+    def _add_all(self, folder: str, entries: Any) -> None:
+        for entry in entries:
+            self._add(folder + "/" + entry.name, entry.path, _target_of(entry.path) if entry.is_symlink() else None)
+
+    def _add(self, place: str, original: str, target: "str | None") -> None:
+        """`target` is that of a link of the user's, which will lead into the tree."""
+        if target is None:
+            add_stand_in(place, original)
+        else:
+            posix.symlink(self.root + target if target.startswith("/") else target, place, dir_fd=UNGUARDED)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

@@ -163,6 +163,33 @@ def test_a_project_with_too_many_entries_runs_in_its_real_folder(trial, monkeypa
     assert trial("python", "-c", code).output == "False True\n"
 
 
+@pytest.mark.parametrize("ending", ["", "os.chdir('old'); os.system('ls ..')", "os.rename('../project', '../moved')"])
+def test_a_project_with_too_many_entries_is_linked_only_as_far_as_it_is_written(trial, venv, monkeypatch, ending):
+    choose_view("links", monkeypatch)
+    monkeypatch.setattr(links, "LARGE_PROJECT", 2)
+    name = "moved" if "moved" in ending else "project"
+    Path("train.py").write_text(f"""import os, shutil, sys
+os.remove("small.txt"); open("large.pt", "a").write("!"); open("old/new.txt", "w"); open("new.txt", "w")
+os.rename("many", "few"); os.mkdir("many"); shutil.rmtree("many")
+print(sorted(os.listdir()), sorted(os.listdir(os.open(".", 0))), os.path.exists("small.txt"), flush=True)
+print(os.path.getsize("large.pt"), sorted(os.listdir("old")), len(os.listdir("few")), flush=True)
+{ending}
+print(sorted(os.listdir("{Path.cwd().parent}/{name}")))
+""")
+    attempt = trial("python", "train.py")
+    real = subprocess.run([venv / "bin/python", "train.py"], capture_output=True, text=True, check=True)
+    assert (attempt.status, attempt.output) == (0, real.stdout)
+
+
+@pytest.mark.parametrize("seed", range(8, 10))
+def test_a_random_script_changes_nothing_in_a_project_with_too_many_entries(trial, top, monkeypatch, seed):
+    choose_view("links", monkeypatch)
+    monkeypatch.setattr(links, "LARGE_PROJECT", 2)
+    Path("train.py").write_text(make_script(seed, top, absolute_in_a_shell=True))
+    attempt = trial("python", "train.py")
+    assert attempt.ok or Path(attempt.blocked).is_relative_to(top)
+
+
 def test_many_processes_may_write_to_one_linked_folder(trial, view):
     code = "import sys; open('many/7.jpg', 'a').write('!'); open('many/' + sys.argv[1], 'x')"
     line = f'for n in a b c d; do python -c "{code}" $n & echo -n ! >> many/7.jpg & done; wait; cat many/7.jpg many/?'
