@@ -206,6 +206,7 @@ def test_a_sound_script_downloads_and_writes_nothing(venv, monkeypatch, script):
 def test_the_hubs_native_downloader_gets_out_and_a_websocket_does_not(venv):
     Path("train.py").write_text(f"""
 import asyncio, contextlib, os, aiohttp, hf_xet
+os.environ["HF_XET_CLIENT_RETRY_MAX_ATTEMPTS"] = "0"
 url = "http://{REMOTE}:{PORT}"
 group = hf_xet.XetSession().new_file_download_group(endpoint=url, token="t", token_expiry_unix_secs=2**33)
 with contextlib.suppress(RuntimeError), group:  # the server's answer is no file
