@@ -103,7 +103,7 @@ def refresh_command(
 
 
 @command.command("verify")
-@click.option("--rule", "rules", metavar="ID", multiple=True, help="Try this rule's boundaries. Repeatable.")
+@click.option("--rule", "rules", metavar="ID", multiple=True, help="A rule, or a pattern of adapters. Repeatable.")
 @click.option("--random", type=click.IntRange(min=1), metavar="N", help="Try N random half-pinned sets.")
 @click.option("--seed", default=0, metavar="S", help="The seed of the random sets.")
 @click.option("--torch", "torches", metavar="VERSION", multiple=True, help="Draw from these torches. Repeatable.")
@@ -128,13 +128,19 @@ def verify_command(*, index_settings: IndexSettings, output: Output, **options: 
 
     result = verify(VerifyOptions(**options), index_settings, output)
     lines = [f"skipped {rule}: {reason}" for rule, reason in result.skipped.items()]
+    lines += (str(proof) for proof in result.proofs if output.verbose or not proof.holds)
+    if result.proofs:
+        lines.append(
+            f"{sum(bool(proof.holds) for proof in result.proofs)} of {len(result.proofs)} proofs of adapters hold"
+        )
     lines += map(describe_trial, result.surprises)
     lines += [f"bisected {' '.join(bisection.trial.requirements)}\n    {bisection}" for bisection in result.bisections]
     lines += [f"recorded {table['id']} in {result.folder / 'ran.toml'}" for table in result.rules]
     summary = (
         "{worked} worked ({false_alarms} against the matrix), {failed} failed ({missed} unforeseen), {not_run} not run"
     )
-    output.result("\n".join([*lines, summary.format(**result.counts)]))
+    is_only_proofs = result.proofs and not result.trials
+    output.result("\n".join(lines if is_only_proofs else [*lines, summary.format(**result.counts)]))
     output.json(result.to_json())
     return 0 if result.ok else 1
 

@@ -53,12 +53,18 @@ def describe_lock(lock: Lock) -> str:
     names = dict.fromkeys([*stack("headline"), *named_packages(lock)])
     pins = ", ".join(f"{name}={versions[name]}" for name in names if name in versions)
     headline = "\n  ".join(textwrap.wrap(pins, LINE_WIDTH, break_on_hyphens=False)).replace("=", " ")
-    return "\n  ".join(filter(None, ["; ".join(parts), headline, describe_not_inspected(lock.not_inspected)]))
+    moves = [f"{move.name} {move.asked} to {move.to}" for move in lock.moved if move.to]
+    lines = [_listed("Moved", moves), _listed("Adapters", [adapter.id for adapter in lock.adapters])]
+    return "\n  ".join(filter(None, ["; ".join(parts), headline, *lines, describe_not_inspected(lock.not_inspected)]))
+
+
+def _listed(title: str, items: Sequence[str]) -> str:
+    more = f" and {len(items) - NAMES_SHOWN} more" if items[NAMES_SHOWN:] else ""
+    return f"{title}: {', '.join(items[:NAMES_SHOWN])}{more}" if items else ""
 
 
 def describe_not_inspected(names: Sequence[str]) -> str:
-    more = f" and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
-    return f"Not inspected, and not in the matrix: {', '.join(names[:NAMES_SHOWN])}{more}" if names else ""
+    return _listed("Not inspected, and not in the matrix", names)
 
 
 def show_validation(result: ValidationResult, output: Output, extra_json: dict[str, Any] | None = None) -> int:

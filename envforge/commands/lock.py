@@ -90,6 +90,7 @@ class LockResult:
             "download_bytes": self.download_bytes,
             "as_of": self.as_of and self.as_of.to_json(),
             "moved": [move.to_json() for move in self.lock.moved],
+            "adapters": [adapter._asdict() for adapter in self.lock.adapters],
             "not_inspected": list(self.not_inspected),
             "findings": [finding.to_json() for finding in self.findings],
             **({} if self.path else {"text": self.text}),

@@ -36,11 +36,19 @@ class Move(NamedTuple):
 
     name: str
     asked: str  # the pinned version, or else the specifier
-    to: str
+    to: str  # "" if the package is left out
     why: str
 
-    def to_json(self) -> dict[str, str]:
+    def to_table(self) -> dict[str, str]:
         return {"name": self.name, "from": self.asked, "to": self.to, "why": self.why}
+
+    def to_json(self) -> dict[str, str | None]:
+        return {**self.to_table(), "to": self.to or None}
+
+
+class LockedAdapter(NamedTuple):
+    id: str
+    why: str
 
 
 @dataclass(frozen=True)
@@ -103,6 +111,7 @@ class Lock:
     learned: tuple[LearnedBound, ...] = ()
     forward: bool = False  # it could not have been made without `--forward`, so later locks have that too
     moved: tuple[Move, ...] = ()
+    adapters: tuple[LockedAdapter, ...] = ()
     not_inspected: tuple[str, ...] = field(default=(), compare=False)  # requested, and not judged. No format holds it
     fallback: str = field(default="", compare=False)  # why torch is not its best build, if so. No format holds it
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.

@@ -69,9 +69,17 @@ class AgeCritic(Critic):
 
 
 def _dated_around_the_image(solution: Solution, date: datetime.date) -> Problem:
-    """Let what the image lacks go back to the date, as far as the image's packages allow."""
-    kept = (hold(pin) for pin in solution.whole.pins.values() if pin.preinstalled)
-    return solution.problem.reopened().adding(kept).dated(date)
+    """Let what the image lacks go back to the date, as far as the image's packages allow.
+
+    Under `--forward`, so do the libraries that change so fast that old code seldom runs on the image's.
+    """
+    policy = solution.problem.policy
+    following = frozenset(solution.job.pins.keys() & policy.matrix.stacks["fast-changing"] if policy.forward else ())
+    pins = solution.job.pins if following else solution.whole.pins  # a bystander must then fit the older releases
+    kept = (hold(pin) for name, pin in pins.items() if pin.preinstalled and name not in following)
+    if following:
+        kept = (known for known in kept if known.name not in policy.matrix.stacks["follow-them"])
+    return solution.problem.reopened().adding(kept).dated(date, over_image=following)
 
 
 def _dated_by_old_pins(solution: Solution, old_pins: dict[str, datetime.date]) -> Iterator[Problem]:

@@ -19,6 +19,7 @@ from envforge.core.target import Target
 from envforge.critics.critic import Critic, Environment, Prediction
 from envforge.index.client import Index
 from envforge.matrix.load import load_matrix
+from envforge.matrix.modules import distributions_of, is_spelt_like
 from envforge.solver.problem import Problem, code_constraint
 from envforge.targets.markers import effective
 
@@ -36,6 +37,14 @@ def with_needs_of(code: Code, inputs: Inputs, target: Target) -> Inputs:
     return dataclasses.replace(
         inputs, requirements=[*inputs.requirements, *imports], constraints=[*inputs.constraints, *constraints(code)]
     )
+
+
+def never_imported(code: Code, inputs: Inputs) -> frozenset[str]:
+    """The requested packages that no import in the code seems to be of."""
+    known = {name for use in code.imports for name in distributions_of(use.dotted)}
+    modules = {use.module for use in code.imports}
+    named = {line.name for line in inputs.requirements if line.name and not (line.imported or line.url)}
+    return frozenset(name for name in named - known if not any(is_spelt_like(module, {name}) for module in modules))
 
 
 def resolve_imports(

@@ -14,6 +14,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.versions import is_version
 from envforge.critics.critic import STEERED, Critic, Environment, Objection
 from envforge.index.client import Index
+from envforge.matrix.adapters import Adapter, applying_to
 from envforge.matrix.load import load_matrix
 from envforge.matrix.scope import to_inspect
 from envforge.solver.constraints import Candidate, Constraint, Inspected, Strength, Why, hold
@@ -32,8 +33,17 @@ if TYPE_CHECKING:
 class ImportsCritic(Critic):
     vetoes = True
 
-    def __init__(self, index: Index, reporter: Reporter, code: Code | None, ignored: Collection[str] = ()) -> None:
-        """`ignored` are the ids of rules whose errors need not be avoided."""
+    def __init__(
+        self,
+        index: Index,
+        reporter: Reporter,
+        code: Code | None,
+        ignored: Collection[str] = (),
+        *,
+        adapting: bool = False,
+    ) -> None:
+        """`ignored` are the ids of rules whose errors need not be avoided. If `adapting`, adapters mend faults."""
+        self._adapting = adapting
         self._index, self._reporter, self._code, self._ignored = index, reporter, code, ignored
         self._latest: tuple[object, Inspection] | None = None
         self._first: Solution | None = None
@@ -74,6 +84,11 @@ class ImportsCritic(Critic):
     def avoiding_errors(self, problem: Problem) -> Problem:
         faults = (self._inspector.with_shared_versions(fault) for fault in self._errors)
         return problem.adding(dict.fromkeys(self._constraint(fault, problem.policy) for fault in faults))
+
+    def adapted(self, environment: Environment) -> Sequence[tuple[Adapter, str]]:
+        """The adapters that inspection counted on, each with the package that needs it; "" for the user's code."""
+        inspection = self._inspect(environment)
+        return inspection.adapted if inspection else ()
 
     def obeyed(self, solution: Solution) -> list[Fault]:
         """The faults that a solution was made to avoid."""
@@ -156,7 +171,11 @@ class ImportsCritic(Critic):
         is_whole = prediction is None or prediction.is_whole
         question = packages, requested, environment.target, is_whole
         if self._latest is None or self._latest[0] != question:
-            found = self._inspector.inspect(packages, requested, self._code, environment.target, is_whole=is_whole)
+            target = environment.target
+            adapters = applying_to(environment.present, target) if self._adapting else ()
+            found = self._inspector.inspect(
+                packages, requested, self._code, target, is_whole=is_whole, adapters=adapters
+            )
             self._latest = question, found
         self.inspected = self._latest[1].inspected
         return self._latest[1]

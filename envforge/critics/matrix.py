@@ -58,7 +58,8 @@ class MatrixCritic(Critic):
 def misfits_in_the_image(solution: Solution) -> dict[str, Finding]:
     """The preinstalled packages that would break a solution if they stayed as they are, each with the reason."""
     versions = {name: str(version) for name, version in solution.whole.versions.items()}
-    return misfit_bystanders(set(solution.job.pins), versions, solution.problem.policy.target, load_matrix())
+    policy = solution.problem.policy
+    return misfit_bystanders(set(solution.job.pins), versions, policy.target, policy.matrix)
 
 
 def _is_avoidable(rule: Rule) -> bool:
@@ -72,7 +73,8 @@ def _of_solution(solution: Solution) -> Iterator[Finding]:
     versions = {name: str(version) for name, version in solution.whole.versions.items()}
     locked = solution.to_install - solution.left_out
     used = versions.keys() - (solution.unused - locked)
-    for finding in assess(versions, solution.problem.policy.target, job=used):
+    policy = solution.problem.policy
+    for finding in assess(versions, policy.target, policy.matrix, job=used):
         # What only might go wrong with a package that nobody asked for, and that the lock leaves alone, is noise.
         if finding.severity == "error" or finding.packages[0] in locked:
             yield finding

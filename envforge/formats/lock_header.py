@@ -12,7 +12,7 @@ from envforge.core.dates import ProjectDate, day_of
 from envforge.core.distributions import IndexOrder
 from envforge.core.errors import InputError, Origin
 from envforge.core.frozen import FrozenDict
-from envforge.core.lock import FORMAT_VERSION, InputRecord, LearnedBound, Lock, LockedPackage, Move
+from envforge.core.lock import FORMAT_VERSION, InputRecord, LearnedBound, Lock, LockedAdapter, LockedPackage, Move
 from envforge.core.text import without_credentials
 from envforge.core.versions import alternatives, is_version
 from envforge.formats.locations import absolute, portable
@@ -34,7 +34,8 @@ def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
         "exclude-newer": lock.exclude_newer,
         "learned": [each._asdict() for each in lock.learned],
         "forward": lock.forward,
-        "moved": [move.to_json() for move in lock.moved],
+        "moved": [move.to_table() for move in lock.moved],
+        "adapters": [adapter._asdict() for adapter in lock.adapters],
         "left-out": list(lock.left_out),
         "overrides": list(lock.overrides),
         "pre": lock.prereleases,
@@ -111,6 +112,7 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
         learned=_learned(table, origin),
         forward=table.get("forward") is True,
         moved=tuple(Move(*row) for row in _rows(table, "moved", ("name", "from", "to", "why"), origin)),
+        adapters=tuple(LockedAdapter(*row) for row in _rows(table, "adapters", LockedAdapter._fields, origin)),
         left_out=strings(table, "left-out", origin),
         image_versions=_image_versions(table, packages, origin),
         exclude_newer=field(table, "exclude-newer", str, origin) if "exclude-newer" in table else None,

@@ -48,10 +48,10 @@ def date_note(as_of: ProjectDate, target: Target) -> str:
     return f"Preferring the versions of {as_of.date}{scope} ({_SOURCES[as_of.source]}). For today's, add --as-of now"
 
 
-def date_findings(lock: Lock, python: str | None) -> Iterator[Finding]:
-    """Warn of what is newer than the project's date. `python` is the option."""
+def date_findings(lock: Lock, python: str | None, *, forward: bool) -> Iterator[Finding]:
+    """Warn of what is newer than the project's date. `python` is the option. `--forward` expects that."""
     as_of, target = lock.as_of, lock.target
-    if as_of is None:
+    if as_of is None or forward:
         return
     if target.overlay and as_of.is_inferred:
         message = f"the project is from {as_of.date}, and this lock keeps the image's packages, which may be much newer"

@@ -5,18 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterator, Sequence
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock, Move
 from envforge.core.requirements import Inputs, Requirement, exact_version
+from envforge.core.versions import floor_of
 from envforge.locking.relax import moved_bounds, relax
 from envforge.solver.constraints import Constraint
+from envforge.solver.policy import Freed
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution, Solver, Unsolvable
-from envforge.solver.versions import specified
+from envforge.solver.versions import at_least, specified
 
 PIN_MOVED = "pin-moved"
+_FOR_TODAY = "you asked for today's releases"
 
 
 def solve_moving_pins(problem: Problem, solver: Solver) -> Solution:
@@ -30,7 +34,10 @@ def solve_moving_pins(problem: Problem, solver: Solver) -> Solution:
         if problem.torch.demanded and not policy.target.torch_build:  # a label such as +cu111 is part of a pin
             unlabelled = dataclasses.replace(problem, torch=dataclasses.replace(problem.torch, demanded=None))
             return solve_moving_pins(unlabelled.on_any_channel(), solver)
-        relaxed = relax(failure.problem, solver, set(_ruled_out(failure)))
+        start, ruled_out = failure.problem, set(_ruled_out(failure))
+        for name in _libraries_of_torch(start) if "torch" in ruled_out else ():
+            start = start.leaving_out(name, "it belongs to the torch that was moved")
+        relaxed = relax(start, solver, ruled_out.difference(start.policy.freed))
         if relaxed and not relaxed.dropped:
             return solver.solve(dataclasses.replace(relaxed.solution.problem, torch=problem.torch))
         if policy.avoids_compiling:
@@ -46,29 +53,58 @@ def _ruled_out(failure: Unsolvable) -> Iterator[str]:
             yield root.name
 
 
+def _libraries_of_torch(problem: Problem) -> list[str]:
+    """The CUDA libraries that a freeze lists beside its torch."""
+    return [
+        root.name for root in problem.roots if root.is_asked_for and problem.policy.matrix.torch.is_runtime(root.name)
+    ]
+
+
 def with_earlier_moves(problem: Problem, previous: Lock | None) -> Problem:
     """Free each line that the earlier lock moved, unless it has been edited since."""
     for move in previous.moved if previous else ():
-        if move.asked in map(_asked, problem.written(move.name)):
-            problem = problem.freeing(move.name, move.why)
+        if move.asked in map(_asked, _lines(problem, move.name)):
+            problem = problem.freeing(move.name, move.why) if move.to else problem.leaving_out(move.name, move.why)
     return problem
 
 
+def brought_to_today(problem: Problem) -> Problem:
+    """Let every upper bound of the user's give way to the newest release."""
+    before = problem.policy.freed
+    for name in _libraries_of_torch(problem):
+        problem = problem.leaving_out(name, _FOR_TODAY) if name not in before else problem
+    capped = {root.name: root for root in problem.roots if root.has_ceiling and problem.written(root.name)}
+    for name in capped:
+        floor = max(floor_of(line.specifier) for line in problem.written(name))
+        problem = problem.freeing(name, within=at_least(floor))
+    newest_first = {name: Freed(SpecifierSet(), _FOR_TODAY) for name in capped}
+    return problem.with_policy(freed={**problem.policy.freed, **newest_first})
+
+
 def moves_in(solution: Solution) -> tuple[Move, ...]:
-    """A move for each package whose version is not what the user's lines ask for."""
+    """A move for each package whose version is not what the user's lines ask for, or that is left out."""
+    problem, freed = solution.problem, solution.problem.policy.freed
     moves = {
-        name: Move(name, _asked(line), version.public, solution.problem.policy.freed[name].why or _why(line, solution))
+        name: Move(name, _asked(line), version.public, freed[name].why or _why(line, solution))
         for line, version in moved_bounds(solution)
         if (name := line.name)
     }
+    gone = (name for name in freed if freed[name].is_left_out and name not in solution.whole.pins)
+    moves |= {name: Move(name, _asked(_lines(problem, name)[0]), "", freed[name].why) for name in gone}
     return tuple(sorted(moves.values()))
 
 
 def move_findings(moves: Sequence[Move], problem: Problem) -> Iterator[Finding]:
-    for move in moves:
-        line = next(line for line in problem.written(move.name) if _asked(line) == move.asked)
-        message = f"your pin {line.text} was moved to {move.to}: {move.why}"
-        yield Finding(PIN_MOVED, "warning", (move.name,), message, origin=line.origin)
+    """A warning for each move. torch's own libraries need none."""
+    for move in (move for move in moves if not problem.policy.matrix.torch.is_runtime(move.name)):
+        line = next(line for line in _lines(problem, move.name) if _asked(line) == move.asked)
+        change = f"your pin {line.text} was moved to {move.to}" if move.to else f"{line.text} was left out"
+        yield Finding(PIN_MOVED, "warning", (move.name,), f"{change}: {move.why}", origin=line.origin)
+
+
+def _lines(problem: Problem, name: str) -> list[Requirement]:
+    lines = (root.reason for root in problem.roots if root.name == name)
+    return [line for line in lines if isinstance(line, Requirement) and not line.bound]
 
 
 def lifted_ceilings(solution: Solution, inputs: Inputs) -> Iterator[tuple[Requirement, Finding]]:

@@ -34,6 +34,20 @@ def with_remedies(failure: Unsolvable, inputs: Inputs, target: Target, solver: S
     return hints.for_code(failure) if hints.code_bounds else hints.for_requirements(failure)
 
 
+def is_about_age(failure: Unsolvable) -> bool:
+    """Whether the target or the code rules releases out, as opposed to a typing error or a plain contradiction."""
+    explanation = failure.explanation
+    is_bounded = any(line.specifier or line.bound for line in failure.conflict.culprits)
+    is_by_gpu = any(shortage.rejection.depends_on_torch_build for shortage in explanation.shortages)
+    return is_bounded and (explanation.depends_on_python or is_by_gpu)
+
+
+def with_offer_of_forward(finding: Finding) -> Finding:
+    """Offer `--forward` after the changes that are known to lock, and before the guesses."""
+    offer = Remedy(RemedyKind.OPTION, "add --forward, which moves the pins for you", verified=True)
+    return finding.with_remedies(sorted([*finding.remedies, offer], key=lambda remedy: not remedy.verified), _SEPARATOR)
+
+
 class _Hints:
     def __init__(self, inputs: Inputs, target: Target, solver: Solver, attempt: Attempt) -> None:
         self._inputs, self._target, self._solver, self._attempt = inputs, target, solver, attempt

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from envforge.core.dates import NOW
 from envforge.core.distributions import IndexSettings
 from envforge.core.lock import InputRecord, LearnedBound, Lock
 from envforge.core.options import LockOptions
@@ -37,3 +38,7 @@ class LockJob:
     def forward(self) -> bool:
         """Whether `--forward` holds: it was given, or the earlier lock needed it."""
         return self.options.forward or bool(self.previous and self.previous.forward)
+
+    @property
+    def wants_today(self) -> bool:
+        return (self.options.as_of or "").lower() == NOW

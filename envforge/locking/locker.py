@@ -5,20 +5,22 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
+import functools
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from packaging.version import Version
 
-from envforge.core.dates import NOW, ProjectDate
+from envforge.core.dates import ProjectDate
 from envforge.core.distributions import IndexSettings
-from envforge.core.errors import Refusal
+from envforge.core.errors import NetworkError, Refusal
 from envforge.core.findings import NoSolution, worst_first
-from envforge.core.lock import BrokenLock, Lock, Locked
+from envforge.core.lock import BrokenLock, Lock, Locked, LockedAdapter
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs
+from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
+from envforge.critics.adapters import AdaptersCritic, avoidable_bounds, locked_adapters
 from envforge.critics.age import AgeCritic
 from envforge.critics.binaries import BinariesCritic
 from envforge.critics.critic import Critic, Environment
@@ -33,7 +35,14 @@ from envforge.locking import earlier
 from envforge.locking.completeness import unhashed_dependencies
 from envforge.locking.dates import choose_date, date_findings, date_note, parse_cutoff
 from envforge.locking.fingerprint import Snapshot, read_with_snapshot
-from envforge.locking.forward import lifted_ceilings, move_findings, moves_in, solve_moving_pins, with_earlier_moves
+from envforge.locking.forward import (
+    brought_to_today,
+    lifted_ceilings,
+    move_findings,
+    moves_in,
+    solve_moving_pins,
+    with_earlier_moves,
+)
 from envforge.locking.job import LockJob
 from envforge.locking.learned import Learned
 from envforge.locking.packages import (
@@ -50,6 +59,7 @@ from envforge.locking.pythons import python_findings, targets_to_try
 from envforge.locking.remarks import ABOUT_THE_IMAGE, own_torch_lost, remarks
 from envforge.locking.solve import judge, solve
 from envforge.locking.stale import without_stale_lines
+from envforge.matrix.adapters import applying_to
 from envforge.matrix.load import load_matrix
 from envforge.matrix.scope import uncovered
 from envforge.solver.policy import policy_for
@@ -123,11 +133,12 @@ class Locker:
         settings, hinted_build = choose_indexes(job.index, inputs)
         solver = self._solver(settings, target)
         problem = self._problem(inputs, target, solver.index, hinted_build)
-        age = AgeCritic(self._as_of, wants_today=(job.options.as_of or "").lower() == NOW)
+        age = AgeCritic(self._as_of, wants_today=job.wants_today)
         binaries = BinariesCritic(solver.index, self._reporter)
-        imports = ImportsCritic(solver.index, self._reporter, self._code)
+        imports = ImportsCritic(solver.index, self._reporter, self._code, adapting=job.forward)
         inspecting = [] if job.options.quick else [binaries, imports]
-        of_the_code = self._critics_of_the_code(inputs, target)
+        adapters = self._critic_of_adapters(solver.index, imports)
+        of_the_code = [*self._critics_of_the_code(inputs, target), *filter(None, [adapters])]
         of_the_files = [ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
         try:
             solution = solve(problem, [MatrixCritic(), age, *of_the_code, *inspecting, *of_the_files], solver)
@@ -142,12 +153,14 @@ class Locker:
         lock = with_inputs(lock_of(solution, inputs, settings), inputs, solution, target, job.folder)
         moved = moves_in(solution)
         findings += [*move_findings(moved, solution.problem), *lifted.values(), *remarks(lock, solution)]
+        chosen = self._adapters(adapters, Environment.of(solution))
+        is_on_another_python = job.python is None and target.python != job.target.python
         lock = dataclasses.replace(
             with_import_notes(with_move_notes(lock, findings, self._kept), self._import_notes()),
             as_of=self._as_of,
             learned=self._learned.bounds,
-            forward=job.forward
-            and (bool(moved or lifted) or (job.python is None and target.python != job.target.python)),
+            forward=job.forward and bool(moved or lifted or chosen or is_on_another_python),
+            adapters=chosen,
             moved=moved,
             record=job.record,
             not_inspected=self._not_inspected(inputs, target),
@@ -167,6 +180,7 @@ class Locker:
         policy = policy_for(
             inputs,
             target,
+            adapting=bool(overlay.adapters),
             previous={**(previous or {}), **{package.name: Version(package.version) for package in chosen}},
             build_metadata=not self.job.options.no_build,
             exclude_newer=overlay.exclude_newer,
@@ -187,6 +201,8 @@ class Locker:
         previous, options = self.job.previous, self.job.options
         if previous is None or options.upgrade or previous.as_of != self._as_of:
             return None
+        if options.forward and self.job.wants_today and self.job.learned is None:
+            return None
         # An overlay has the image's versions, whatever its date.
         return None if previous.overlay and options.standalone and options.as_of and self._as_of else previous
 
@@ -195,6 +211,9 @@ class Locker:
             from envforge.critics.code import with_needs_of
 
             inputs = with_needs_of(self._code, inputs, target)
+            soft = {(line.name, line.bound.use) for line in self._avoidable if line.bound}
+            firm = [line for line in inputs.constraints if not (line.bound and (line.name, line.bound.use) in soft)]
+            inputs = dataclasses.replace(inputs, constraints=firm)
             self._resolved = self._resolve_imports(self._code, inputs, target)
             found = filter(None, (resolved.requirement for resolved in self._resolved))
             inputs = dataclasses.replace(inputs, requirements=[*inputs.requirements, *found])
@@ -203,17 +222,30 @@ class Locker:
         except Unsolvable as failure:
             if not with_hints:
                 raise
-            from envforge.locking.hints import with_remedies
+            from envforge.locking.hints import is_about_age, with_offer_of_forward, with_remedies
 
             self._reporter.status("Looking for a way out")
             quiet, solver = copy.copy(self), self._solver(choose_indexes(self.job.index, inputs).settings, target)
             quiet._reporter = Reporter()
             finding = with_remedies(failure, inputs, target, solver, quiet.attempt)
+            if not self.job.forward and is_about_age(failure) and self._locks_forward():
+                finding = with_offer_of_forward(finding)
             raise NoSolution(finding, self._not_inspected(inputs, target)) from None
         # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
         pythons = (dataclasses.replace(finding, severity="warning") for finding in python_findings(inputs, target))
         about_inputs = (*unhashed_dependencies(self.job.inputs, lock), *self._learned.warnings(), *inputs.findings)
-        return Locked(lock, worst_first([*about_inputs, *pythons, *date_findings(lock, self.job.python), *findings]))
+        return Locked(
+            lock,
+            worst_first(
+                [*about_inputs, *pythons, *date_findings(lock, self.job.python, forward=self.job.forward), *findings]
+            ),
+        )
+
+    def _locks_forward(self) -> bool:
+        options = dataclasses.replace(self.job.options, forward=True)
+        with contextlib.suppress(Refusal, NetworkError):
+            return bool(make_lock(dataclasses.replace(self.job, options=options)))
+        return False
 
     def _fewest_moves_first(self, targets: list[Target], inputs: Inputs) -> list[Target]:
         """Order the targets by how many pins must move on their Python. The later ones are not tried."""
@@ -296,7 +328,9 @@ class Locker:
             build_metadata=not job.options.no_build,
             exclude_newer=job.options.exclude_newer and parse_cutoff(job.options.exclude_newer),
             extension_index=extension_index(asked=job.options.prebuilt, previous=job.previous),
+            adapting=job.forward,
             forward=job.forward,
+            dispensable=self._dispensable(inputs),
             avoids_compiling=job.forward,
         )
         if is_dated and target.overlay and job.options.standalone:
@@ -307,7 +341,8 @@ class Locker:
             constraints=[*without_implied_bounds(inputs.constraints), *upgrades],
         )
         problem = problem_for(bounded, policy, index, hinted_build, self._learned.of_packages)
-        problem = with_earlier_moves(problem, self._kept)
+        is_for_today = job.forward and job.wants_today
+        problem = brought_to_today(problem) if is_for_today else with_earlier_moves(problem, self._kept)
         return problem.dated(as_of.date, outranks_image=True) if as_of and is_dated else problem
 
     def _critics_of_the_code(self, inputs: Inputs, target: Target) -> list[Critic]:
@@ -320,12 +355,45 @@ class Locker:
         behaviour = BehaviourCritic(self._code, inputs, target, self._as_of, recorded)
         return [behaviour, CodeCritic(self._code, self.job.inputs, target, self._resolved)]
 
+    @functools.cached_property
+    def _avoidable(self) -> list[Requirement]:
+        """The code's bounds that `--forward` only prefers."""
+        return avoidable_bounds(self._code) if self._code and self.job.forward else []
+
+    def _dispensable(self, inputs: Inputs) -> frozenset[str]:
+        if self._code is None or not self.job.forward:
+            return frozenset()
+        from envforge.critics.code import never_imported
+
+        return never_imported(self._code, inputs).difference(load_matrix().stacks["always"])
+
+    def _critic_of_adapters(self, index: Index, imports: ImportsCritic) -> AdaptersCritic | None:
+        job = self.job
+        inspecting = None if job.options.quick else imports
+        if not job.forward:
+            return None
+        return AdaptersCritic(
+            index, self._reporter, self._code, inspecting, self._avoidable, wants_today=job.wants_today
+        )
+
+    def _adapters(self, critic: AdaptersCritic | None, environment: Environment) -> tuple[LockedAdapter, ...]:
+        """Those that the critic chose. Where less was read than for the earlier lock, its adapters stay too."""
+        chosen = {adapter.id: adapter for adapter in locked_adapters(critic.uses(environment) if critic else ())}
+        if self.job.previous and (self._code is None or self.job.options.quick):
+            fitting = {adapter.id for adapter in applying_to(environment.present, environment.target)}
+            chosen |= {adapter.id: adapter for adapter in self.job.previous.adapters if adapter.id in fitting}
+        return tuple(sorted(chosen.values()))
+
     def _as_when_locked_again(self, solution: Solution, imports: ImportsCritic, solver: Solver) -> Solution:
         """The same pins, with the reasons for each undeclared package that a later lock from these pins will find."""
         if any(fault.found is None for fault in imports.obeyed(solution)):
             problem = imports.forgetting(solution.problem).with_policy(previous=solution.whole.versions)
             with contextlib.suppress(Refusal):
-                return solve(problem, [ImportsCritic(solver.index, self._reporter, self._code)], solver)
+                return solve(
+                    problem,
+                    [ImportsCritic(solver.index, self._reporter, self._code, adapting=self.job.forward)],
+                    solver,
+                )
         return solution
 
     def _not_inspected(self, inputs: Inputs, target: Target) -> tuple[str, ...]:

@@ -212,6 +212,8 @@ def _reasons(pin: Candidate, edges: list[Edge]) -> Iterator[str]:
             yield "run --repair"
         elif constraint.reason is Why.TARGET:
             yield "the target"
+        elif constraint.reason is Why.ADAPTER:
+            yield "an adapter"
         elif constraint.reason is Why.BYSTANDER and not pin.preinstalled:
             yield "the image (its version does not fit)"
         elif parent and parent.name != pin.name:

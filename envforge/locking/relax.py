@@ -15,6 +15,7 @@ from envforge.core.versions import floor_of, without_label
 from envforge.locking.remarks import refused_prereleases
 from envforge.locking.wheels import nearest_with_wheel
 from envforge.solver.constraints import Conflict, Constraint, Why
+from envforge.solver.explanation import Explanation
 from envforge.solver.policy import Freed
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution, Solver, Unsolvable
@@ -106,6 +107,10 @@ class _Relaxation:
             self._free(max(bounded, key=self._ease), upwards=True)
         elif self._forward and self._lift_a_ceiling(conflict):
             return True
+        elif unused := next(
+            (line.name for line in movable if line.name in policy.dispensable and line.name not in self._rising), None
+        ):
+            self._leave_out(unused, conflict)
         elif rising and all(line.name == "torch" for line in bounded):
             self._free(max(rising, key=self._ease), upwards=False)
         elif bounded:
@@ -161,6 +166,10 @@ class _Relaxation:
             freed={need.name: Freed(declared), **policy.freed},
         )
         return True
+
+    def _leave_out(self, name: str, conflict: Conflict) -> None:
+        lines = Explanation(conflict, self._solver.catalog(self._problem.policy)).lines(with_requests=False)
+        self._problem = self._problem.leaving_out(name, f"the code does not import it, and {lines[-1]}")
 
     def _drop(self, line: Requirement) -> None:
         policy = self._problem.policy

@@ -132,9 +132,9 @@ class Catalog:
         previous = self.policy.previous.get(name)
         if image and previous and previous == Version(image.public):
             return [image]
-        gives_way = (
-            self.policy.dating and self.policy.dating.outranks_image and name not in self.policy.target.platform_pins
-        )
+        dating = self.policy.dating
+        is_dated = dating and (dating.outranks_image or name in dating.over_image)
+        gives_way = is_dated and name not in self.policy.target.platform_pins
         if freed := self.policy.freed.get(name):
             is_costly = self.policy.matrix.is_torch_family(name) or name in self.policy.target.platform_pins
             gives_way = not (is_costly or (image and freed.asked.contains(image, prereleases=True)))

@@ -33,6 +33,7 @@ class Why(enum.Enum):
 
     DECLARED = enum.auto()  # a package's own metadata
     TARGET = enum.auto()  # every lock for this target holds the package
+    ADAPTER = enum.auto()  # an adapter in the lock needs the package
     TORCH_BUILD = enum.auto()  # a compiled package needs a torch for the same CUDA and ABI
     IMAGE = enum.auto()  # the image has this version
     BYSTANDER = enum.auto()  # preinstalled and imported unasked: keep it, else move it, else remove it

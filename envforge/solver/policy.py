@@ -14,6 +14,7 @@ from packaging.version import Version
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.core.versions import is_version
+from envforge.matrix.adapters import with_adapters
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix
 from envforge.targets.markers import applicable, effective
@@ -40,6 +41,7 @@ class Dating:
     exceptions: Mapping[str, datetime.date | None]  # packages that have another date, or none
     outranks_image: bool
     named: frozenset[str]  # the project asks for these, so it had them then, whatever the index still lists
+    over_image: frozenset[str]  # for these the date outranks the image in any case
     pinned: frozenset[str]  # these cannot give way to a later release
 
 
@@ -47,7 +49,8 @@ class Freed(NamedTuple):
     """A bound of the user's that has become a preference: the releases nearest to it are tried first."""
 
     asked: SpecifierSet  # without a build's label
-    why: str = ""  # if a critic freed it, and no conflict
+    why: str = ""  # if that is known beforehand
+    is_left_out: bool = False  # the line no longer brings the package in
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,7 @@ class Policy:
     has_old_torch: bool = False  # the user wants a torch below the matrix's floor, so its companions go there too
     forward: bool = False  # the user's bounds may be freed, where the target rules them out
     avoids_compiling: bool = False  # refuse to compile a release if a later one has a wheel
+    dispensable: frozenset[str] = frozenset()  # requested packages to leave out, if no release can be installed
     freed: Mapping[str, Freed] = field(default_factory=dict)
 
     def image_version(self, name: str) -> Version | None:
@@ -87,8 +91,11 @@ class Policy:
         return self.dating.exceptions.get(name, self.dating.date)
 
 
-def policy_for(inputs: Inputs, target: Target, **choices: Any) -> Policy:
-    """The policy that the inputs' own options spell. What they uninstall is no longer in the image."""
+def policy_for(inputs: Inputs, target: Target, *, adapting: bool = False, **choices: Any) -> Policy:
+    """The policy that the inputs' own options spell. What they uninstall is no longer in the image.
+
+    If `adapting`, no rule holds whose fault an adapter mends.
+    """
     gone = {line.name for line in inputs.uninstalls} - {line.name for line in inputs.requirements}
     preinstalled = {name: version for name, version in target.preinstalled.items() if name not in gone}
     asked = effective(inputs.requirements, target)
@@ -102,7 +109,7 @@ def policy_for(inputs: Inputs, target: Target, **choices: Any) -> Policy:
     target = dataclasses.replace(target, preinstalled=preinstalled, plugin=None)
     return Policy(
         target.with_backend_for({line.name or "" for line in asked}),
-        load_matrix(),
+        with_adapters(load_matrix()) if adapting else load_matrix(),
         prereleases=inputs.prereleases,
         no_binary=frozenset(inputs.no_binary),
         only_binary=frozenset(inputs.only_binary),

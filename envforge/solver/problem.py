@@ -92,6 +92,17 @@ class Problem:
         problem = self.with_policy(freed={**self.policy.freed, name: Freed(asked, why)}, hashes=hashes)
         return dataclasses.replace(problem, constraints=tuple(constraints))
 
+    def leaving_out(self, name: str, why: str) -> Problem:
+        """Without the user's request for a package. Another package may still need it."""
+        constraints = (
+            dataclasses.replace(known, versions=ALL_VERSIONS, optional=True, source=None)
+            if known.name == name and isinstance(known.reason, Requirement)
+            else known
+            for known in self.constraints
+        )
+        problem = self.with_policy(freed={**self.policy.freed, name: Freed(SpecifierSet(), why, is_left_out=True)})
+        return dataclasses.replace(problem, constraints=tuple(constraints))
+
     def choosing(self, name: str, version: Version, *, optional: bool = True) -> Problem:
         """With the package at this version, in place of what was chosen for it before."""
         rest = self.without(lambda constraint: constraint.name == name and constraint.reason is Why.CHOSEN)
@@ -120,12 +131,13 @@ class Problem:
         exceptions: Mapping[str, datetime.date | None] | None = None,
         *,
         outranks_image: bool = False,
+        over_image: frozenset[str] = frozenset(),
     ) -> Problem:
         """With the releases of `date` tried first."""
         asked = [root for root in self.roots if root.is_asked_for]
         named = frozenset(root.name for root in asked if not root.optional)
         pinned = frozenset(root.name for root in asked if root.versions.is_exact)
-        return self.with_policy(dating=Dating(date, exceptions or {}, outranks_image, named, pinned))
+        return self.with_policy(dating=Dating(date, exceptions or {}, outranks_image, named, over_image, pinned))
 
     def redated(self, dates: Mapping[str, datetime.date | None]) -> Problem:
         """With other dates for some packages of a dated problem."""

@@ -98,7 +98,7 @@ class _Reader:
         first_use, first_call, first_demand = len(code.uses), len(code.calls), len(code.demands)
         self._finders[program.file] = finder
         code.programs.append(program)
-        own = self._named_modules | set(_walk(program, code, is_imported=is_imported))
+        own = self._named_modules | set(walk_program(program, code, is_imported=is_imported))
         text = "\n".join(source for _, source in program.cells)
         code.text += _COMMENT_LINE.sub("", text) + "\n"
         if not is_imported:
@@ -135,8 +135,9 @@ class _Reader:
                 self.reach.borrows.setdefault(place.scope.file, set()).add((file, found.name))
 
 
-def _walk(program: Program, code: Code, *, is_imported: bool) -> Iterator[str]:
-    """Add what the program uses to `code`, and yield the modules that its cells write."""
+def walk_program(program: Program, code: Code, *, is_imported: bool) -> list[str]:
+    """Add what the program uses to `code`, and return the modules that its cells write."""
+    written: list[str] = []
     walker = Walker(code, Origin(program.file), is_imported=is_imported)
     for number, source in program.cells:
         origin = Origin(program.file, None, number)
@@ -149,11 +150,12 @@ def _walk(program: Program, code: Code, *, is_imported: bool) -> Iterator[str]:
         if written_to is None:
             walker.read_cell(statements, origin)
         elif written_to.endswith(".py"):
-            yield from PurePosixPath(written_to.removesuffix(".py")).parts
+            written += PurePosixPath(written_to.removesuffix(".py")).parts
             script = Walker(code, origin)
             script.read_cell(statements, origin)
             script.finish()
     walker.finish()
+    return written
 
 
 def _cloned(text: str) -> Iterator[str]:

@@ -31,6 +31,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.core.versions import ANY, NONE, covers, spell_releases
 from envforge.index.client import Index
+from envforge.matrix.adapters import Adapter
 from envforge.matrix.load import load_matrix
 from envforge.matrix.modules import is_standard
 
@@ -49,6 +50,7 @@ class Inspection(NamedTuple):
     faults: tuple[Fault, ...]
     inspected: frozenset[str]  # the requested packages whose imports were followed to the end
     interruptions: tuple[Interruption, ...] = ()
+    adapted: tuple[tuple[Adapter, str], ...] = ()  # each adapter that mends a suspect, with the package that has it
 
     @property
     def is_complete(self) -> bool:
@@ -87,12 +89,18 @@ class Inspector:
         target: Target,
         *,
         is_whole: bool = True,
+        adapters: Sequence[Adapter] = (),
     ) -> Inspection:
-        """Follow the code, and import each requested package. `is_whole` says that no dependency is unknown."""
+        """Follow the code, and import each requested package. `is_whole` says that no dependency is unknown.
+
+        What one of `adapters` gives back is no fault.
+        """
         environment = Environment(packages, target, self._wheels, is_whole=is_whole)
         needs, earlier = needs_of(code or Code()), len(self._interruptions)
         walked = self._walk(environment, sorted(requested), needs)
-        confirmer, unsettled = _Confirmer(environment, self.reporter), list(walked.suspects)
+        mended = {suspect: adapter for suspect in walked.suspects for adapter in adapters if _mends(adapter, suspect)}
+        confirmer = _Confirmer(environment, self.reporter)
+        unsettled = [suspect for suspect in walked.suspects if suspect not in mended]
         faults: list[Fault] = []
         with self._working():
             for fault in confirmer.faults(unsettled, needs, has_code=code is not None):
@@ -100,7 +108,8 @@ class Inspector:
                 faults.append(fault)
         doubted = {suspect.root for suspect in unsettled}
         finished = frozenset(() if "" in doubted else walked.inspected) - doubted
-        return Inspection(tuple(faults), finished, tuple(self._interruptions[earlier:]))
+        adapted = tuple((adapter, suspect.package) for suspect, adapter in mended.items())
+        return Inspection(tuple(faults), finished, tuple(self._interruptions[earlier:]), adapted)
 
     def with_shared_versions(self, fault: Fault) -> Fault:
         """The fault with the other releases of its importer that have it, so that a search passes over them."""
@@ -248,6 +257,11 @@ class _Confirmer:
         earlier = [version for version in fitting if day and (files[version].uploaded or "~") <= day]
         # Without a declared dependency, its authors may have had any release installed.
         return earlier[-1] if earlier and declared else None
+
+
+def _mends(adapter: Adapter, suspect: Suspect) -> bool:
+    need = suspect.need
+    return not need.is_refusal and adapter.restores(need.name, need.detail if need.kind == "keyword" else None)
 
 
 def _is_same(one: Need, other: Need) -> bool:

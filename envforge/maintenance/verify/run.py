@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
 import re
 import sysconfig
 from collections.abc import Sequence
@@ -18,6 +19,7 @@ from envforge.core.errors import InputError, Refusal, did_you_mean
 from envforge.core.reporting import Reporter
 from envforge.core.target import TargetOptions
 from envforge.index.client import Index
+from envforge.maintenance.verify.adapters import Proof, prove
 from envforge.maintenance.verify.bisect import Bisection, Bisector
 from envforge.maintenance.verify.ledger import Ledger, Trial
 from envforge.maintenance.verify.rules import add_rule, ran_rule
@@ -31,6 +33,7 @@ from envforge.maintenance.verify.sets import (
     usable_torches,
     why_untestable,
 )
+from envforge.matrix.adapters import adapters
 from envforge.matrix.assess import assess
 from envforge.matrix.derived import own_folder
 from envforge.matrix.load import by_package, forget_matrix, load_matrix, parse_rule
@@ -60,6 +63,7 @@ class VerifyResult:
     skipped: dict[str, str] = dataclasses.field(default_factory=dict)  # rule -> why
     bisections: list[Bisection] = dataclasses.field(default_factory=list)
     rules: list[dict[str, Any]] = dataclasses.field(default_factory=list)
+    proofs: list[Proof] = dataclasses.field(default_factory=list)  # of adapters
 
     @property
     def surprises(self) -> list[Trial]:
@@ -81,7 +85,7 @@ class VerifyResult:
     def ok(self) -> bool:
         """Sets of which none could be run prove nothing."""
         none_ran = bool(self.trials) and all(trial.works is None for trial in self.trials)
-        return not self.surprises and not none_ran
+        return not self.surprises and not none_ran and all(proof.holds for proof in self.proofs)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -91,12 +95,24 @@ class VerifyResult:
             "skipped": self.skipped,
             "bisections": [bisection.to_json() for bisection in self.bisections],
             "rules": self.rules,
+            "proofs": [proof._asdict() for proof in self.proofs],
         }
 
 
 def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) -> VerifyResult:
     matrix, target = load_matrix(), load_target(TargetOptions("cpu", options.python or sysconfig.get_python_version()))
     result = VerifyResult(options.into or own_folder())
+    is_default = not (options.rules or options.source or options.random)
+    patterns = [pattern for pattern in options.rules if fnmatch.filter(adapters(), pattern)]
+    if is_default and options.shard[0] == 1:
+        patterns = ["*"]
+    chosen = [
+        adapter for adapter in adapters().values() if any(fnmatch.fnmatch(adapter.id, wanted) for wanted in patterns)
+    ]
+    result.proofs += prove(chosen, settings, reporter)
+    options = dataclasses.replace(options, rules=tuple(rule for rule in options.rules if rule not in patterns))
+    if not (is_default or options.rules or options.source or options.random):
+        return result
     ledger = Ledger(result.folder / "trials.jsonl")
     with (
         Index(settings, reporter) as index,

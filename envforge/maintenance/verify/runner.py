@@ -90,7 +90,7 @@ class TrainingRun:
             with (
                 tempfile.TemporaryDirectory(prefix="envforge-trial-") as scratch,
                 start_process(
-                    command, timeout=TIMEOUT, stdout=PIPE, stderr=PIPE, cwd=scratch, env=_variables()
+                    command, timeout=TIMEOUT, stdout=PIPE, stderr=PIPE, cwd=scratch, env=trial_variables()
                 ) as process,
             ):
                 self._running.add(process)
@@ -106,7 +106,7 @@ class TrainingRun:
         return status, printed.decode(errors="replace"), log.decode(errors="replace")
 
 
-def _variables() -> dict[str, str]:
+def trial_variables() -> dict[str, str]:
     # Dropping PYTHON* keeps other packages out, and lets the venv keep its bytecode for the next trial.
     variables = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
     variables |= dict.fromkeys(_ONE_THREAD, "1")

@@ -1,0 +1,145 @@
+"""The adapters in compat/adapters/: when each is needed, and which uses and errors it answers."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import functools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from packaging.version import Version
+
+from envforge.core.data import COMPAT_DIR, read_compat
+from envforge.core.lock import PYTHON
+from envforge.core.target import Target
+from envforge.core.versions import covers, is_version
+from envforge.matrix.model import Matrix, Rule
+
+_ACTIONS = ("names", "modules", "ignored", "renamed", "positional", "wrapped", "patched", "variables")
+
+
+class CallPattern(NamedTuple):
+    """The calls of a dotted name that need an adapter."""
+
+    call: str
+    keyword: str | None = None
+    without: str | None = None
+    positional: int = 0  # at least so many arguments are passed by position
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """One `[[adapter]]`. docs/reference/matrix.md describes the keys."""
+
+    id: str
+    package: str  # or PYTHON
+    versions: str
+    released: datetime.date
+    why: str
+    instead: str
+    old: str
+    new: Sequence[str]
+    proof: str
+    actions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # what the hook does, by kind
+    needs: Sequence[str] = ()
+    uses: Sequence[str] = ()
+    calls: Sequence[CallPattern] = ()
+    text: Sequence[str] = ()
+    errors: Sequence[str] = ()
+    rules: Sequence[str] = ()
+
+    def applies_to(self, versions: Mapping[str, object], target: Target) -> bool:
+        """Whether an environment lacks what this gives back."""
+        version = target.python_minor if self.package == PYTHON else str(versions.get(self.package, ""))
+        return is_version(version) and covers(self.versions, Version(version))
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The dotted names that need it, whatever is done with them."""
+        return [*self._places("names"), *self._places("modules"), *self.uses]
+
+    @functools.cached_property
+    def patterns(self) -> list[CallPattern]:
+        """The calls that need it."""
+        keywords = (
+            CallPattern(_dotted(place), keyword)
+            for kind in ("ignored", "renamed")
+            for place, named in self.actions.get(kind, {}).items()
+            for keyword in named
+        )
+        return [*keywords, *self.calls]
+
+    def restores(self, name: str, keyword: str | None = None) -> bool:
+        """Whether it gives back a dotted name, or else that callable's keyword."""
+        if keyword:
+            return any((pattern.call, pattern.keyword) == (_dotted(name), keyword) for pattern in self.patterns)
+        return any(f"{name}.".startswith(f"{own}.") for own in self.names)
+
+    def mends(self, error: str) -> bool:
+        """Whether Python's error is one that it prevents."""
+        return any(re.search(pattern, error) for pattern in self._error_patterns())
+
+    def lifts(self, rule_id: str, symptom: str) -> bool:
+        """Whether it mends the fault behind a rule or a finding. A derived rule is about one name only."""
+        return rule_id in self.rules or (rule_id.endswith(("-import", "-keyword")) and self.mends(symptom))
+
+    def _places(self, kind: str) -> Iterator[str]:
+        return map(_dotted, self.actions.get(kind, ()))
+
+    def _error_patterns(self) -> Iterator[str]:
+        yield from self.errors
+        for name in self.names:
+            *owners, last = map(re.escape, name.split("."))
+            yield rf"No module named '{re.escape(name)}'"
+            if owners:  # Python names a module in full, and a class alone
+                owner = f"(?:{'.'.join(owners)}|{owners[-1]})"
+                yield rf"'{owner}'(?: object)? has no attribute '{last}'|import name '{last}' from '{owner}'"
+        for call, keyword, _, positional in self.patterns:
+            called = rf"\b(?:{re.escape(call.rpartition('.')[2])}(?:\.__init__)?|(?<!\.)__init__)\(\)"
+            if keyword:
+                yield rf"{called} got an unexpected keyword argument '{keyword}'"
+            elif positional:
+                yield rf"{called} takes .* positional argument"
+
+
+def _dotted(place: str) -> str:
+    return place.replace(":", ".").removesuffix(".__init__")
+
+
+@functools.cache
+def adapters() -> dict[str, Adapter]:
+    """All of them, by id."""
+    files = (path.name for path in sorted((COMPAT_DIR / "adapters").glob("*.toml")))
+    tables = (table for file in files for table in read_compat(f"adapters/{file}").get("adapter", ()))
+    return {table["id"]: _adapter(table) for table in tables}
+
+
+def _adapter(table: Mapping[str, Any]) -> Adapter:
+    fields = {key: value for key, value in table.items() if key not in _ACTIONS}
+    fields["calls"] = [CallPattern(**call) for call in table.get("calls", ())]
+    return Adapter(**fields, actions={kind: table[kind] for kind in _ACTIONS if kind in table})
+
+
+def applying_to(versions: Mapping[str, object], target: Target) -> list[Adapter]:
+    return [adapter for adapter in adapters().values() if adapter.applies_to(versions, target)]
+
+
+def lifting(rule_id: str, symptom: str, among: Iterable[Adapter]) -> Adapter | None:
+    return next((adapter for adapter in among if adapter.lifts(rule_id, symptom)), None)
+
+
+@functools.cache
+def with_adapters(matrix: Matrix) -> Matrix:
+    """The matrix without the rules about faults that an adapter mends."""
+    about: dict[str, list[Adapter]] = {}
+    for adapter in adapters().values():
+        about.setdefault(adapter.package, []).append(adapter)
+
+    def binds(rule: Rule) -> bool:
+        candidates = (adapter for name in (rule.package, rule.other, PYTHON) for adapter in about.get(name or "", ()))
+        return lifting(rule.id, rule.symptom, candidates) is None
+
+    return dataclasses.replace(matrix, rules={name: list(filter(binds, rules)) for name, rules in matrix.rules.items()})
