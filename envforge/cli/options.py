@@ -16,6 +16,7 @@ from envforge.core.target import TargetOptions, target_names
 
 Callback = Callable[..., Any]
 Decorator = Callable[[Callback], Callback]
+FOR_SEVERAL_TARGETS = ("lock", "check")
 
 
 def _group(parameter: str, build: Callable[..., object], options: dict[str, Decorator]) -> Decorator:
@@ -56,10 +57,11 @@ def _complete_target(context: click.Context, parameter: click.Parameter, start: 
     return [name for name in target_names() if name.startswith(start)] or [CompletionItem(start, type="file")]
 
 
-def _last_target(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> str | None:
-    if len(set(names)) > 1 and not context.resilient_parsing:
-        click.echo(f"warning: only the last -t counts. lock and check take several as -t {','.join(names)}", err=True)
-    return names[-1] if names else None
+def _joined_targets(context: click.Context, parameter: click.Parameter, names: tuple[str, ...]) -> str | None:
+    """`-t a -t b` means `-t a,b`."""
+    if len(set(names)) > 1 and context.command.name not in FOR_SEVERAL_TARGETS and not context.resilient_parsing:
+        raise click.UsageError(f"{context.command.name} takes one target; only lock and check take several")
+    return ",".join(dict.fromkeys(names)) if names else None
 
 
 #: Passes `target_options: TargetOptions`.
@@ -72,7 +74,7 @@ target_options = _group(
             "--target",
             metavar="TARGET",
             multiple=True,
-            callback=_last_target,
+            callback=_joined_targets,
             shell_complete=_complete_target,
             help=f"{', '.join(target_names())}, or a target file.",
         ),

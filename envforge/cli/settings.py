@@ -13,6 +13,7 @@ import click
 from click.core import ParameterSource
 
 from envforge.cli.help import GroupedHelp
+from envforge.cli.options import FOR_SEVERAL_TARGETS
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import did_you_mean
 from envforge.core.options import InputOptions, LockOptions, Request
@@ -23,7 +24,6 @@ from envforge.install.import_paths import PATH_KEY
 Values = dict[str, Any]  # by the name of click's parameter
 T = TypeVar("T", InputOptions, TargetOptions, IndexSettings, LockOptions)
 
-_FOR_SEVERAL_TARGETS = ("lock", "check")
 # Each of these asks for something once. As a default it would happen at every run, unasked.
 _NO_SETTINGS = {"upgrade", "upgrade-package", "add", "remove", "fix", "fix-code", "force", "json", "help", "version"}
 _OF_THE_PROJECTS_INPUTS = {"requirement", "editable", "extra", "group"}
@@ -69,7 +69,7 @@ def _values_for_each_target(context: click.Context) -> list[Values]:
     targets: Sequence[str | None] = [chosen]
     if is_about_the_project and chosen and "," in chosen and not os.path.isfile(chosen):
         targets = list(dict.fromkeys(filter(None, map(str.strip, chosen.split(","))))) or [chosen]
-        if name not in _FOR_SEVERAL_TARGETS:
+        if name not in FOR_SEVERAL_TARGETS:
             raise click.UsageError(f"{name} takes one target; only lock and check take several")
     if settings is None:
         return [given | ({"target": target} if "target" in given else {}) for target in targets]
@@ -100,7 +100,7 @@ def _has_a_lock(named: Sequence[str]) -> bool:
 def _default_targets(settings: Settings, common: list[Setting], context: click.Context) -> Sequence[str | None]:
     """`target` is for a command that takes one, and `targets` for one that takes several."""
     one = next((str(entry.single()) for entry in reversed(common) if entry.key == "target"), None)
-    if settings.targets and context.command.name in _FOR_SEVERAL_TARGETS and not context.params.get("env"):
+    if settings.targets and context.command.name in FOR_SEVERAL_TARGETS and not context.params.get("env"):
         return settings.targets
     if one or not settings.targets:
         return [one]

@@ -129,11 +129,12 @@ def _of_prediction(
 
 
 def _may_never_run(finding: Finding, prediction: Prediction, matrix: Matrix) -> bool:
-    """Whether the fault needs a package to be used that the user did not name."""
+    """Whether the fault needs a package to be used that the user did not name, or a tool that training never starts."""
     rule = next((rule for rule in matrix.rules.get(finding.packages[0], ()) if rule.id == finding.rule), None)
     if rule is None or not rule.some_scripts:
         return False
-    return any(name not in prediction.asked and name not in prediction.imported for name in finding.packages)
+    is_unnamed = any(name not in prediction.asked and name not in prediction.imported for name in finding.packages)
+    return is_unnamed or rule.required
 
 
 def _is_guesswork(finding: Finding, prediction: Prediction, present: Sequence[str]) -> bool:

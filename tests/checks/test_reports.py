@@ -86,7 +86,8 @@ def test_the_broken_pins_are_flagged_and_the_fixed_ones_are_not(envforge, report
 
     [finding] = flagged(report["broken"])
     assert set(finding["packages"]) & set(map(canonicalize_name, report["culprit"]))
-    assert finding["severity"] == ("warning" if rule == "transformers-torch-load" else "error")
+    spares_training = rule in ("transformers-torch-load", "tensorboard-pkg-resources")
+    assert finding["severity"] == ("warning" if spares_training else "error")
     if report["fixed"]:
         assert flagged(report["fixed"]) == []
 

@@ -98,9 +98,10 @@ def test_no_lock_is_written_unless_all_targets_lock(index, envforge):
     assert list(Path().glob("requirements.*")) == []
 
 
-def test_a_repeated_target_means_the_last(index, envforge):
+def test_a_repeated_target_means_several(index, envforge):
     outcome = envforge("lock", "-t", "gcp-vm", "-t", "cpu", "torch", "--json")
-    assert (outcome.json["target"], "-t gcp-vm,cpu" in outcome.stderr) == ("cpu", True)
+    assert [lock["target"] for lock in outcome.json["locks"]] == ["gcp-vm", "cpu"]
+    assert envforge("validate", "-t", "gcp-vm", "-t", "cpu").status == 2
     assert envforge("build", "-t", "gcp-vm,cpu", "torch").status == 2
 
 
