@@ -40,7 +40,8 @@ class Jobs:
         """The result or the exception of the first task given for `key`."""
         job = self._job(key)
         self._run(job, task)
-        job.done.wait()
+        while not job.done.wait(0.2):  # a signal that another thread took wakes no wait
+            pass
         if job.error:
             raise job.error
         return cast(T, job.result)
