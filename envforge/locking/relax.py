@@ -19,7 +19,7 @@ from envforge.solver.explanation import Explanation
 from envforge.solver.policy import Freed
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution, Solver, Unsolvable
-from envforge.solver.versions import ALL_VERSIONS, FINAL_VERSIONS, at_least
+from envforge.solver.versions import ALL_VERSIONS, FINAL_VERSIONS, at_least, specified
 
 MAX_TRIALS = 80
 MAX_SLOW_TRIALS = 10
@@ -103,6 +103,9 @@ class _Relaxation:
         written = [line for line in movable if line.specifier and not line.url]
         bounded = [line for line in written if line.name not in policy.freed]
         rising = [line for line in written if line.name in self._rising]
+        # The project's code is written for its pins, so a small step past a dependency's bound is the lesser risk.
+        if self._forward and self._lift_a_ceiling(conflict, same_major=True):
+            return True
         if self._forward and bounded:
             self._free(max(bounded, key=self._ease), upwards=True)
         elif self._forward and self._lift_a_ceiling(conflict):
@@ -143,7 +146,7 @@ class _Relaxation:
         self._problem = self._problem.freeing(line.name, within=within)
         self._rising = self._rising | {line.name} if rises else self._rising - {line.name}
 
-    def _lift_a_ceiling(self, conflict: Conflict) -> bool:
+    def _lift_a_ceiling(self, conflict: Conflict, *, same_major: bool = False) -> bool:
         """Override an upper bound that a package declares, if the target can install nothing below it.
 
         The matrix's own packages mean their bounds. Of another, the oldest release in the conflict is the one wanted.
@@ -161,6 +164,11 @@ class _Relaxation:
         if need is None or (declared := need.versions.specifier) is None:
             return False
         floor = SpecifierSet(f">={floor_of(declared)}")
+        if same_major:
+            last = max((version for version in catalog.versions(need.name) if version in need.versions), default=None)
+            near = last and Constraint(need.name, specified(SpecifierSet(f">{last},=={last.major}.*")), Why.DECLARED)
+            if not (near and any(catalog.candidates(need.name, [near]))):
+                return False
         self._problem = self._problem.with_policy(
             overrides={**policy.overrides, need.name: [Requirement(need.name, f"{need.name}{floor}", specifier=floor)]},
             freed={need.name: Freed(declared), **policy.freed},

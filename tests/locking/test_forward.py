@@ -86,7 +86,8 @@ def test_a_pin_that_would_be_compiled_moves_to_a_wheel(envforge, index):
 
 def test_a_pin_rises_with_others_before_it_goes_back_to_a_release_with_no_bounds(envforge, index):
     index.add("toolkit", "0.1")
-    index.add("toolkit", "0.9", requires=["native<1.1"])
+    index.add("native", "0.9", tag=CP39)
+    index.add("toolkit", "0.9", requires=["native<1"])
     index.add("toolkit", "1.0", requires=["native", "filelock>=3.1"])
     outcome = lock(envforge, "toolkit==0.9 filelock==3.0", *ON_312, "--forward")
     assert moves(outcome) == {"filelock": ("3.0", "3.1"), "toolkit": ("0.9", "1.0")}
@@ -114,3 +115,10 @@ def test_an_extension_and_the_new_torchs_dependencies_move_to_its_time(envforge,
     outcome = lock(envforge, "torch==1.7.1 torch-scatter==1.3.2", *ON_312, "--forward", "--as-of", "2021-01-01")
     assert moves(outcome) == {"torch": ("1.7.1", "2.7.1"), "torch-scatter": ("1.3.2", "2.1.2")}
     assert versions_in(outcome)["graphs"] == "2.1.2"
+
+
+def test_a_pin_stays_if_a_small_step_past_its_dependencys_bound_will_do(envforge, index):
+    index.add("toolkit", "0.9", requires=["native>=1,<1.1"])
+    index.add("toolkit", "1.0", requires=["native"])
+    outcome = lock(envforge, "toolkit==0.9", *ON_312, "--forward")
+    assert (moves(outcome), versions_in(outcome)["native"]) == ({}, "1.1")
