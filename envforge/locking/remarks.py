@@ -9,6 +9,7 @@ from envforge.core.distributions import Metadata
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
 from envforge.critics.matrix import misfits_in_the_image
+from envforge.index.build_needs import built_elsewhere
 from envforge.matrix.assess import assess
 from envforge.matrix.model import Matrix
 from envforge.solver.catalog import Catalog
@@ -57,6 +58,8 @@ def remarks(lock: Lock, solution: Solution) -> Iterator[Finding]:
         yield Finding("built-from-source", "info", built, message)
     yield from _undated(lock, solution)
     yield from compile_remarks(lock)
+    installed = (pin for name, pin in solution.whole.pins.items() if name in lock.versions and not pin.preinstalled)
+    yield from built_elsewhere(map(solution.reader.metadata, installed), target)
     yield from _held_by_prebuilt(lock, solution)
     yield from _own_torch(lock, solution.catalog.policy.matrix)
     yield from _older_than_matrix(solution)
