@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 import sys
 import tempfile
 from collections.abc import Sequence
@@ -15,11 +16,11 @@ LISTS = sorted(Path(__file__).with_name("projects").glob("*.toml"))
 HEADINGS = {"envforge": ["Finds the script", "envforge setup"], "uv": ["uv at the date"]}
 
 
-def measure(project: Project, tool: str, source: str, folder: Path) -> list[str]:
+def measure(project: Project, tool: str, options: argparse.Namespace, folder: Path) -> list[str]:
     """One tool's cells. Each tool gets a clone of its own."""
-    clone = Clone(project, folder / project.name / tool)
+    clone = Clone(project, folder / project.name / tool, options.target)
     try:
-        clone.prepare(source)
+        clone.prepare(options.source)
         if tool == "uv":
             return [clone.with_uv()]
         return ["Yes" if clone.finds_script() else "No", clone.with_envforge()]
@@ -38,6 +39,7 @@ def parse(arguments: Sequence[str] | None) -> tuple[argparse.Namespace, list[Pro
     parser.add_argument(
         "--source", required=True, help="a folder or URL that holds OWNER/NAME, or a pattern with {owner} and {name}"
     )
+    parser.add_argument("--target", type=shlex.split, default="cpu", help="such as 'gcp-vm --gpu H100'. Default: cpu")
     parser.add_argument("--only", action="append", metavar="NAME", help="this project of the list; can be repeated")
     parser.add_argument("--tool", choices=list(HEADINGS), help="only this one")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder that keeps the clones, locks and logs")
@@ -63,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for project in projects:
         with tempfile.TemporaryDirectory(prefix="envforge-repositories-") as scratch:
             folder = (options.keep or Path(scratch)).resolve()
-            rows.append([cell for tool in tools for cell in measure(project, tool, options.source, folder)])
+            rows.append([cell for tool in tools for cell in measure(project, tool, options, folder)])
         print_row(project.repository, *rows[-1])
     totals = [sum(cell in ("Yes", TRAINS) for cell in column) for column in zip(*rows, strict=True)]
     print_row(f"Of {len(rows)}", *map(str, totals))

@@ -14,8 +14,10 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from benchmarks.repositories.listing import Project
+from envforge.core.target import TargetOptions
+from envforge.targets.load import load_target
 
-SETUP = (sys.executable, "-m", "envforge", "setup", "-t", "cpu", "--json")
+SETUP = (sys.executable, "-m", "envforge", "setup", "--json")
 OFFLINE = ("unshare", "-n" if os.geteuid() == 0 else "-rn")
 LIMIT_SECONDS, TIMED_OUT = 1800, 124  # for each step, and the status of `timeout`
 TRAINS = "Trains"
@@ -35,7 +37,9 @@ class NotPrepared(Exception):
 class Clone:
     """A project in `folder`/NAME, with each step's output in a file beside it."""
 
-    def __init__(self, project: Project, folder: Path) -> None:
+    def __init__(self, project: Project, folder: Path, target: Sequence[str] = ("cpu",)) -> None:
+        """`target` is what follows `-t`."""
+        self._setup, self._target = [*SETUP, "-t", *target], target[0]
         self.project, self.folder, self.root = project, folder, folder / project.name
 
     def prepare(self, source: str) -> None:
@@ -63,15 +67,15 @@ class Clone:
 
     def finds_script(self) -> bool:
         """Whether `setup` names the list's training script when it is given no command."""
-        self._run("dry-run", [*SETUP, "--dry-run"])
+        self._run("dry-run", [*self._setup, "--dry-run"])
         words = self._answer("dry-run").get("command") or []
         return self.project.script in map(os.path.normpath, words)
 
     def with_envforge(self) -> str:
         try:
-            status = self._run("setup", [*SETUP, "--", *self._offline_command()])
+            status = self._run("setup", [*self._setup, "--", *self._offline_command()])
         finally:
-            shutil.rmtree(self.root / ".venv-cpu", ignore_errors=True)
+            shutil.rmtree(self.root / f".venv-{self._target}", ignore_errors=True)
         if status == 0:
             return TRAINS
         if status == TIMED_OUT:
@@ -86,9 +90,11 @@ class Clone:
         else:
             return "No file to install"
         uv, venv, date = find_uv_bin(), self.folder / "venv", self._head("%cI")
+        target = load_target(TargetOptions(self._target))
+        python = target.python_minor if target.overlay else python_at(date)  # an image has only its own
         try:
-            if self._run("venv", [uv, "venv", "--no-project", "--python", python_at(date), venv]):
-                raise NotPrepared(f"uv finds no Python {python_at(date)}")
+            if self._run("venv", [uv, "venv", "--no-project", "--python", python, venv]):
+                raise NotPrepared(f"uv finds no Python {python}")
             status = self._run("install", [uv, "pip", "install", "--python", venv, "--exclude-newer", date, *inputs])
             if status:
                 return "Out of time" if status == TIMED_OUT else "Not installed"
