@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import datetime
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -18,13 +17,13 @@ from envforge.core.distributions import BrokenArchive, BuildNeeded, DistFile, In
 from envforge.core.errors import NetworkError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
+from envforge.index.build_needs import BuiltMetadata
 from envforge.index.cache import Cache
-from envforge.index.core_metadata import egg_info_metadata, setup_metadata, static_metadata
+from envforge.index.core_metadata import setup_metadata, static_metadata
 from envforge.index.downloads import Downloads, scratch_file
 from envforge.index.network import Network, local_path
 from envforge.index.releases import release_date
 from envforge.index.shipped import Shipped
-from envforge.matrix.load import load_matrix
 from envforge.targets.pythons import build_tools_date
 
 _STATIC_FILES = ("PKG-INFO", "pyproject.toml")
@@ -48,6 +47,7 @@ class MetadataStore:
         self._settings, self._network, self._downloads = settings, network, downloads
         self._cache, self._reporter, self._look_up = cache, reporter, look_up
         self._records: dict[str, dict[str, Any]] = {}
+        self._built_trees: dict[tuple[Path, str], Metadata] = {}
         self.shipped = Shipped(settings.shipped_platform)
 
     def has(self, file: DistFile) -> bool:
@@ -110,8 +110,11 @@ class MetadataStore:
         def built() -> Metadata:
             from envforge.index.project_builds import project_tools_date, without_leftovers
 
-            with without_leftovers(tree()):
-                return self._build(tree(), label, python, project_tools_date(tree(), python))
+            if (tree(), python) not in self._built_trees:  # a folder has no key, and every search asks again
+                with without_leftovers(tree()):
+                    date = project_tools_date(tree(), python)
+                    self._built_trees[tree(), python] = self._build(tree(), label, python, date)
+            return self._built_trees[tree(), python]
 
         return self._static_or_built(key, static, built if build else None, python)
 
@@ -124,7 +127,7 @@ class MetadataStore:
             if built is None:
                 raise
         # A build can fail for want of a compiler, so its failure is not remembered.
-        return self._read_once(key and f"{key} built for {python}", built, failure_is_final=False)
+        return self._read_once(key and f"{key} built on {python}", built, failure_is_final=False)
 
     def _build(self, project: Path, label: str, python: str, tools_date: datetime.date | None) -> Metadata:
         """Build with today's tools, and failing that with those of `tools_date`."""
@@ -133,11 +136,7 @@ class MetadataStore:
         self._reporter.status(f"Building the metadata of {label}")
         try:
             return build_metadata(project, python, self._settings, self._look_up)
-        except UnusableFile as error:
-            # An extension imports torch in order to compile, and no torch is chosen yet.
-            missing = re.search(r"No module named '(\w+)'", str(error))
-            if missing and load_matrix().is_torch_family(missing[1]) and (recorded := egg_info_metadata(project)):
-                return recorded
+        except UnusableFile:
             # Today's setuptools refuses much that was right when the release was made.
             if tools_date:
                 with contextlib.suppress(UnusableFile):  # the first failure is the one to report
@@ -213,7 +212,10 @@ def _from_record(record: dict[str, Any]) -> Metadata:
     if "unusable" in record:
         raise (BuildNeeded if record["needs_build"] else UnusableFile)(record["unusable"])
     version, requires, extras = Version(record["version"]), tuple(record["requires"]), frozenset(record["extras"])
-    return Metadata(record["name"], version, requires, record["requires_python"], extras)
+    fields = (record["name"], version, requires, record["requires_python"], extras)
+    if "python" in record:
+        return BuiltMetadata(*fields, record["python"], record["without_torch"])
+    return Metadata(*fields)
 
 
 def _static(files: dict[str, bytes]) -> Metadata:

@@ -191,6 +191,7 @@ def prepare_metadata_for_build_wheel(folder, config_settings=None):
 def test_an_answer_from_another_python_or_system_is_reported(server, client):
     server.add("demo", "1.0", sdist="dynamic")
     metadata = client().read(build=True)
+    assert client(offline=True).read(build=True) == metadata
     here = {"python": metadata.python, "system": sys.platform, "machine": os.uname().machine}
     for change, count in (({}, 0), ({"python": "3.99"}, 1), ({"system": "win32"}, 1)):
         assert len(list(built_elsewhere([metadata], Target("cpu", "cpu", **here | change)))) == count
