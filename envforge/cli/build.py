@@ -16,7 +16,7 @@ from envforge.cli.options import (
     target_options,
 )
 from envforge.cli.output import Output
-from envforge.cli.render import describe_lock, render_finding, show_validation
+from envforge.cli.render import announce, describe_lock, show_validation
 from envforge.core.distributions import IndexSettings
 from envforge.core.host import require_unix
 from envforge.core.options import ImageOptions, InputOptions, LockOptions, Request, ValidationOptions
@@ -103,7 +103,7 @@ def command(
 
 def _announce(pending: BuildResult, output: Output) -> None:
     for finding in pending.findings:
-        output.note(render_finding(finding, with_evidence=output.verbose))
+        announce(finding, output)
     if pending.plan:
         output.result("\n".join(pending.plan.lines()) or "Nothing to change.")
     else:

@@ -13,7 +13,7 @@ from envforge.cli.options import (
     target_options,
 )
 from envforge.cli.output import Output
-from envforge.cli.render import describe_lock, render_finding
+from envforge.cli.render import announce, describe_lock
 from envforge.core.distributions import IndexSettings
 from envforge.core.options import ImageOptions, InputOptions, LockOptions, Request
 from envforge.core.target import TargetOptions
@@ -48,7 +48,7 @@ def command(
     request = Request(input_options, target_options, index_settings, lock_options)
     result = write_dockerfile(request, folder, image_options, output, force=force)
     for finding in result.findings:
-        output.note(render_finding(finding, with_evidence=output.verbose))
+        announce(finding, output)
     if any(finding.severity == "error" for finding in result.findings):
         output.note("The matrix says that this lock will not train. Lock again before you build it.")
     if result.omits_index:

@@ -9,7 +9,7 @@ import click
 
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
 from envforge.cli.output import Output
-from envforge.cli.render import render_finding
+from envforge.cli.render import announce, render_finding
 from envforge.core.distributions import IndexSettings
 from envforge.core.options import InputOptions, LockOptions, Request
 from envforge.core.reporting import megabytes
@@ -48,8 +48,10 @@ def command(
 
     result = download(Request(input_options, target_options, index_settings, lock_options), path, output)
     for finding in result.findings:
-        show = output.result if finding.severity == "error" else output.note
-        show(render_finding(finding, with_evidence=output.verbose))
+        if finding.severity == "error":
+            output.result(render_finding(finding, with_evidence=output.verbose))
+        else:
+            announce(finding, output)
     if result.lock.overlay:
         output.note("This lock leans on the target's image. For an empty machine, download with --standalone.")
     output.result(f"Wrote {path}: {len(result.files)} files for {result.lock.target.name}, {megabytes(result.size)}")

@@ -9,6 +9,7 @@ import click
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
 from envforge.cli.output import Output
 from envforge.cli.settings import each_target, request_of
+from envforge.core.findings import ADAPTED
 from envforge.core.options import Format, SaveOptions
 
 if TYPE_CHECKING:
@@ -50,20 +51,23 @@ def command(*, add: tuple[str, ...], remove: tuple[str, ...], locked: bool, outp
     context = click.get_current_context()
     groups = context.params["groups"] if add else ()  # the settings' groups are not among these
     results = lock_targets(asked, InputEdits(add, remove, groups), output)
+    options = asked[0][0].lock
     for result in results.results:
-        _show(result, output, locked=locked)
+        _show(result, output, locked=locked, with_edits=options.forward and options.wants_today)
     if results.differences and not locked:
         _show_differences(results, output)
     output.json(results.to_json())
     return 0 if results.ok else 1
 
 
-def _show(result: LockResult, output: Output, *, locked: bool) -> None:
-    from envforge.cli.render import describe_lock, render_finding
+def _show(result: LockResult, output: Output, *, locked: bool, with_edits: bool) -> None:
+    from envforge.cli.render import describe_lock, render_finding, show_adapter_edits
 
     # A complete lock may well go into a venv or an image, where nothing is preinstalled.
     general = result.findings if result.lock.overlay else result.findings_for_an_empty_machine
     for finding in result.findings:
+        if finding.rule == ADAPTED:
+            continue
         show = output.result if finding.severity == "error" else output.note if finding in general else output.detail
         show(render_finding(finding, with_evidence=output.verbose))
     if not result.ok:
@@ -83,6 +87,8 @@ def _show(result: LockResult, output: Output, *, locked: bool) -> None:
     else:
         output.note(f"Locked {summary}")
         output.result(result.text.removesuffix("\n"))
+    if with_edits or output.verbose:
+        show_adapter_edits(result.findings, output)
 
 
 def _show_differences(results: LockResults, output: Output) -> None:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,8 +13,9 @@ from envforge.cli.annotations import annotation
 from envforge.cli.output import Output
 from envforge.commands.changes import named_packages
 from envforge.core.data import stack
-from envforge.core.findings import Finding
+from envforge.core.findings import ADAPTED, HELD_BY_CODE, Finding
 from envforge.core.lock import Lock
+from envforge.core.options import Request
 
 if TYPE_CHECKING:
     from envforge.core.validation import Cause, Stage, ValidationResult
@@ -27,16 +29,38 @@ LINE_WIDTH = 118
 
 def render_finding(finding: Finding, *, with_evidence: bool = True) -> str:
     severity = click.style(finding.severity, fg=SEVERITY_COLOURS[finding.severity], bold=True)
-    heading = "  ".join(
-        part for part in (str(finding.origin), severity, f"{finding.message}  [{finding.rule}]") if part
-    )
+    is_one_line = finding.rule in (ADAPTED, HELD_BY_CODE)
+    message = f"{finding.message}: {finding.fix}" if is_one_line else finding.message
+    heading = "  ".join(filter(None, (str(finding.origin), severity, f"{message}  [{finding.rule}]")))
     details = {
         "you would see": finding.symptom,
-        "fix": finding.fix,
+        "fix": "" if is_one_line else finding.fix,
         "evidence": finding.evidence if with_evidence else "",
     }
     lines = [heading, *(f"    {label:<15} {text}" for label, text in details.items() if text), annotation(finding)]
     return "\n".join(filter(None, lines))
+
+
+def announce(finding: Finding, output: Output) -> None:
+    """Show a finding of a lock. What an adapter mends needs no attention, so only -v shows that."""
+    show = output.detail if finding.rule == ADAPTED else output.note
+    show(render_finding(finding, with_evidence=output.verbose))
+
+
+def show_adapter_edits(findings: Iterable[Finding], output: Output) -> None:
+    """End a command that aims at today's releases with the edits that would make its adapters unnecessary."""
+    if edits := [finding for finding in findings if finding.rule == ADAPTED]:
+        output.note("To do without the adapters (`envforge check --forward --fix-code` makes the certain edits):")
+        for edit in edits:
+            output.note("  " + ": ".join(filter(None, (str(edit.origin), edit.message, edit.fix))))
+
+
+def end_with_adapter_edits(lock: Path, request: Request, output: Output) -> None:
+    """The same for a command that ran under a lock, if its options aim at today's releases."""
+    if request.lock.forward and request.lock.wants_today:
+        from envforge.commands.obstacles import findings_of_today
+
+        show_adapter_edits(findings_of_today(lock, request), output)
 
 
 def describe_lock(lock: Lock) -> str:

@@ -11,18 +11,22 @@ from typing import NamedTuple
 from packaging.version import Version
 
 from envforge.commands.changes import changes_between
-from envforge.core.errors import Origin, Refusal
+from envforge.commands.lock import job_of_lock
+from envforge.core.errors import EnvforgeError, Origin, Refusal
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock, Locked, LockedPackage
+from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Requirement, exact_version
 from envforge.core.text import shortened
+from envforge.formats.lock_file import read_lock
 from envforge.formats.requirement import parse_requirement
 from envforge.index.client import Index
 from envforge.index.selection import indexes_of
 from envforge.locking.earlier import upgrades
 from envforge.locking.job import LockJob
 from envforge.locking.locker import make_lock
+from envforge.locking.today import adapter_edits
 from envforge.matrix.load import load_matrix
 from envforge.solver.constraints import Conflict
 from envforge.solver.explanation import Explanation
@@ -60,6 +64,19 @@ def lock_again(lock: Lock, job: LockJob, *limits: Requirement) -> Locked:
             limits=limits,
         )
     )
+
+
+def findings_of_today(path: Path, request: Request) -> tuple[Finding, ...]:
+    """The findings of a lock with adapters, for a command that may have found it up to date, or repaired it."""
+    lock = read_lock(path)
+    if not lock.adapters:
+        return ()
+    # Given anew, --forward would drop the pins, and look for still newer releases.
+    keeping = dataclasses.replace(request, lock=dataclasses.replace(request.lock, forward=False))
+    try:
+        return lock_again(lock, job_of_lock(lock, path, keeping)).findings
+    except EnvforgeError:  # the command's own result matters more
+        return tuple(adapter_edits(lock.adapters, ()))
 
 
 def obstacle_to(name: str, wanted: Version, lock: Lock, job: LockJob) -> Obstacle:

@@ -6,6 +6,7 @@ import functools
 from dataclasses import dataclass, field
 from typing import Literal
 
+from envforge.core.dates import NOW
 from envforge.core.distributions import IndexSettings
 from envforge.core.target import TargetOptions
 
@@ -43,6 +44,10 @@ class LockOptions:
     @property
     def asks_for_other_pins(self) -> bool:
         return self.upgrade or bool(self.upgrade_packages) or self.as_of is not None or self.prebuilt
+
+    @property
+    def wants_today(self) -> bool:
+        return (self.as_of or "").lower() == NOW
 
 
 @dataclass(frozen=True)

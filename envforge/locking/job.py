@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from envforge.core.dates import NOW
 from envforge.core.distributions import IndexSettings
 from envforge.core.lock import InputRecord, LearnedBound, Lock
 from envforge.core.options import LockOptions
@@ -41,4 +40,4 @@ class LockJob:
 
     @property
     def wants_today(self) -> bool:
-        return (self.options.as_of or "").lower() == NOW
+        return self.options.wants_today

@@ -59,6 +59,7 @@ from envforge.locking.pythons import python_findings, targets_to_try
 from envforge.locking.remarks import ABOUT_THE_IMAGE, own_torch_lost, remarks
 from envforge.locking.solve import judge, solve
 from envforge.locking.stale import without_stale_lines
+from envforge.locking.today import adapter_edits, held_by_code
 from envforge.matrix.adapters import applying_to
 from envforge.matrix.load import load_matrix
 from envforge.matrix.scope import uncovered
@@ -154,6 +155,8 @@ class Locker:
         moved = moves_in(solution)
         findings += [*move_findings(moved, solution.problem), *lifted.values(), *remarks(lock, solution)]
         chosen = self._adapters(adapters, Environment.of(solution))
+        findings += adapter_edits(chosen, adapters.uses(Environment.of(solution)) if adapters else ())
+        findings += held_by_code(solution) if job.options.upgrade or job.wants_today else ()
         is_on_another_python = job.python is None and target.python != job.target.python
         lock = dataclasses.replace(
             with_import_notes(with_move_notes(lock, findings, self._kept), self._import_notes()),
