@@ -18,13 +18,15 @@ _COMMENT = re.compile(r"(?m)^[ \t]*#.*")
 _NEVER_IMPORTED = re.compile(r"(^|/)(tests?|examples?|docs?|benchmarks?)/|(^|/)(test_\w*|\w*_test|setup|conftest)\.py")
 
 
-def uses_in(programs: Iterable[Program], adapters: Sequence[Adapter]) -> Iterator[tuple[Adapter, Origin]]:
+def uses_in(
+    programs: Iterable[Program], adapters: Sequence[Adapter], *, is_imported: bool = False
+) -> Iterator[tuple[Adapter, Origin]]:
     """Each use, also in a function that nothing seems to call. One under `try` or a version test does not count."""
     for program in programs:
         words = {word for _, source in program.cells for word in _WORD.findall(source)}
         if suspects := [adapter for adapter in adapters if _is_mentioned(adapter, words)]:
             code = Code()
-            walk_program(program, code, is_imported=True)
+            walk_program(program, code, is_imported=is_imported)
             yield from ((adapter, origin) for adapter in suspects for origin in _uses_of(adapter, code))
         for adapter in adapters:
             for number, source in program.cells:
@@ -41,7 +43,7 @@ def used_by(release: Release, adapters: Sequence[Adapter]) -> list[Adapter]:
         with contextlib.closing(release):
             paths = (path for path in release.members if path.endswith(".py") and not _NEVER_IMPORTED.search(path))
             programs = (Program(path, "", ((None, release.read(path).decode(errors="replace")),)) for path in paths)
-            return sorted({adapter.id for adapter, _ in uses_in(programs, adapters)})
+            return sorted({adapter.id for adapter, _ in uses_in(programs, adapters, is_imported=True)})
 
     question = repr([(adapter.id, adapter.names, adapter.patterns, adapter.text) for adapter in adapters])
     found = release.remember("adapters", search, question)

@@ -36,9 +36,7 @@ def held_by_code(solution: Solution) -> Iterator[Finding]:
         name, line = root.name, root.requirement
         if not (line and line.bound and name in versions):
             continue
-        own = [
-            other for other in roots if other.name == name and not (other.requirement and other.requirement.bound)
-        ]
+        own = [other for other in roots if other.name == name and not (other.requirement and other.requirement.bound)]
         for newest in solution.catalog.newest(name):
             is_wanted = all(newest in other.versions and not other.source for other in own if other.is_asked_for)
             if is_wanted and newest > versions[name] and newest not in root.versions:

@@ -56,6 +56,7 @@ def test_a_lock_that_is_up_to_date_still_has_its_edits(lock):
 )
 def test_an_upgrade_says_where_the_code_holds_a_package_back(lock, stack, words, is_said):
     stack.add("transformers", "4.30.0")
+    stack.add("transformers", "4.57.6")
     held = found(lock("import transformers\ntransformers.AdamW\n", *words, "--json"), "held-by-code")
     expected = [(["transformers"], 2, "write torch.optim.AdamW")] if is_said else []
     assert [(finding["packages"], finding["line"], finding["fix"]) for finding in held] == expected
