@@ -16,7 +16,7 @@ from envforge.commands.validate import with_declared_conflicts
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding, worst_first
-from envforge.core.lock import Lock, Locked
+from envforge.core.lock import ADAPTERS, Lock, Locked
 from envforge.core.options import ImageOptions, Request, ValidationOptions
 from envforge.core.reporting import Reporter
 from envforge.core.validation import NOTHING_RAN, ValidationResult
@@ -133,6 +133,8 @@ class Build:
             outdated=lambda lock: newer_image(lock, live),
         )
         lock = self.wheelhouse.installable(lock) if self.wheelhouse else lock
+        if ADAPTERS in live.preinstalled and not (lock.adapters or ADAPTERS in lock.versions):
+            lock = dataclasses.replace(lock, remove=(*lock.remove, ADAPTERS))
         plan = plan_changes(lock, live, interpreter, lambda overlay: complete_lock(overlay, request, reporter))
         restart = restart_for(plan.displaced, interpreter)
         findings = worst_first([*findings, *plan.findings, *harmed_packages(interpreter, live, plan.versions_after)])

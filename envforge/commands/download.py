@@ -13,9 +13,10 @@ from envforge.commands.lock import obtain_lock
 from envforge.core.errors import DiskError, InputError
 from envforge.core.files import write_atomically
 from envforge.core.findings import Finding, worst_first
-from envforge.core.lock import Lock
+from envforge.core.lock import ADAPTERS, Lock
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
+from envforge.formats.lock_adapters import wheel_of, with_wheel, write_wheel
 from envforge.formats.lock_requirements import render_requirements
 from envforge.index.client import Index
 from envforge.index.selection import indexes_of
@@ -86,8 +87,11 @@ def _fill(folder: Path, lock: Lock, request: Request, reporter: Reporter) -> tup
             for package in sources
         ]
     entries += [outcome for outcome in built if isinstance(outcome, Entry)]
+    if lock.adapters:
+        wheel = wheel_of(lock)
+        entries.append(Entry(ADAPTERS, wheel.version, write_wheel(wheel, folder).name, wheel.sha256))
     wheelhouse.write_manifest(folder, entries)
-    offline = wheelhouse.offline_lock(lock, entries)
+    offline = with_wheel(wheelhouse.offline_lock(lock, entries))
     # A pin with no hash would switch off pip's checks for all the others.
     packages = tuple(package for package in offline.packages if package.hashes)
     offline = dataclasses.replace(offline, packages=packages, no_index=True, find_links=(folder.absolute().as_uri(),))

@@ -15,7 +15,6 @@ from envforge.commands.lock_status import dropped_settings, staleness, with_earl
 from envforge.commands.lock_trust import inputs_today, recorded_inputs, trusted
 from envforge.core.dates import ProjectDate
 from envforge.core.errors import InputError
-from envforge.core.files import clear_abandoned_drafts, sha256_of, write_atomically
 from envforge.core.findings import Finding
 from envforge.core.host import relative_path
 from envforge.core.lock import MISSING_PIN, BrokenLock, InputRecord, Lock, Locked, LockedPackage
@@ -30,6 +29,7 @@ from envforge.formats.lock_file import (
     read_lock,
     render_lock,
     with_users_additions,
+    write_lock,
 )
 from envforge.formats.settings import read_settings
 from envforge.locking.job import LockJob
@@ -155,12 +155,8 @@ class LockFile:
         return LockResult(True, lock, findings, text, path, changes)
 
     def write(self, result: LockResult) -> None:
-        if not self.path or self.save.locked:
-            return
-        if sha256_of(self.path) == sha256_of(result.text.encode()):  # it keeps its time too, for `make` and the like
-            clear_abandoned_drafts(self.path)
-        else:
-            write_atomically(self.path, result.text)
+        if self.path and not self.save.locked:
+            write_lock(result.lock, result.text, self.path, self.kind)
 
 
 def lock_to_file(request: Request, save: SaveOptions, reporter: Reporter) -> LockResult:

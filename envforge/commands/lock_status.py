@@ -11,7 +11,7 @@ from pathlib import Path
 from envforge.commands.changes import Change, name_in
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding
-from envforge.core.lock import InputRecord, Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, InputRecord, Lock, LockedPackage
 from envforge.core.options import Format, Request
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target, TargetOptions
@@ -32,7 +32,10 @@ def staleness(path: Path, earlier: Lock | None, lock: Lock, kind: Format, change
     if earlier is None:
         problem = "is not an envforge lock" if path.exists() else "does not exist"
     elif _says_the_same(earlier, lock, kind, path):
-        return []
+        wheel = earlier.adapter_wheel
+        if not earlier.adapters or (wheel and wheel.content):
+            return []
+        problem = f"needs the wheel of {ADAPTERS}, which is missing or changed"
     else:
         shown = ", ".join([*map(str, changes[:5]), *(["..."] if changes[5:] else [])])
         problem = f"is out of date: {shown or 'its pins hold, but its inputs, target or files differ'}"
@@ -51,7 +54,11 @@ def _says_the_same(earlier: Lock, lock: Lock, kind: Format, path: Path) -> bool:
         for new in lock.packages
     )
     lock = dataclasses.replace(
-        lock, packages=packages, matrix_date=earlier.matrix_date, image_versions=earlier.image_versions
+        lock,
+        packages=packages,
+        matrix_date=earlier.matrix_date,
+        image_versions=earlier.image_versions,
+        adapter_wheel=earlier.adapter_wheel,  # another envforge may have made it, of the same adapters
     )
     if _essence(upgraded(earlier, lock), kind, path) != _essence(lock, kind, path):
         return False
@@ -67,6 +74,7 @@ def _essence(lock: Lock, kind: Format, path: Path) -> str:
     bare = dataclasses.replace(
         lock,
         packages=tuple(dataclasses.replace(package, via=()) for package in lock.packages),
+        adapters=tuple(adapter._replace(why="") for adapter in lock.adapters),
         inputs=tuple(sorted(lock.inputs)),
         constraints=tuple(sorted(lock.constraints)),
     )

@@ -16,13 +16,13 @@ from envforge.commands.run_locks import Relocker, describe_pin
 from envforge.commands.run_setup import Setup, set_up
 from envforge.core.attempts import Attempt, Change
 from envforge.core.errors import Refusal
-from envforge.core.files import interruptible, write_atomically
+from envforge.core.files import interruptible
 from envforge.core.findings import Finding
 from envforge.core.lock import PYTHON, Lock
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.core.validation import AddPackage
-from envforge.formats.lock_file import lock_format_of, render_lock, with_users_additions
+from envforge.formats.lock_file import lock_format_of, render_lock, with_users_additions, write_lock
 from envforge.index.client import Index
 from envforge.index.selection import indexes_of
 from envforge.install.command import Command
@@ -94,7 +94,7 @@ def _search(setup: Setup, reporter: Reporter) -> tuple[RunResult, Lock]:
 
 def _write(lock: Lock, path: Path) -> None:
     kind = lock_format_of(path)
-    write_atomically(path, with_users_additions(render_lock(lock, kind, path.parent), path, kind))
+    write_lock(lock, with_users_additions(render_lock(lock, kind, path.parent), path, kind), path, kind)
 
 
 class _Bench:

@@ -16,6 +16,7 @@ from envforge.core.target import Backend, Target
 
 FORMAT_VERSION = 1
 MISSING_PIN = "missing-pin"  # the rule for a file with hashes that lacks a package
+ADAPTERS = "envforge-adapters"  # the package that holds a lock's adapters, and its folder beside the lock
 PYTHON = "python"  # the name in a bound on the interpreter
 
 
@@ -49,6 +50,18 @@ class Move(NamedTuple):
 class LockedAdapter(NamedTuple):
     id: str
     why: str
+
+
+class AdapterWheel(NamedTuple):
+    """The one file that installs a lock's adapters."""
+
+    version: str
+    sha256: str
+    content: bytes = b""  # empty if the file is lost
+
+    @property
+    def filename(self) -> str:
+        return f"envforge_adapters-{self.version}-py3-none-any.whl"
 
 
 @dataclass(frozen=True)
@@ -112,6 +125,7 @@ class Lock:
     forward: bool = False  # it could not have been made without `--forward`, so later locks have that too
     moved: tuple[Move, ...] = ()
     adapters: tuple[LockedAdapter, ...] = ()
+    adapter_wheel: AdapterWheel | None = field(default=None, repr=False, compare=False)  # only if read from a file
     not_inspected: tuple[str, ...] = field(default=(), compare=False)  # requested, and not judged. No format holds it
     fallback: str = field(default="", compare=False)  # why torch is not its best build, if so. No format holds it
     # The URLs with credentials that it was made from, for installing it in the same run. No format holds them.

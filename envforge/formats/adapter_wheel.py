@@ -2,17 +2,46 @@
 
 from __future__ import annotations
 
+import base64
+import functools
+import hashlib
+import io
 import re
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 from envforge import runtime
-from envforge.matrix.adapters import Adapter
+from envforge.core.lock import ADAPTERS, AdapterWheel
+from envforge.matrix.adapters import Adapter, adapters
 
 PACKAGE = "_envforge_adapters"
 _RUNTIME = Path(runtime.__file__).parent
 _OWN_SOURCE = re.compile(r"""["']\.(\w+)[:"']""")
 _OWN_IMPORT = re.compile(r"(?m)^\s*from \.(\w+) import ")
+
+
+@functools.cache
+def build_wheel(ids: tuple[str, ...]) -> AdapterWheel:
+    """The wheel of these adapters. Its version is a digest of its files, as a local label, which PyPI never accepts."""
+    files = wheel_files(adapters()[name] for name in ids if name in adapters())
+    version = "1+h" + hashlib.sha256(repr(files).encode()).hexdigest()[:12]
+    info = f"envforge_adapters-{version}.dist-info"
+    files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {ADAPTERS}\nVersion: {version}\n"
+    files[f"{info}/WHEEL"] = "Wheel-Version: 1.0\nGenerator: envforge\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    files[f"{info}/RECORD"] = "".join(_record_line(*file) for file in files.items()) + f"{info}/RECORD,,\n"
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:  # not compressed, since builds of zlib differ in their output
+        for path, text in files.items():
+            member = zipfile.ZipInfo(path)  # dated 1980
+            member.create_system, member.external_attr = 3, 0o100644 << 16  # a plain Unix file, even on Windows
+            archive.writestr(member, text)
+    return AdapterWheel(version, hashlib.sha256(packed.getvalue()).hexdigest(), packed.getvalue())
+
+
+def _record_line(path: str, text: str) -> str:
+    digest = base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).decode().rstrip("=")
+    return f"{path},sha256={digest},{len(text.encode())}\n"
 
 
 def wheel_files(chosen: Iterable[Adapter]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import base64
 import dataclasses
 import re
 import shlex
@@ -19,6 +20,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.lock import Lock, LockedPackage
 from envforge.formats.cell_rules import matrix_for_cell
 from envforge.formats.locations import absolute, portable
+from envforge.formats.lock_adapters import content_of, wheel_of, with_content, with_wheel, without_wheel
 from envforge.formats.lock_header import damaged, field, header_table, lock_from_header, strings
 from envforge.formats.lock_requirements import CELL_TITLE, FIRST_WORDS, requirement_line
 
@@ -34,27 +36,30 @@ def render_cell(lock: Lock, *, folder: Path) -> str:
     table = {
         **header_table(lock, folder),
         "index-options": list(_index_options(lock, folder)),
-        "packages": {package.name: _entry(package, folder) for package in lock.packages},
+        "packages": {package.name: _entry(package, folder) for package in with_wheel(lock).packages},
     }
+    if lock.adapters:
+        table["adapter-wheel"] = base64.b64encode(content_of(wheel_of(lock))).decode()
     lines = [
         f'{CELL_TITLE}: install the packages, and train once {{ display-mode: "form" }}',
         f"{FIRST_WORDS}, as a notebook cell. Run it before any import. It needs only pip, and is safe to run again.",
         *_assignment("ENVFORGE_LOCK", table),
         *_assignment("ENVFORGE_MATRIX", matrix_for_cell(lock)),
         "\n",
-        _program(),
+        _program(has_adapters=bool(lock.adapters)),
         "\nenvforge_install(ENVFORGE_LOCK, ENVFORGE_MATRIX)\n",
     ]
     return "\n".join(lines)
 
 
-def _program() -> str:
+def _program(*, has_adapters: bool) -> str:
     """The files of envforge.runtime that the cell runs, word for word."""
     import jinja2
 
     files = {name: Path(runtime.__file__).with_name(name).read_text(encoding="utf-8") for name in _PROGRAM}
-    template = (TEMPLATES_DIR / "cell.py.j2").read_text(encoding="utf-8")
-    return jinja2.Environment(trim_blocks=True, keep_trailing_newline=True).from_string(template).render(files=files)
+    text = (TEMPLATES_DIR / "cell.py.j2").read_text(encoding="utf-8")
+    template = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True).from_string(text)
+    return template.render(files=files, has_adapters=has_adapters)
 
 
 def _assignment(name: str, table: dict[str, Any]) -> Iterator[str]:
@@ -99,19 +104,21 @@ def parse_cell(text: str, path: Path) -> Lock:
         entries = field(table, "packages", dict, origin)
         packages = [_package(str(name), dict(entry), path.parent, origin) for name, entry in entries.items()]
         options = [shlex.split(line) for line in strings(table, "index-options", origin)]
+        wheel = base64.b64decode(table.get("adapter-wheel", ""))
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError) as error:
         raise damaged("ENVFORGE_LOCK is not the plain data that envforge wrote", origin) from error
 
     def urls(option: str) -> tuple[str, ...]:
         return tuple(absolute(words[-1], path.parent) for words in options if words[:1] == [option])
 
-    return dataclasses.replace(
+    lock = dataclasses.replace(
         lock_from_header(table, packages, origin),
         no_index=["--no-index"] in options,
         index_url=next(iter(urls("--index-url")), None),
         extra_index_urls=urls("--extra-index-url"),
         find_links=urls("--find-links"),
     )
+    return with_content(without_wheel(lock, path.parent), wheel)
 
 
 def _package(name: str, entry: dict[str, Any], folder: Path, origin: Origin) -> LockedPackage:

@@ -7,9 +7,11 @@ import re
 from pathlib import Path
 
 from envforge.core.errors import InputError, Origin
-from envforge.core.lock import Lock
+from envforge.core.files import clear_abandoned_drafts, sha256_of, write_atomically
+from envforge.core.lock import ADAPTERS, Lock
 from envforge.core.options import Format
 from envforge.core.text import read_text
+from envforge.formats.lock_adapters import remove_unused_wheels, wheel_of, without_wheel, write_wheel
 from envforge.formats.lock_requirements import CELL_TITLE, FIRST_WORDS, parse_requirements_lock, render_requirements
 
 _FILE_NAMES = {"requirements": "requirements.{}.txt", "pylock": "pylock.{}.toml", "cell": "cell.{}.py"}
@@ -67,8 +69,8 @@ def read_lock(path: Path) -> Lock:
     if re.search(r"^\s*lock-version\s*=", text, re.MULTILINE):
         from envforge.formats.pylock import parse_pylock
 
-        return parse_pylock(text, path)
-    return parse_requirements_lock(text, path)
+        return without_wheel(parse_pylock(text, path), path.parent)
+    return without_wheel(parse_requirements_lock(text, path), path.parent)
 
 
 def upgraded(earlier: Lock, today: Lock) -> Lock:
@@ -99,6 +101,18 @@ def render_lock(lock: Lock, kind: Format, folder: Path) -> str:
 
         return stamped(render_cell(lock, folder=folder))
     return render_requirements(lock, folder=folder)
+
+
+def write_lock(lock: Lock, text: str, path: Path, kind: Format) -> None:
+    """Write a lock's `text`, and beside it the wheel of its adapters, unless it is a cell, which holds that."""
+    wheel = wheel_of(lock) if lock.adapters and kind != "cell" else None
+    if wheel:
+        write_wheel(wheel, path.parent / ADAPTERS)
+    if sha256_of(path) == sha256_of(text.encode()):  # it keeps its time too, for `make` and the like
+        clear_abandoned_drafts(path)
+    else:
+        write_atomically(path, text)
+    remove_unused_wheels(path.parent, wheel.version if wheel else None)
 
 
 def with_users_additions(text: str, path: Path, kind: Format) -> str:

@@ -16,14 +16,16 @@ from packaging.version import InvalidVersion, Version
 
 from envforge.core.distributions import DistFile
 from envforge.core.errors import Origin
-from envforge.core.lock import Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, Lock, LockedPackage
 from envforge.core.text import parse_toml
 from envforge.core.url_variables import TOKEN_PREFIX, VARIABLE, hide_tokens
 from envforge.formats.locations import absolute, local_path, portable
+from envforge.formats.lock_adapters import with_wheel
 from envforge.formats.lock_header import damaged, field, header_table, lock_from_header
 
 FIRST_WORDS = "# envforge lock"
 CELL_TITLE = "#@title envforge lock"  # a cell starts with this instead, and Colab folds it to that line
+NEEDS_WHEEL = f"# Keep the wheel of {ADAPTERS} with this file. If it is missing, run `envforge lock THIS_FILE`."
 HEADER_START = "# [envforge]"
 _TARGET_START = "# [envforge.target]"
 INDENT = "    "
@@ -40,6 +42,7 @@ def render_requirements(lock: Lock, *, folder: Path, always_hash: bool = False) 
     pip refuses a file in which only some lines have hashes, so a git or folder requirement turns the hashes
     into comments, unless `always_hash`. A private package then names its file, or pip might take a public one.
     """
+    lock = with_wheel(lock, folder / ADAPTERS)
     enforce = always_hash or all(package.hashes for package in lock.packages)
     lines = [*_introduction(lock, enforce), "#", HEADER_START, *_header(header_table(lock, folder)), ""]
     if options := list(_index_options(lock, folder)):
@@ -70,6 +73,8 @@ def _introduction(lock: Lock, enforce: bool) -> Iterator[str]:
         yield f"# A requirements file cannot remove packages. First run: pip uninstall -y {' '.join(lock.remove)}"
     if lock.overrides:
         yield "# It overrides what some packages require, so pip and uv need --no-deps."
+    if lock.adapters:
+        yield NEEDS_WHEEL
     if not enforce:
         yield "# Hashes are comments, as pip cannot mix them with git or folder requirements. envforge checks them."
 

@@ -15,12 +15,13 @@ from packaging.utils import canonicalize_name
 
 from envforge.core.distributions import DistFile
 from envforge.core.errors import InputError, Origin
-from envforge.core.lock import Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, Lock, LockedPackage
 from envforge.core.text import parse_toml, without_credentials
 from envforge.core.url_variables import without_secrets
 from envforge.formats.locations import absolute, file_url, local_path, portable
+from envforge.formats.lock_adapters import with_wheel
 from envforge.formats.lock_header import damaged, field, header_table, lock_from_header, strings
-from envforge.formats.lock_requirements import FIRST_WORDS
+from envforge.formats.lock_requirements import FIRST_WORDS, NEEDS_WHEEL
 from envforge.formats.reading import Reading
 from envforge.formats.toml_document import TomlDocument
 from envforge.index.settings import default_index_url
@@ -32,7 +33,7 @@ _ALWAYS, _NEVER = 'python_version >= "0"', 'python_version < "0"'
 
 
 def render_pylock(lock: Lock, *, folder: Path) -> str:
-    target = lock.target
+    lock, target = with_wheel(lock, folder / ADAPTERS), lock.target
     indexes = {
         "no-index": lock.no_index,
         "index-url": lock.index_url and portable(lock.index_url, folder),
@@ -55,6 +56,8 @@ def render_pylock(lock: Lock, *, folder: Path) -> str:
         )
     if lock.remove:
         introduction += f"# A pylock file cannot remove packages. First run: uv pip uninstall {' '.join(lock.remove)}\n"
+    if lock.adapters:
+        introduction += f"{NEEDS_WHEEL}\n"
     return introduction + tomli_w.dumps(document)
 
 

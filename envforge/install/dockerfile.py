@@ -15,8 +15,9 @@ from packaging.specifiers import SpecifierSet
 from envforge.core.data import TEMPLATES_DIR, read_compat
 from envforge.core.errors import InputError, Refusal
 from envforge.core.files import Files, sha256_of
-from envforge.core.lock import Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, Lock, LockedPackage
 from envforge.formats.locations import local_path, portable
+from envforge.formats.lock_adapters import content_of, wheel_of, with_wheel
 from envforge.formats.lock_requirements import render_requirements, requirement_line
 from envforge.install.base_images import (
     Base,
@@ -207,7 +208,7 @@ def _dockerfile(
 class Layer:
     name: str
     packages: list[LockedPackage] = dataclasses.field(default_factory=list)
-    files: dict[str, Path] = dataclasses.field(default_factory=dict)  # path in the context -> the original
+    files: dict[str, Path | bytes] = dataclasses.field(default_factory=dict)  # by their paths in the context
 
     def listing(self) -> str:
         """The layer's pins and hashes. It has no `via` notes, which another package could change."""
@@ -238,6 +239,10 @@ def split_into_layers(lock: Lock) -> tuple[Lock, dict[str, Layer]]:
         package = dataclasses.replace(package, files=tuple(file._replace(is_private=False) for file in package.files))
         layer.packages.append(package)
         packages.append(package)
+    if lock.adapters:  # a layer of their own, so that one more adapter does not install every wheel again
+        wheel, pins = wheel_of(lock), [package for package in with_wheel(lock).packages if package.name == ADAPTERS]
+        layers["adapters"] = Layer("adapters", pins, {f"local/adapters/{wheel.filename}": content_of(wheel)})
+        packages += pins
     links = [url for url in lock.find_links if not local_path(url)]
     links += [(CONTEXT / "local" / name).as_uri() for name in sorted(layers) if layers[name].files]
     return dataclasses.replace(lock, packages=tuple(packages), find_links=tuple(links)), layers

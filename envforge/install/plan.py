@@ -15,6 +15,7 @@ from envforge.core.frozen import FrozenDict
 from envforge.core.lock import Lock, Locked, LockedPackage
 from envforge.core.target import Target, TargetOptions
 from envforge.core.url_variables import expand_variables
+from envforge.formats.lock_adapters import with_wheel
 from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.load import load_matrix
 from envforge.runtime import pins
@@ -92,7 +93,7 @@ def _plan(lock: Lock, live: Target, interpreter: Interpreter, *, any_build: bool
         same_build = Version(installed[package.name]) == Version(package.version)
         return any_build or same_build or not matrix.is_torch_family(package.name)
 
-    install = tuple(package for package in lock.packages if not is_there(package))
+    install = tuple(package for package in with_wheel(lock).packages if not is_there(package))
     remove = {name: "the lock rules it out" for name in lock.remove if name in installed}
     after = {name: version for name, version in installed.items() if name not in remove}
     after |= {package.name: package.version for package in install}

@@ -18,11 +18,13 @@ from urllib.parse import urlsplit
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import DiskError, EnvforgeError, NetworkError, Refusal
 from envforge.core.files import write_atomically
-from envforge.core.lock import Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, Lock, LockedPackage
 from envforge.core.processes import start_process
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.core.url_variables import REFERENCE, expand_url, secrets_in, split_tokens, with_references
+from envforge.formats.locations import file_url
+from envforge.formats.lock_adapters import wheel_of, write_wheel
 from envforge.formats.lock_requirements import render_requirements, requirement_line
 from envforge.index.selection import with_login
 from envforge.index.settings import installer_environment, installer_secrets
@@ -201,10 +203,14 @@ def relay(output: Iterable[bytes], reporter: Reporter, secrets: Mapping[str, str
 
 def write_listing(lock: Lock, packages: Sequence[LockedPackage], listing: Path) -> list[str]:
     """Returns the arguments of `uv pip install`, which needs `login_variables(lock)` too."""
+    others = tuple(package for package in packages if not (lock.adapters and package.name == ADAPTERS))
     pins = dataclasses.replace(
-        lock, packages=tuple(packages), index_url=None, extra_index_urls=(), find_links=(), no_index=False
+        lock, packages=others, index_url=None, extra_index_urls=(), find_links=(), no_index=False, adapters=()
     )
     text = render_requirements(pins, folder=Path.cwd(), always_hash=True)
+    if len(others) < len(packages):  # by its URL, so that no index is asked for it
+        wheel = wheel_of(lock)
+        text += f"{ADAPTERS} @ {file_url(write_wheel(wheel, listing.parent))} --hash=sha256:{wheel.sha256}\n"
     for package in filter(project_folder, packages):  # uv takes a build's further needs by the package's name
         line, named = requirement_line(package, Path.cwd()), f"{'-e ' * package.editable}{package.name} @ {package.url}"
         text = re.sub(rf"(?m)^{re.escape(line)}(?!\S)", named.replace("\\", "\\\\"), text)

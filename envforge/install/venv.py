@@ -16,9 +16,10 @@ from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, Refusal
 from envforge.core.files import link_or_copy, write_atomically
 from envforge.core.frozen import FrozenDict
-from envforge.core.lock import Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, Lock, LockedPackage
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
+from envforge.formats.lock_adapters import remove_unused_wheels, wheel_of, with_wheel, write_wheel
 from envforge.formats.lock_file import read_lock
 from envforge.formats.lock_requirements import render_requirements
 from envforge.install.local_projects import COMPILED
@@ -92,19 +93,23 @@ def _build(lock: Lock, asked: Lock, directory: Path, settings: IndexSettings, re
         reporter.status(f"Creating a Python {lock.target.python_minor} environment")
         creation = ["venv", "--no-project", "--relocatable", f"--prompt={home.name}", f"--python={base}"]
         run_uv([*creation, str(draft)], settings, reporter)
-        _install(lock, draft, workspace / "requirements.txt", settings, reporter)
+        whole = with_wheel(lock)
+        _install(whole, draft, workspace / "requirements.txt", settings, reporter)
         _write_own_files(draft, lock, directory)
-        write_record(draft, lock, asked, lock.versions, started_ns)
+        write_record(draft, whole, asked, whole.versions, started_ns)
         _require_replaceable(home, directory)  # the install may have taken minutes
         if (home / LOCK_NAME).exists():
             carry_over(home, draft)
             home.rename(workspace / "old")
+        remove_unused_wheels(draft)
         draft.rename(home)
 
 
 def _write_own_files(venv: Path, lock: Lock, final_place: Path) -> None:
     (venv / IN_USE_NAME).touch()
     write_atomically(venv / LOCK_NAME, render_requirements(lock, folder=final_place.absolute()))
+    if lock.adapters and (wheel := wheel_of(lock)).content:
+        write_wheel(wheel, venv / ADAPTERS)
 
 
 def _built_from(directory: Path) -> Lock | None:
@@ -120,8 +125,9 @@ def _install_difference(
 ) -> None:
     home, started_ns = site_packages(directory, lock), time.time_ns()
     installed = installed_versions([str(home)])
-    unwanted = sorted(((earlier.versions.keys() - lock.versions.keys()) | set(lock.remove)) & installed.keys())
-    install = _to_install(lock, directory, unwanted)
+    whole = with_wheel(lock)
+    unwanted = sorted((({*earlier.versions, ADAPTERS} - whole.versions.keys()) | set(lock.remove)) & installed.keys())
+    install = _to_install(whole, directory, unwanted)
     if install or unwanted:
         with without_jobs(directory):
             reporter.note(f"Updating {directory.name}: {len(install)} to install, {len(unwanted)} to remove")
@@ -131,7 +137,8 @@ def _install_difference(
             # uv leaves the bytecode of single modules, which Python trusts if the size and the second are the same.
             shutil.rmtree(home / "__pycache__", ignore_errors=True)
     _write_own_files(directory, lock, directory)
-    write_record(directory, lock, asked, {package.name for package in install}, started_ns)
+    remove_unused_wheels(directory)
+    write_record(directory, whole, asked, {package.name for package in install}, started_ns)
 
 
 def _to_install(lock: Lock, venv: Path, removed: Sequence[str]) -> tuple[LockedPackage, ...]:

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from envforge.core.files import write_atomically
 from envforge.core.lock import Lock, LockedPackage
+from envforge.formats.lock_adapters import with_wheel
 from envforge.install.local_projects import Sources, find_sources, project_folder
 from envforge.runtime.pins import normalised
 
@@ -68,7 +69,7 @@ def lock_digest(lock: Lock) -> str:
     """Return a digest of all in a lock that decides what its venv holds."""
     target = lock.target
     machine = (target.name, target.python_minor, target.system, target.machine, target.gpus, target.driver)
-    packages = [_origin(package) for package in lock.packages]
+    packages = [_origin(package) for package in with_wheel(lock).packages]
     return _digest(machine, target.torch_build, lock.overlay, lock.left_out, lock.remove, packages)
 
 

@@ -25,6 +25,7 @@ from envforge.core.files import sha256_of, write_atomically
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.versions import is_version
 from envforge.formats.locations import local_path
+from envforge.formats.lock_adapters import with_wheel_from
 from envforge.formats.lock_file import is_lock, read_lock
 from envforge.index.releases import pack_versions
 from envforge.matrix.load import load_matrix
@@ -110,14 +111,14 @@ class Wheelhouse:
                 is_runtime = load_matrix().torch.is_runtime
                 own = (package for package in overlay.packages if not is_runtime(package.name))
                 if all(pins.get(package.name) == Version(package.version).public for package in own):
-                    return saved
+                    return dataclasses.replace(saved, adapters=overlay.adapters, adapter_wheel=overlay.adapter_wheel)
         message = f"the lock leans on the image of {overlay.target.name}, and {self.shown} does not complete it"
         hint = "install it on that image with --system, or download it with --standalone"
         raise Refusal("not-in-wheelhouse", message, hint=hint)
 
     def installable(self, lock: Lock) -> Lock:
         """The lock as it installs from here. Raises Refusal if a package has no file; the installer checks hashes."""
-        lock = offline_lock(lock, self.entries)
+        lock = with_wheel_from(offline_lock(lock, self.entries), self.folder)
         needed = (package for package in lock.packages if not (lock.overlay and package.preinstalled))
         listed = [{"filename": name, "url": ""} for name in os.listdir(self.folder)]
         missing = [

@@ -132,6 +132,7 @@ class StoredLock:
             as_of=as_of and result["as_of"] and ProjectDate(as_of.date, *result["as_of"]),
             not_inspected=tuple(result["not_inspected"]),
             fallback=result["fallback"],
+            adapter_wheel=None,  # as in any new lock, it is today's
             logins=logins_in(choose_indexes(job.index, job.inputs).settings, job.inputs),
         )
         return Locked(lock, tuple(map(_finding, result["findings"])))
@@ -144,7 +145,8 @@ def _is_sound(entry: dict[str, Any]) -> bool:
 def _pins_digest(lock: Lock) -> str:
     """The same for a lock and for what is read back from its file, in any format."""
     pins = [(package.name, package.version, package.hashes) for package in lock.packages]
-    return digest(pins, lock.target.python_minor, lock.learned, lock.as_of and lock.as_of.date)
+    adapters = (adapter.id for adapter in lock.adapters)
+    return digest(pins, lock.target.python_minor, lock.learned, lock.as_of and lock.as_of.date, *adapters)
 
 
 def _saved(locked: Locked) -> dict[str, Any]:

@@ -1,0 +1,165 @@
+"""The wheel that carries a lock's adapters: where it lies, who installs it, and what happens when it is lost."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from uv import find_uv_bin
+
+from envforge.formats import adapter_wheel
+from envforge.formats.lock_file import read_lock
+
+PYTHON = "{}.{}".format(*sys.version_info)
+TARGET = ("-t", "cpu", "--python", PYTHON)
+LOCK = Path("requirements.cpu.txt")
+ADAPTED = "import numpy\nprint(numpy.float('1.5'))\n"
+
+
+@pytest.fixture
+def lock(stack, envforge):
+    Path("train.py").write_text(ADAPTED)
+
+    def run(*options):
+        return envforge("lock", "numpy==2.1.3", "train.py", "--forward", *TARGET, *options)
+
+    return run
+
+
+@pytest.fixture
+def upgrade_envforge(monkeypatch):
+    """Call it to get an envforge whose adapters have other source."""
+    source = adapter_wheel._source
+
+    def upgrade():
+        monkeypatch.setattr(adapter_wheel, "_source", lambda path: source(path) + "# mended\n")
+        adapter_wheel.build_wheel.cache_clear()
+
+    yield upgrade
+    adapter_wheel.build_wheel.cache_clear()
+
+
+def wheels(folder="."):
+    return sorted(Path(folder).glob("envforge-adapters/*"))
+
+
+def is_adapted(venv):
+    done = subprocess.run([Path(venv, "bin/python"), "-c", ADAPTED], capture_output=True, text=True)
+    assert done.stdout == "1.5\n" or "no attribute 'float'" in done.stderr
+    return done.returncode == 0
+
+
+def empty_venv(name="plain"):
+    subprocess.run([find_uv_bin(), "venv", "-q", f"--python={sys.executable}", name], check=True)
+    return Path(name).absolute()
+
+
+@pytest.mark.parametrize(("installer", "name"), [("pip", "x.txt"), ("uv", "x.txt"), ("uv", "pylock.toml")])
+def test_plain_installers_take_the_wheel_from_any_folder_and_not_an_indexs(lock, stack, installer, name):
+    assert lock("-o", f"made here/{name}").status == 0
+    Path("made here").rename("moved here")
+    path, venv = Path("moved here", name), empty_venv()
+    stack.add("envforge-adapters", "1")  # as near as PyPI lets a stranger come
+    uv = [find_uv_bin(), "pip", "install", f"--python={venv}", f"--index-url={stack.url}"]
+    pip = [sys.executable, "-m", "pip", f"--python={venv}", "install", "--no-compile"]
+    subprocess.run([*(pip if installer == "pip" else uv), "-r", path], check=True)
+    assert is_adapted(venv)
+
+
+def test_without_hashes_the_lock_names_the_file(lock):
+    Path("own").mkdir()
+    Path("own/pyproject.toml").write_text('[project]\nname = "own"\nversion = "1"\n')
+    assert lock("./own").status == 0
+    assert f"\n./{wheels()[0]}\n" in LOCK.read_text()
+    assert lock("./own", "--locked").status == 0
+
+
+def test_a_venv_gains_and_loses_the_adapters_with_its_lock(lock, envforge):
+    command = ("run", "numpy==2.1.3", "train.py", "--forward", *TARGET, "--", "python", "train.py")
+    assert (envforge(*command).status, is_adapted(".venv-cpu"), len(wheels())) == (0, True, 1)
+    Path("train.py").write_text("import numpy\n")
+    assert (envforge(*command).status, is_adapted(".venv-cpu"), wheels(), wheels(".venv-cpu")) == (0, False, [], [])
+    assert not Path("envforge-adapters").exists()
+
+
+def test_an_existing_python_gains_and_loses_them_and_the_project_gets_no_file(lock, envforge):
+    venv = empty_venv()
+    build = ("build", "numpy==2.1.3", "--system", "--env", str(venv), "--no-validate", *TARGET)
+    assert (envforge(*build, "train.py", "--forward").status, is_adapted(venv)) == (0, True)
+    assert "envforge lock THIS_FILE" in lock("-o", "-").stdout
+    assert sorted(path.name for path in Path().iterdir()) == ["plain", "train.py"]
+    assert (envforge(*build).status, is_adapted(venv)) == (0, False)
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("changed")])
+def test_a_lost_wheel_fails_the_check_and_is_made_again(lock, envforge, spoil):
+    lock()
+    (wheel,) = wheels()
+    before = (LOCK.read_bytes(), wheel.read_bytes())
+    spoil(wheel)
+    checked = lock("--locked")
+    assert (checked.status, "missing or changed" in checked.stdout + checked.stderr) == (1, True)
+    assert (envforge("build", str(LOCK), "--no-validate").status, is_adapted(".venv-cpu")) == (0, True)
+    assert (envforge("lock", str(LOCK)).status, LOCK.read_bytes(), wheel.read_bytes()) == (0, *before)
+
+
+def test_another_envforge_installs_the_pinned_wheel_and_cannot_make_it_again(lock, envforge, upgrade_envforge):
+    lock()
+    lock("-o", "other.txt")
+    (old,) = wheels()
+    upgrade_envforge()
+    assert lock("--locked").status == 0
+    assert envforge("build", str(LOCK), "--no-validate").status == 0
+    assert [path.name for path in wheels(".venv-cpu")] == [old.name]
+    lock()
+    assert len(wheels()) == 2  # the other lock still uses the old one
+    old.unlink()
+    refused = envforge("build", "other.txt", "--no-validate", "--json")
+    assert (refused.status, refused.json["error"]["id"]) == (1, "adapters-lost")
+
+
+def test_the_users_files_stay(lock):
+    Path("envforge-adapters").write_text("mine")
+    assert (lock().status, LOCK.exists()) == (2, False)
+    Path("envforge-adapters").unlink()
+    lock()
+    Path("envforge-adapters/notes.txt").write_text("mine")
+    Path("train.py").write_text("import numpy\n")
+    lock()
+    assert wheels() == [Path("envforge-adapters/notes.txt")]
+
+
+def test_a_wheelhouse_carries_the_wheel(lock, envforge, upgrade_envforge):
+    lock()
+    assert envforge("download", str(LOCK), "-o", "all.tar").status == 0
+    upgrade_envforge()
+    shutil.rmtree("envforge-adapters")
+    for venv in ("from-the-projects-lock", "from-its-own-lock"):
+        assert envforge("build", "--wheelhouse", "all.tar", "--venv", venv, "--no-validate").status == 0
+        assert is_adapted(venv)
+        LOCK.unlink(missing_ok=True)
+
+
+def test_a_docker_context_carries_the_wheel(lock, stack, envforge):
+    lock()
+    assert envforge("dockerfile", str(LOCK), "-o", "context").status == 0
+    assert "-r layer-adapters.txt" in Path("context/Dockerfile").read_text()
+    assert read_lock(Path("context/requirements.txt")).adapters == read_lock(LOCK).adapters
+    venv = empty_venv()
+    for layer in ("wheels", "adapters"):
+        install = [find_uv_bin(), "pip", "install", f"--python={venv}", "--no-deps", "--require-hashes"]
+        subprocess.run([*install, f"--index-url={stack.url}", "-r", f"context/layer-{layer}.txt"], check=True)
+    assert is_adapted(venv)
+
+
+def test_the_cell_switches_them_on_in_the_running_kernel(lock, envforge):
+    assert (lock("--format", "cell").status, wheels(), lock("--format", "cell", "--locked").status) == (0, [], 0)
+    assert envforge("build", "cell.cpu.py", "--no-validate").status == 0
+    venv = empty_venv()
+    (pip,) = Path(sys.prefix).glob("lib/*/site-packages/pip")
+    next(venv.glob("lib/*/site-packages")).joinpath("pip").symlink_to(pip)
+    kernel = Path("cell.cpu.py").read_text() + ADAPTED
+    done = subprocess.run([venv / "bin/python", "-"], input=kernel, capture_output=True, text=True)
+    assert done.stdout.endswith("1.5\n"), done.stdout + done.stderr
+    assert is_adapted(venv)
