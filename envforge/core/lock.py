@@ -13,6 +13,7 @@ from envforge.core.findings import Finding
 from envforge.core.frozen import FrozenDict
 from envforge.core.reporting import megabytes
 from envforge.core.target import Backend, Target
+from envforge.core.versions import NONE
 
 FORMAT_VERSION = 1
 MISSING_PIN = "missing-pin"  # the rule for a file with hashes that lacks a package
@@ -24,12 +25,18 @@ class LearnedBound(NamedTuple):
     """What `run --repair` found that the command needs."""
 
     name: str
-    versions: str  # one specifier set, or "*"
+    versions: str  # one specifier set, or "*", or "none" if the package is left out
     error: str  # what the command raised without it
     added: bool = False  # nothing else asks for the package
+    adapter: str = ""  # with one, the command needs this adapter for the package, and no bound
 
     def __str__(self) -> str:
-        return self.name + self.versions.removeprefix("*")
+        if self.adapter:
+            return f"the adapter {self.adapter}"
+        return f"no {self.name}" if self.versions == NONE else self.name + self.versions.removeprefix("*")
+
+    def to_table(self) -> dict[str, str | bool]:
+        return {key: value for key, value in self._asdict().items() if key != "adapter" or value}
 
 
 class Move(NamedTuple):

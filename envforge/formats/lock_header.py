@@ -14,7 +14,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.frozen import FrozenDict
 from envforge.core.lock import FORMAT_VERSION, InputRecord, LearnedBound, Lock, LockedAdapter, LockedPackage, Move
 from envforge.core.text import without_credentials
-from envforge.core.versions import alternatives, is_version
+from envforge.core.versions import NONE, alternatives, is_version
 from envforge.formats.locations import absolute, portable
 from envforge.targets.facts import target_facts, target_from_facts
 
@@ -32,7 +32,7 @@ def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
         "as-of-outranks-image": lock.as_of and lock.target.overlay and not lock.as_of.is_inferred,
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
-        "learned": [each._asdict() for each in lock.learned],
+        "learned": [bound.to_table() for bound in lock.learned],
         "forward": lock.forward,
         "moved": [move.to_table() for move in lock.moved],
         "adapters": [adapter._asdict() for adapter in lock.adapters],
@@ -139,8 +139,10 @@ def _learned(table: dict[str, Any], origin: Origin) -> tuple[LearnedBound, ...]:
     try:
         bounds = tuple(LearnedBound(**entry) for entry in table.get("learned", ()))
         if all(
-            is_normalized_name(each.name) and alternatives(each.versions) and each.error.isprintable()
-            for each in bounds
+            is_normalized_name(bound.name)
+            and (bound.versions == NONE or alternatives(bound.versions))
+            and (bound.error + bound.adapter).isprintable()
+            for bound in bounds
         ):
             return bounds
     except (AttributeError, TypeError, ValueError):
