@@ -62,6 +62,7 @@ class LockedAdapter(NamedTuple):
 class AdapterWheel(NamedTuple):
     """The one file that installs a lock's adapters."""
 
+    ids: tuple[str, ...]  # of its adapters
     version: str
     sha256: str
     content: bytes = b""  # empty if the file is lost
@@ -146,6 +147,15 @@ class Lock:
     @property
     def versions(self) -> dict[str, str]:
         return {package.name: package.version for package in self.packages}
+
+    @property
+    def adapter_ids(self) -> tuple[str, ...]:
+        return tuple(sorted(adapter.id for adapter in self.adapters))
+
+    @property
+    def pinned_wheel(self) -> AdapterWheel | None:
+        """The wheel that the lock's file pins, unless the adapters have changed since it was read."""
+        return self.adapter_wheel if self.adapter_wheel and self.adapter_wheel.ids == self.adapter_ids else None
 
     @property
     def download_bytes(self) -> int:

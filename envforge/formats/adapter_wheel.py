@@ -36,7 +36,7 @@ def build_wheel(ids: tuple[str, ...]) -> AdapterWheel:
             member = zipfile.ZipInfo(path)  # dated 1980
             member.create_system, member.external_attr = 3, 0o100644 << 16  # a plain Unix file, even on Windows
             archive.writestr(member, text)
-    return AdapterWheel(version, hashlib.sha256(packed.getvalue()).hexdigest(), packed.getvalue())
+    return AdapterWheel(ids, version, hashlib.sha256(packed.getvalue()).hexdigest(), packed.getvalue())
 
 
 def _record_line(path: str, text: str) -> str:

@@ -24,12 +24,12 @@ _LARGEST_LOCK = 5_000_000
 
 def wheel_of(lock: Lock) -> AdapterWheel:
     """The wheel that a lock's file pins, or today's for a new lock. A lost one is made again, if the hash agrees."""
-    pinned = lock.adapter_wheel
+    pinned = lock.pinned_wheel
     if pinned and pinned.content:
         return pinned
     from envforge.formats.adapter_wheel import build_wheel
 
-    todays = build_wheel(tuple(adapter.id for adapter in lock.adapters))
+    todays = build_wheel(lock.adapter_ids)
     return pinned if pinned and pinned.sha256 != todays.sha256 else todays
 
 
@@ -44,7 +44,7 @@ def with_wheel(lock: Lock, folder: Path | None = None) -> Lock:
     """The lock with its wheel among the packages. With `folder`, an installer that reads the lock finds it there."""
     if not lock.adapters or ADAPTERS in lock.versions:
         return lock
-    wheel = lock.adapter_wheel or wheel_of(lock)
+    wheel = lock.pinned_wheel or wheel_of(lock)
     url = file_url(folder / wheel.filename) if folder else ""
     file = DistFile(wheel.filename, url, wheel.sha256, is_private=bool(folder))
     packages = (*lock.packages, LockedPackage(ADAPTERS, wheel.version, (file,), via=("--forward",)))
@@ -64,7 +64,7 @@ def without_wheel(lock: Lock, folder: Path) -> Lock:
         lock,
         packages=tuple(package for package in lock.packages if package is not pin),
         find_links=tuple(url for url in lock.find_links if url != file_url(folder / ADAPTERS)),
-        adapter_wheel=AdapterWheel(pin.version, pin.hashes[0]),
+        adapter_wheel=AdapterWheel(lock.adapter_ids, pin.version, pin.hashes[0]),
     )
     return with_wheel_from(lock, folder / ADAPTERS, folder)  # a wheelhouse has no inner folder
 

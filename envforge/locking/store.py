@@ -145,8 +145,7 @@ def _is_sound(entry: dict[str, Any]) -> bool:
 def _pins_digest(lock: Lock) -> str:
     """The same for a lock and for what is read back from its file, in any format."""
     pins = [(package.name, package.version, package.hashes) for package in lock.packages]
-    adapters = (adapter.id for adapter in lock.adapters)
-    return digest(pins, lock.target.python_minor, lock.learned, lock.as_of and lock.as_of.date, *adapters)
+    return digest(pins, lock.target.python_minor, lock.learned, lock.as_of and lock.as_of.date, *lock.adapter_ids)
 
 
 def _saved(locked: Locked) -> dict[str, Any]:
