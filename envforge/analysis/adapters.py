@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -32,8 +33,20 @@ def uses_in(
             for number, source in program.cells:
                 for found in (found for text in adapter.text for found in re.finditer(text, source)):
                     start = source.rfind("\n", 0, found.start()) + 1
-                    if not _COMMENT.match(source, start):
+                    if not _COMMENT.match(source, start) and not _is_under(adapter.unless, source, start):
                         yield adapter, Origin(program.file, source.count("\n", 0, start) + 1, number)
+
+
+def _is_under(pattern: str, source: str, start: int) -> bool:
+    """Whether the line at `start` matches, or the head of a block that holds it."""
+    lines = [*source[:start].split("\n"), source[start:].partition("\n")[0]] if pattern else []
+    depth = math.inf
+    for line in filter(str.strip, reversed(lines)):
+        if (indent := len(line) - len(line.lstrip())) < depth:
+            depth = indent
+            if re.search(pattern, line):
+                return True
+    return False
 
 
 def used_by(release: Release, adapters: Sequence[Adapter]) -> list[Adapter]:

@@ -38,6 +38,7 @@ class RunResult:
             "lock": str(self.lock),
             "steps": steps.taken if steps else None,
             "device": (steps and ", ".join(steps.devices)) or None,
+            "cuda_stand_in": self.outcome.stand_in,
             "finite_gradients": steps.finite if steps else None,
             "weights_changed": steps.changed if steps else None,
             "blocked_write": self.outcome.blocked,

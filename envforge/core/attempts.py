@@ -42,6 +42,7 @@ class Attempt:
     interrupted_by: int | None = None  # a signal
     timed_out: bool = False
     blocked: str | None = None  # a file: the trial stopped before a write that it could not redirect
+    stand_in: str | None = None  # the device that took the place of CUDA, if the code asked for that
     causes: tuple[Cause, ...] = ()  # likeliest first
     changes: tuple[Change, ...] = ()  # since the attempt before
     why: str = "the lock as it is"  # why these versions were chosen

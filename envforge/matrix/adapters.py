@@ -50,9 +50,13 @@ class Adapter:
     text: Sequence[str] = ()
     errors: Sequence[str] = ()
     rules: Sequence[str] = ()
+    unless: str = ""  # `text` does not count in a line that matches this, or under one
+    accelerators: Sequence[str] = ()  # of the targets that it is for; by default, all
 
     def applies_to(self, versions: Mapping[str, object], target: Target) -> bool:
         """Whether an environment lacks what this gives back."""
+        if self.accelerators and target.accelerator not in self.accelerators:
+            return False
         version = target.python_minor if self.package == PYTHON else str(versions.get(self.package, ""))
         return is_version(version) and covers(self.versions, Version(version))
 

@@ -119,11 +119,22 @@ def driver_error(output: str) -> DriverError | None:
         message = f"the NVIDIA driver's libraries and its loaded kernel module are of different versions ({stale[0]})"
         return DriverError("driver-library-mismatch", message, "reboot, so that the installed driver is loaded")
     failure = re.search(r"(Failed to initialize NVML|NVIDIA-SMI has failed|NVIDIA-SMI couldn't)[^.\n]*", output)
-    cards = (vendor == NVIDIA_VENDOR and kind.startswith("0x03") for vendor, kind in _pci_devices("class"))
-    if not (failure and any(cards)):
+    if not (failure and _has_nvidia_card()):
         return None
     message = f"this machine has an NVIDIA GPU, but its driver does not answer ({failure[0]})"
     return DriverError("driver-unreachable", message, "install or load the driver; in a container, restart that")
+
+
+def _has_nvidia_card() -> bool:
+    return any(vendor == NVIDIA_VENDOR and kind.startswith("0x03") for vendor, kind in _pci_devices("class"))
+
+
+def has_any_gpu() -> bool:
+    """Whether this machine has an NVIDIA GPU, even one that is hidden or broken."""
+    try:
+        return _has_nvidia_card() or bool(_list_gpus(nvidia_smi))
+    except DriverError:
+        return True
 
 
 def _pci_devices(fact: str) -> Iterator[tuple[str, str]]:

@@ -26,6 +26,7 @@ from envforge.install.trial.network import PORTS_VARIABLE, Network
 from envforge.install.trial.overlay import Overlay
 from envforge.install.trial.places import Places, find_places
 from envforge.install.trial.reports import Reports
+from envforge.runtime.hardware import has_any_gpu, has_tpu
 from envforge.runtime.trial import process as hook
 
 CLEANUP_SECONDS = 15  # after the last step, for `finally` blocks, exit handlers and slower ranks
@@ -37,7 +38,7 @@ _MODULE = "_envforge_trial"
 _PTH_NAME = "0_envforge_trial.pth"
 _PTH_LINE = (
     f'import os, sys; trial = os.environ.get("{hook.VARIABLE}"); trial and (os.path.isdir(trial) or os._exit(1), '
-    f'sys.path.append(trial), __import__("{_MODULE}.hook").hook.install())\n'
+    f'sys.path.append(trial), __import__("{_MODULE}.trial.hook").trial.hook.install())\n'
 )
 
 
@@ -118,12 +119,15 @@ class Trial:
             [] if guard else known["network"]["tools"]
         )
         settings["refuses_shells"] = not view.is_guarded
+        settings["stands_in"] = not (has_any_gpu() or has_tpu())
         settings["network"] = network.rules | {"is_guarded": bool(guard)}
         self.variables = {name: value.format(scratch=folder) for name, value in uploads["variables"].items()}
         settings["variables"] = self.variables
         (folder / hook.SETTINGS).write_text(json.dumps(settings))
         (folder / hook.REPORTS).touch()
-        shutil.copytree(_PACKAGE, folder / _MODULE)
+        for package in ("trial", "adapters"):
+            shutil.copytree(_PACKAGE.parent / package, folder / _MODULE / package)
+        (folder / _MODULE / "__init__.py").touch()
         shutil.copy(_PACKAGE / "sitecustomize.py", folder)
         self.variables[hook.VARIABLE] = str(folder)
         self.variables["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
@@ -224,4 +228,5 @@ class Trial:
             status = status or self._reports.failure() or int(self._has_lost_a_rank)
         steps = self._reports.steps() if self._steps else None
         timed_out = ended.stopped and not self._was_killed
-        return Attempt(status, ended.output, steps, ended.interrupted_by, timed_out, self.view.blocked)
+        stand_in = next(iter(self._reports.values("stand_in")), None)
+        return Attempt(status, ended.output, steps, ended.interrupted_by, timed_out, self.view.blocked, stand_in)

@@ -53,6 +53,10 @@ def _set_up(folder: str) -> None:
         _refuse_programs(settings["unsafe"], settings["refuses_shells"], process, imports)
     if settings["steps"]:
         StepCounter(process, settings["steps"], settings["runners"]).install(imports)
+    if settings["stands_in"]:
+        from ..adapters.cuda import StandIn
+
+        StandIn(lambda device: process.report(stand_in=device)).install(imports)
     watch_connections(process, settings["network"], imports)
     uploads.switch_off(settings["uploads"], imports, folder)
 

@@ -11,7 +11,10 @@ def replace(dotted: str, wrap: Callable[[Function], Function], module: Any) -> N
     """Wrap a module's `function` or `Class.method`, if this release has it."""
     class_name, _, name = dotted.rpartition(".")
     owner = getattr(module, class_name, None) if class_name else module
-    if hasattr(owner, name):
+    stored = getattr(owner, "__dict__", {}).get(name)
+    if isinstance(stored, classmethod):  # a subclass must still get itself
+        setattr(owner, name, classmethod(wrap(stored.__func__)))
+    elif hasattr(owner, name):
         setattr(owner, name, wrap(getattr(owner, name)))
 
 

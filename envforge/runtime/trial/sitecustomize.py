@@ -4,7 +4,7 @@ import contextlib
 import importlib
 import sys
 
-importlib.import_module("_envforge_trial.hook").install()
+importlib.import_module("_envforge_trial.trial.hook").install()
 
 # The hook has left sys.path, so this finds the module that this one hid.
 this = sys.modules.pop("sitecustomize")
