@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.adapters import adapter_rows
 from benchmarks.cases import Bench, Case
 from benchmarks.timing import Failed, Timing, compare, run_once
 
@@ -17,6 +18,7 @@ PARTS = (
     "matrix",
     "hard",
     "inspection",
+    "adapters",
     "pip-compile",
     "scale",
 )  # scale last: a child's peak starts at ours
@@ -56,6 +58,9 @@ def _run_part(bench: Bench, part: str, runs: int, pip_compile_seconds: float) ->
             verdict = f"{goal} s and {INSPECTION_GOAL_MEGABYTES} MB, {'met' if is_met else '**missed**'}"
             print(f"| {title} | {_spell(timing)} | | | | {verdict} |", flush=True)
         print(f"| Wheels opened by a lock of covered packages | {bench.wheels_opened_by_the_stack()} | | | | 0 |")
+    elif part == "adapters":
+        for row in adapter_rows(bench.folder / "adapters", runs, bench.environment):
+            print(f"| {' | '.join(row)} |", flush=True)
     elif part == "matrix":
         loaded, whole = map(statistics.median, zip(*(bench.matrix_seconds() for _ in range(3 * runs)), strict=True))
         print(f"| Loading the matrix | {loaded * 1000:.0f} ms; {whole * 1000:.0f} ms with every rule | | | | 30 ms |")

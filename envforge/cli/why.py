@@ -10,6 +10,7 @@ import click
 from envforge.cli.options import index_options, output_options
 from envforge.cli.output import Output
 from envforge.core.distributions import IndexSettings
+from envforge.core.lock import ADAPTERS
 from envforge.core.options import Request
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ def _lines(answer: Answer) -> Iterator[str]:
         "needed by": [" <- ".join(chain) for chain in answer.chains],
         "you wrote": [limit for limit in answer.limits if not recorded_bound(limit)],
         "your code": [limit for limit in answer.limits if recorded_bound(limit)],
+        "moved": [answer.move.why] if answer.move else [],
         "version": list(_version(answer)),
     }
     for label, lines in sections.items():
@@ -54,7 +56,7 @@ def _version(answer: Answer) -> Iterator[str]:
     if package.url:
         yield f"it comes from {package.url}"
     if newest is None or obstacle is None:
-        yield from () if package.url else ["it is the newest release"]
+        yield from () if package.url or package.name == ADAPTERS else ["it is the newest release"]
     elif obstacle.is_firm:
         yield f"the newest, {newest}, cannot be used:"
         yield from (f"  {reason}" for reason in obstacle.reasons)

@@ -38,6 +38,15 @@ def changes_between(earlier: Lock, lock: Lock) -> list[Change]:
     return sorted(changes, key=lambda change: (not change.is_named, _ORDER.index(change.kind), change.name))
 
 
+def forward_changes(earlier: Lock, lock: Lock) -> list[str]:
+    """The moves and the adapters that came or went."""
+    before, after = ([*map(str, side.moved), *map(str, side.adapters)] for side in (earlier, lock))
+    return [
+        *(f"+ {text}" for text in after if text not in before),
+        *(f"- {text}" for text in before if text not in after),
+    ]
+
+
 def _kind_of(old: LockedPackage | None, new: LockedPackage | None) -> Kind | None:
     if old is None or new is None:
         return "removed" if old else "added"

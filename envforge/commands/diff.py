@@ -62,8 +62,12 @@ def _settings(lock: Lock, folder: Path) -> dict[str, Any]:
         "extra-index-urls": [portable(url, folder) for url in lock.extra_index_urls],
         "find-links": [portable(url, folder) for url in lock.find_links],
     }
+    forward = {
+        "moved": [f"{move.name} {move.asked} -> {move.to or '(left out)'}" for move in lock.moved],
+        "adapters": list(lock.adapter_ids),
+    }
     facts = {f"target {key}": value for key, value in table["target"].items()}
-    return {key: value for key, value in (table | indexes | facts).items() if value and key not in _NO_NEWS}
+    return {key: value for key, value in (table | indexes | forward | facts).items() if value and key not in _NO_NEWS}
 
 
 def _differences(old: dict[str, Any], new: dict[str, Any]) -> Iterator[SettingChange]:

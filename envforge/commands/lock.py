@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
-from envforge.commands.changes import changes_between
+from envforge.commands.changes import changes_between, forward_changes
 from envforge.commands.images import current_target, warn_of_old_list, with_image_of
 from envforge.commands.inputs import CommandInputs, editables_spelled, read_command_inputs
 from envforge.commands.lock_status import dropped_settings, staleness, with_earlier_choices
@@ -89,8 +89,7 @@ class LockResult:
             "remove": list(self.remove),
             "download_bytes": self.download_bytes,
             "as_of": self.as_of and self.as_of.to_json(),
-            "moved": [move.to_json() for move in self.lock.moved],
-            "adapters": [adapter._asdict() for adapter in self.lock.adapters],
+            **self.lock.forward_json(),
             "not_inspected": list(self.not_inspected),
             "findings": [finding.to_json() for finding in self.findings],
             **({} if self.path else {"text": self.text}),
@@ -139,7 +138,7 @@ class LockFile:
         (lock, findings), earlier, path, kind = locked, self.earlier, self.path, self.kind
         text = render_lock(lock, kind, self.job.folder)
         differences = changes_between(earlier, lock) if earlier else []
-        changes = tuple(map(str, differences))
+        changes = (*map(str, differences), *(forward_changes(earlier, lock) if earlier else ()))
         if earlier and path and not (self.given.lock or self.save.force):
             findings = (*dropped_settings(earlier, lock, path, self.request), *findings)
         if self.request.lock.upgrade_packages:

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from envforge.commands.changes import Change, name_in
+from envforge.commands.changes import Change, forward_changes, name_in
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding
 from envforge.core.lock import ADAPTERS, InputRecord, Lock, LockedPackage
@@ -37,7 +37,8 @@ def staleness(path: Path, earlier: Lock | None, lock: Lock, kind: Format, change
             return []
         problem = f"needs the wheel of {ADAPTERS}, which is missing or changed"
     else:
-        shown = ", ".join([*map(str, changes[:5]), *(["..."] if changes[5:] else [])])
+        listed = [*map(str, changes), *forward_changes(earlier, lock)]
+        shown = ", ".join([*listed[:5], *(["..."] if listed[5:] else [])])
         problem = f"is out of date: {shown or 'its pins hold, but its inputs, target or files differ'}"
     names = tuple(change.name for change in changes)
     fix = "run the same command without --locked"

@@ -17,10 +17,11 @@ from envforge.commands.inputs import require_variables
 from envforge.commands.lock import job_of_lock, locks_here
 from envforge.commands.lock_trust import with_logins
 from envforge.core.errors import InputError, Refusal, did_you_mean
-from envforge.core.lock import Lock, LockedPackage
+from envforge.core.lock import ADAPTERS, Lock, LockedPackage, Move
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.core.target import TargetOptions
+from envforge.formats.lock_adapters import with_wheel
 from envforge.formats.lock_file import read_lock
 from envforge.formats.settings import read_settings
 from envforge.locking.job import LockJob
@@ -39,6 +40,7 @@ class Answer:
     newest: Version | None  # None if the pin is the newest, or comes from a URL
     obstacle: obstacles.Obstacle | None
     command: str = ""  # it takes the obstacle's reachable version
+    move: Move | None = None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -59,26 +61,31 @@ def explain_pin(package: str, lock_path: str | None, request: Request, reporter:
     paths = [Path(lock_path)] if lock_path else locks_here(request)
     if not paths:
         raise InputError("usage", "this folder has no lock", hint="name one, or make one with `envforge lock`")
-    locks = {path: read_lock(path) for path in paths}
+    locks = {path: with_wheel(read_lock(path)) for path in paths}
     answers = [_answer(name, path, request, reporter) for path, lock in locks.items() if name in lock.versions]
     if answers:
         return answers
     hint = did_you_mean(name, {known for lock in locks.values() for known in lock.versions}, "nothing needs it")
     if any(name in lock.remove for lock in locks.values()):
         hint = "the lock lists it for removal, as the image's version would break the job"
+    if move := next((move for lock in locks.values() for move in lock.moved if move.name == name), None):
+        hint = f"--forward left it out: {move.why}"
     raise Refusal("not-in-lock", f"{name} is not in {' or '.join(map(str, paths))}", hint=hint)
 
 
 def _answer(name: str, path: Path, request: Request, reporter: Reporter) -> Answer:
     reporter.status(f"Looking at {name} in {path}")
     lock, job = _with_job(path, request)
-    package = next(package for package in lock.packages if package.name == name)
+    package = next(package for package in with_wheel(lock).packages if package.name == name)
+    if name == ADAPTERS and lock.adapters:
+        return Answer(path, lock.target.name, package, tuple(map(tuple, lock.adapters)), (), None, None)
     # A cell has no notes of what needs each pin.
     noted = lock if package.via else obstacles.lock_again(lock, job).lock
     written = (*lock.inputs, *lock.constraints, *lock.overrides)
     limits = tuple(text for text in written if name_in(text) == name and canonicalize_name(text) != name)
     newest = obstacles.newer_release(package, lock, job)
-    answer = Answer(path, lock.target.name, package, _chains(name, noted), limits, newest, None)
+    move = next((move for move in lock.moved if move.name == name), None)
+    answer = Answer(path, lock.target.name, package, _chains(name, noted), limits, newest, None, move=move)
     if newest is None:
         return answer
     obstacle = obstacles.obstacle_to_upgrading(name, newest, lock, job)

@@ -47,6 +47,9 @@ class Move(NamedTuple):
     to: str  # "" if the package is left out
     why: str
 
+    def __str__(self) -> str:
+        return f"move of {self.name} from {self.asked} to {self.to}" if self.to else f"removal of {self.name}"
+
     def to_table(self) -> dict[str, str]:
         return {"name": self.name, "from": self.asked, "to": self.to, "why": self.why}
 
@@ -57,6 +60,9 @@ class Move(NamedTuple):
 class LockedAdapter(NamedTuple):
     id: str
     why: str
+
+    def __str__(self) -> str:
+        return f"adapter {self.id}"
 
 
 class AdapterWheel(NamedTuple):
@@ -172,6 +178,11 @@ class Lock:
             for package in self.packages
             if package.files and not (package.preinstalled or package.files[0].size)
         )
+
+    def forward_json(self) -> dict[str, object]:
+        """What `--forward` did, as each command's JSON has it."""
+        moved = [move.to_json() for move in self.moved]
+        return {"moved": moved, "adapters": [adapter._asdict() for adapter in self.adapters]}
 
     def describe_download(self) -> str:
         if not self.download_bytes:

@@ -42,12 +42,15 @@ def content_of(wheel: AdapterWheel) -> bytes:
 
 def with_wheel(lock: Lock, folder: Path | None = None) -> Lock:
     """The lock with its wheel among the packages. With `folder`, an installer that reads the lock finds it there."""
-    if not lock.adapters or ADAPTERS in lock.versions:
+    if not lock.adapters:
         return lock
     wheel = lock.pinned_wheel or wheel_of(lock)
+    if lock.versions.get(ADAPTERS) == wheel.version:  # a wheelhouse and an image have their own place for it
+        return lock
+    others = (package for package in lock.packages if package.name != ADAPTERS)  # an input may include an older lock
     url = file_url(folder / wheel.filename) if folder else ""
     file = DistFile(wheel.filename, url, wheel.sha256, is_private=bool(folder))
-    packages = (*lock.packages, LockedPackage(ADAPTERS, wheel.version, (file,), via=("--forward",)))
+    packages = (*others, LockedPackage(ADAPTERS, wheel.version, (file,), via=("--forward",)))
     return dataclasses.replace(
         lock,
         packages=tuple(sorted(packages, key=lambda package: package.name)),

@@ -10,6 +10,7 @@ from uv import find_uv_bin
 
 from envforge.formats import adapter_wheel
 from envforge.formats.lock_file import read_lock
+from support.stack import IMAGE, write_freeze
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TARGET = ("-t", "cpu", "--python", PYTHON)
@@ -19,6 +20,10 @@ ADAPTED = "import numpy\nprint(numpy.float('1.5'))\n"
 
 @pytest.fixture
 def lock(stack, envforge):
+    """Locks a script that needs an adapter. With `toolkit==0.9`, a dependency's bound must be lifted too."""
+    stack.add("native", "1.0", tag="cp38-cp38-manylinux1_x86_64")
+    stack.add("native", "1.1")
+    stack.add("toolkit", "0.9", requires=["native>=1,<1.1"])
     Path("train.py").write_text(ADAPTED)
 
     def run(*options):
@@ -119,6 +124,26 @@ def test_another_envforge_installs_the_pinned_wheel_and_cannot_make_it_again(loc
     assert (refused.status, refused.json["error"]["id"]) == (1, "adapters-lost")
 
 
+def test_an_overlay_is_completed_with_its_adapters_and_validation_looks_for_them(lock, envforge):
+    image = ("-t", "colab-gpu", "--python", PYTHON, "--preinstalled", write_freeze(IMAGE))
+    assert envforge("lock", "toolkit==0.9", "train.py", "--forward", *image).status == 0
+    assert (envforge("build", "--venv", "whole", "--no-validate").status, is_adapted("whole")) == (0, True)
+    subprocess.run([find_uv_bin(), "pip", "uninstall", "--python=whole", "envforge-adapters"], check=True)
+    first = envforge("validate", "--env", "whole", "--device", "cpu", "--json").json["stages"]
+    assert "envforge-adapters" in next(stage["detail"] for stage in first if stage["name"] == "versions")
+
+
+def test_changes_diff_and_why_name_adapters_and_moves(lock, envforge):
+    envforge("lock", "numpy==2.1.3", *TARGET)
+    shutil.copy(LOCK, "before.txt")
+    said = lock("native==1.0").stderr
+    assert "+ adapter numpy-float" in said and "+ move of native from 1.0 to 1.1" in said
+    compared = envforge("diff", "before.txt", str(LOCK)).stdout
+    assert "adapters: +numpy-float" in compared and "moved: +native 1.0 -> 1.1" in compared
+    assert "numpy-float <- " in envforge("why", "envforge-adapters", str(LOCK)).stdout
+    assert read_lock(LOCK).moved[0].why in envforge("why", "native", str(LOCK)).stdout
+
+
 def test_the_users_files_stay(lock):
     Path("envforge-adapters").write_text("mine")
     assert (lock().status, LOCK.exists()) == (2, False)
@@ -142,7 +167,7 @@ def test_a_wheelhouse_carries_the_wheel(lock, envforge, upgrade_envforge):
 
 
 def test_a_docker_context_carries_the_wheel(lock, stack, envforge):
-    lock()
+    lock("toolkit==0.9")
     assert envforge("dockerfile", str(LOCK), "-o", "context").status == 0
     assert "-r layer-adapters.txt" in Path("context/Dockerfile").read_text()
     assert read_lock(Path("context/requirements.txt")).adapters == read_lock(LOCK).adapters
@@ -154,7 +179,9 @@ def test_a_docker_context_carries_the_wheel(lock, stack, envforge):
 
 
 def test_the_cell_switches_them_on_in_the_running_kernel(lock, envforge):
-    assert (lock("--format", "cell").status, wheels(), lock("--format", "cell", "--locked").status) == (0, [], 0)
+    cell = ("toolkit==0.9", "--format", "cell")
+    assert (lock(*cell).status, wheels(), lock(*cell, "--locked").status) == (0, [], 0)
+    assert read_lock(Path("cell.cpu.py")).overrides
     assert envforge("build", "cell.cpu.py", "--no-validate").status == 0
     venv = empty_venv()
     (pip,) = Path(sys.prefix).glob("lib/*/site-packages/pip")

@@ -64,6 +64,13 @@ def passed(outcome):
     return {stage["name"] for stage in outcome.json["stages"] if stage["status"] == "passed"}
 
 
+def test_an_image_has_the_locks_adapters(stack, envforge):
+    Path("train.py").write_text("import numpy\nnumpy.float(1)\n")
+    envforge("lock", "-t", "cpu", *PYTHON, "numpy==2.1.3", "train.py", "--forward")
+    assert {"versions", "train"} <= passed(build(envforge, "adapted"))
+    assert inside("adapted", "python", "-c", "import numpy; print(numpy.float(1))").split()[-1] == "1.0"
+
+
 def test_tiny_wheels_from_a_private_index_train_and_a_bad_pair_does_not(stack, envforge, monkeypatch):
     stack.auth = ("me", "hunter2")
     monkeypatch.setenv("PIP_INDEX_URL", stack.url.replace("://", "://me:hunter2@"))
