@@ -133,7 +133,7 @@ class Build:
             outdated=lambda lock: newer_image(lock, live),
         )
         lock = self.wheelhouse.installable(lock) if self.wheelhouse else lock
-        if ADAPTERS in live.preinstalled and not (lock.adapters or ADAPTERS in lock.versions):
+        if ADAPTERS in live.preinstalled and not lock.adapters:
             lock = dataclasses.replace(lock, remove=(*lock.remove, ADAPTERS))
         plan = plan_changes(lock, live, interpreter, lambda overlay: complete_lock(overlay, request, reporter))
         restart = restart_for(plan.displaced, interpreter)

@@ -23,6 +23,7 @@ from envforge.core.url_variables import TOKEN_PREFIX, VARIABLE
 from envforge.formats import lock_inputs
 from envforge.formats.folder import means_folder
 from envforge.formats.inputs import read_inputs
+from envforge.formats.lock_adapters import without_adapters
 from envforge.formats.lock_file import is_lock, read_lock
 from envforge.formats.requirement import parse_requirement
 from envforge.project.sources import default_inputs
@@ -44,7 +45,7 @@ class CommandInputs:
         """The inputs, less what holds only on other machines."""
         markers = {**marker_environment(target), "extra": ""}
         indexes = [tie for tie in self.inputs.package_indexes if not tie.marker or tie.marker.evaluate(markers)]
-        inputs = self.inputs.on(target)
+        inputs = without_adapters(self.inputs.on(target))
         requirements = [_at_its_file(requirement, target) for requirement in inputs.requirements]
         return dataclasses.replace(inputs, requirements=requirements, package_indexes=indexes)
 

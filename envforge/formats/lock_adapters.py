@@ -14,9 +14,11 @@ from pathlib import Path
 from envforge.core.distributions import DistFile
 from envforge.core.errors import InputError, Refusal
 from envforge.core.files import sha256_of, write_atomically
+from envforge.core.findings import Finding
 from envforge.core.lock import ADAPTERS, AdapterWheel, Lock, LockedPackage
+from envforge.core.requirements import Inputs
 from envforge.core.text import read_text
-from envforge.formats.locations import file_url
+from envforge.formats.locations import file_url, local_path
 
 _WHEEL_NAME = re.compile(r"envforge_adapters-(1\+h[0-9a-f]+)-py3-none-any\.whl")
 _LARGEST_LOCK = 5_000_000
@@ -42,15 +44,12 @@ def content_of(wheel: AdapterWheel) -> bytes:
 
 def with_wheel(lock: Lock, folder: Path | None = None) -> Lock:
     """The lock with its wheel among the packages. With `folder`, an installer that reads the lock finds it there."""
-    if not lock.adapters:
+    if not lock.adapters or ADAPTERS in lock.versions:  # a wheelhouse and an image have their own place for it
         return lock
     wheel = lock.pinned_wheel or wheel_of(lock)
-    if lock.versions.get(ADAPTERS) == wheel.version:  # a wheelhouse and an image have their own place for it
-        return lock
-    others = (package for package in lock.packages if package.name != ADAPTERS)  # an input may include an older lock
     url = file_url(folder / wheel.filename) if folder else ""
     file = DistFile(wheel.filename, url, wheel.sha256, is_private=bool(folder))
-    packages = (*others, LockedPackage(ADAPTERS, wheel.version, (file,), via=("--forward",)))
+    packages = (*lock.packages, LockedPackage(ADAPTERS, wheel.version, (file,), via=("--forward",)))
     return dataclasses.replace(
         lock,
         packages=tuple(sorted(packages, key=lambda package: package.name)),
@@ -70,6 +69,20 @@ def without_wheel(lock: Lock, folder: Path) -> Lock:
         adapter_wheel=AdapterWheel(lock.adapter_ids, pin.version, pin.hashes[0]),
     )
     return with_wheel_from(lock, folder / ADAPTERS, folder)  # a wheelhouse has no inner folder
+
+
+def without_adapters(inputs: Inputs) -> Inputs:
+    """The inputs less the wheel of another lock, which a freeze or a `-r` brings. No index may be asked for it."""
+    line = next((line for line in inputs.requirements if line.name == ADAPTERS), None)
+    if line is None:
+        return inputs
+    message, fix = f"{ADAPTERS} belongs to one lock, so it is left out", "name your scripts, and lock with --forward"
+    return dataclasses.replace(
+        inputs,
+        requirements=[line for line in inputs.requirements if line.name != ADAPTERS],
+        find_links=[url for url in inputs.find_links if not (local_path(url) and url.endswith(f"/{ADAPTERS}"))],
+        findings=[*inputs.findings, Finding("stale-line", "warning", (ADAPTERS,), message, fix, origin=line.origin)],
+    )
 
 
 def with_wheel_from(lock: Lock, *folders: Path) -> Lock:

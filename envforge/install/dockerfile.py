@@ -226,7 +226,7 @@ def split_into_layers(lock: Lock) -> tuple[Lock, dict[str, Layer]]:
     folders = [path for path in map(local_path, lock.find_links) if path]
     layers: dict[str, Layer] = {}
     packages = []
-    for package in (package for package in lock.packages if not (lock.adapters and package.name == ADAPTERS)):
+    for package in lock.packages:
         _require_reachable(package)
         name = _layer_of(package)
         layer = layers.setdefault(name, Layer(name))

@@ -10,7 +10,7 @@ from uv import find_uv_bin
 
 from envforge.formats import adapter_wheel
 from envforge.formats.lock_file import read_lock
-from support.stack import IMAGE, write_freeze
+from support.stack import IMAGE, rules_in, write_freeze
 
 PYTHON = "{}.{}".format(*sys.version_info)
 TARGET = ("-t", "cpu", "--python", PYTHON)
@@ -137,11 +137,21 @@ def test_changes_diff_and_why_name_adapters_and_moves(lock, envforge):
     envforge("lock", "numpy==2.1.3", *TARGET)
     shutil.copy(LOCK, "before.txt")
     said = lock("native==1.0").stderr
-    assert "+ adapter numpy-float" in said and "+ move of native from 1.0 to 1.1" in said
+    assert "+ adapter numpy-float" in said
+    assert "+ move of native from 1.0 to 1.1" in said
     compared = envforge("diff", "before.txt", str(LOCK)).stdout
-    assert "adapters: +numpy-float" in compared and "moved: +native 1.0 -> 1.1" in compared
+    assert "adapters: +numpy-float" in compared
+    assert "moved: +native 1.0 -> 1.1" in compared
     assert "numpy-float <- " in envforge("why", "envforge-adapters", str(LOCK)).stdout
     assert read_lock(LOCK).moved[0].why in envforge("why", "native", str(LOCK)).stdout
+
+
+def test_another_locks_wheel_is_no_requirement(lock, stack):
+    lock()
+    Path("more.txt").write_text(f"-r {LOCK}\n")
+    assert "stale-line" in rules_in(lock("more.txt", "-o", "other.txt", "--json"))
+    assert lock("more.txt", "-o", "other.txt", "--locked").status == 0
+    assert not stack.paths("envforge-adapters")
 
 
 def test_the_users_files_stay(lock):
