@@ -75,10 +75,12 @@ def _dated_around_the_image(solution: Solution, date: datetime.date) -> Problem:
     """
     policy = solution.problem.policy
     following = frozenset(solution.job.pins.keys() & policy.matrix.stacks["fast-changing"] if policy.forward else ())
-    pins = solution.job.pins if following else solution.whole.pins  # a bystander must then fit the older releases
-    kept = (hold(pin) for name, pin in pins.items() if pin.preinstalled and name not in following)
-    if following:
-        kept = (known for known in kept if known.name not in policy.matrix.stacks["follow-them"])
+    pins = [pin for pin in (solution.job if following else solution.whole).pins.values() if pin.preinstalled]
+    if following:  # a small package of the image's then stays only if it fits them
+        small = (pin.name for pin in pins if pin.files and pin.files[0].filename.endswith("-any.whl"))
+        yielding = {*following, *small, *policy.matrix.stacks["follow-them"]}
+        pins = [pin for pin in pins if pin.name not in yielding]
+    kept = map(hold, pins)
     return solution.problem.reopened().adding(kept).dated(date, over_image=following)
 
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock, Move
-from envforge.core.requirements import Inputs, Requirement, exact_version
+from envforge.core.requirements import Requirement, exact_version
 from envforge.core.versions import floor_of
-from envforge.locking.relax import moved_bounds, relax
-from envforge.solver.constraints import Constraint
+from envforge.locking.relax import moved_bounds, relax_forward
+from envforge.solver.constraints import Candidate, Constraint
 from envforge.solver.policy import Freed
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution, Solver, Unsolvable
@@ -37,9 +37,14 @@ def solve_moving_pins(problem: Problem, solver: Solver) -> Solution:
         start, ruled_out = failure.problem, set(_ruled_out(failure))
         for name in _libraries_of_torch(start) if "torch" in ruled_out else ():
             start = start.leaving_out(name, "it belongs to the torch that was moved")
-        relaxed = relax(start, solver, ruled_out.difference(start.policy.freed))
-        if relaxed and not relaxed.dropped:
-            return solver.solve(dataclasses.replace(relaxed.solution.problem, torch=problem.torch))
+        try:
+            solution = relax_forward(start, solver, ruled_out.difference(start.policy.freed))
+        except Unsolvable:
+            if not policy.avoids_compiling:
+                raise
+            solution = None
+        if solution:
+            return solver.solve(dataclasses.replace(solution.problem, torch=problem.torch))
         if policy.avoids_compiling:
             return solve_moving_pins(problem.with_policy(avoids_compiling=False), solver)
         raise
@@ -107,17 +112,32 @@ def _lines(problem: Problem, name: str) -> list[Requirement]:
     return [line for line in lines if isinstance(line, Requirement) and not line.bound]
 
 
-def lifted_ceilings(solution: Solution, inputs: Inputs) -> Iterator[tuple[Requirement, Finding]]:
-    """Each override that the user did not write, with a warning."""
-    policy, written = solution.problem.policy, {line.name for line in inputs.overrides}
-    for name in sorted(policy.overrides.keys() & solution.whole.versions.keys() - written):
-        needing = sorted({parent.name for need, parent in solution.whole.edges if parent and need.name == name})
-        message = (
-            f"{name} is {solution.whole.versions[name].public}, above what {' or '.join(needing)} allows, "
-            "because no allowed release can be installed on this target"
-        )
-        fix = "prove it with `envforge run --steps 2`; pip and uv need --no-deps to install this lock"
-        yield policy.overrides[name][0], Finding("bound-lifted", "warning", (name, *needing), message, fix)
+def lifted_ceilings(solution: Solution) -> dict[str, list[Candidate]]:
+    """The packages that are above a bound, each with the releases that declare one."""
+    pins, lifted = solution.whole.pins, dict[str, list[Candidate]]()
+    for (parent, name), declared in solution.reader.uncapped.items():
+        version = pins[name].version if name in pins else None
+        if version and version not in declared and pins.get(parent.name) == dataclasses.replace(parent, extra=None):
+            lifted.setdefault(name, []).append(pins[parent.name])
+    return dict(sorted(lifted.items()))
+
+
+def as_overrides(names: Iterable[str], solution: Solution) -> Iterator[Requirement]:
+    """What tells an installer, and a later check, that these packages are as they should be."""
+    for name in names:
+        pin = SpecifierSet(f"=={solution.whole.versions[name].public}")
+        yield Requirement(name, f"{name}{pin}", specifier=pin)
+
+
+def ceiling_findings(lifted: Mapping[str, Sequence[Candidate]], solution: Solution) -> Iterator[Finding]:
+    """A warning for each, unless the bound is only the project's own copy of a pin that has moved."""
+    for name, parents in lifted.items():
+        if not (solution.problem.written(name) and all(parent.is_a_folder for parent in parents)):
+            needing = sorted({parent.name for parent in parents})
+            version = solution.whole.versions[name].public
+            message = f"{name} is {version}, above what {' or '.join(needing)} allows: nothing below it works here"
+            fix = "prove it with `envforge run --steps 2`; pip and uv need --no-deps to install this lock"
+            yield Finding("bound-lifted", "warning", (name, *needing), message, fix)
 
 
 def _asked(line: Requirement) -> str:
@@ -144,6 +164,9 @@ def _why(line: Requirement, solution: Solution) -> str:
     for need, parent in solution.whole.edges:
         if need.name == name and parent and parent.version and version not in need.versions:
             return _statement(parent.name, parent.version, need)
+    for need in solution.problem.constraints:  # what inspection found
+        if need.when and need.when.package == name and version in need.when.versions and need.rule:
+            return _statement(name, version, need)
     return f"{name} {version.public} does not work with the other packages on this target"
 
 

@@ -66,7 +66,7 @@ class _Hints:
         remedies += self._other_backends()
         remedies = [*(remedies or [CHANGE_THE_TARGET]), *failure.remedies]
         finding = explanation.finding()
-        if not (moves or any(remedy.kind is RemedyKind.NAME for remedy in remedies)):
+        if not (moves or failure.problem.policy.forward or any(remedy.kind is RemedyKind.NAME for remedy in remedies)):
             remedies += self._fix_command(finding)
         return finding.with_remedies(remedies, _SEPARATOR)
 
@@ -101,6 +101,7 @@ class _Hints:
     def _moved_bounds(self, failure: Unsolvable) -> Iterator[Remedy]:
         """The smallest change to one of the user's bounds that lets the rest lock."""
         bounded = [line for line in failure.conflict.culprits if line.specifier and line.name]
+        bounded = [line for line in bounded if line.name not in failure.problem.policy.freed]
         moves: list[str] = []
         for requirement in bounded[::-1][:BOUNDS_TRIED]:
             version = nearest_release(failure.problem, self._solver, requirement) if len(moves) < BOUNDS_SHOWN else None

@@ -36,7 +36,9 @@ from envforge.locking.completeness import unhashed_dependencies
 from envforge.locking.dates import choose_date, date_findings, date_note, parse_cutoff
 from envforge.locking.fingerprint import Snapshot, read_with_snapshot
 from envforge.locking.forward import (
+    as_overrides,
     brought_to_today,
+    ceiling_findings,
     lifted_ceilings,
     move_findings,
     moves_in,
@@ -149,11 +151,15 @@ class Locker:
         self.should_retry |= binaries.should_retry or imports.should_retry
         solution = self._as_when_locked_again(solution, imports, solver)
 
-        lifted = dict(lifted_ceilings(solution, inputs))
-        inputs = dataclasses.replace(inputs, overrides=[*inputs.overrides, *lifted])
+        lifted = lifted_ceilings(solution)
+        inputs = dataclasses.replace(inputs, overrides=[*inputs.overrides, *as_overrides(lifted, solution)])
         lock = with_inputs(lock_of(solution, inputs, settings), inputs, solution, target, job.folder)
         moved = moves_in(solution)
-        findings += [*move_findings(moved, solution.problem), *lifted.values(), *remarks(lock, solution)]
+        findings += [
+            *move_findings(moved, solution.problem),
+            *ceiling_findings(lifted, solution),
+            *remarks(lock, solution),
+        ]
         chosen = self._adapters(adapters, Environment.of(solution))
         findings += adapter_edits(chosen, adapters.uses(Environment.of(solution)) if adapters else ())
         findings += held_by_code(solution) if job.options.upgrade or job.wants_today else ()
@@ -259,7 +265,7 @@ class Locker:
             solver = self._solver(settings, target)
             with contextlib.suppress(Refusal):
                 solution = solve_moving_pins(self._problem(inputs, target, solver.index, hinted_build), solver)
-                moves[target.python] = len(moves_in(solution)) + len(solution.problem.policy.overrides)
+                moves[target.python] = len(moves_in(solution)) + len(lifted_ceilings(solution))
             if 0 in moves.values() or len(moves) == PYTHONS_COMPARED:
                 break
         return sorted(targets, key=lambda target: moves.get(target.python, math.inf))

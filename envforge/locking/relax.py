@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
@@ -41,7 +41,14 @@ def relax(problem: Problem, solver: Solver, wheelless: Collection[str] = ()) -> 
 
     `wheelless` names the packages whose pins have no wheel for the target. None if no such change was found.
     """
-    return _Relaxation(problem, solver, wheelless).run()
+    only_binary = problem.policy.only_binary.union(wheelless)
+    return _Relaxation(problem.with_policy(only_binary=only_binary), solver, wheelless).run()
+
+
+def relax_forward(problem: Problem, solver: Solver, ruled_out: Collection[str]) -> Solution | None:
+    """The same for `--forward`, where every bound rises first. Raises Unsolvable with what no move can mend."""
+    relaxed = _ForwardRelaxation(problem, solver, ruled_out).run()
+    return relaxed.solution if relaxed else None
 
 
 def moved_bounds(solution: Solution) -> list[tuple[Requirement, Version]]:
@@ -71,10 +78,7 @@ class _Relaxation:
     """Frees bounds until nothing conflicts. A freed package still stays where it is if it can."""
 
     def __init__(self, problem: Problem, solver: Solver, wheelless: Collection[str]) -> None:
-        self._forward = problem.policy.forward  # every bound rises first, and the policy already avoids source
-        only_binary = problem.policy.only_binary.union(() if self._forward else wheelless)
-        self._problem = problem.with_policy(only_binary=only_binary)
-        self._solver, self._wheelless = solver, wheelless
+        self._problem, self._solver, self._wheelless = problem, solver, wheelless
         asked = (root.requirement for root in problem.roots if root.requirement and not root.optional)
         self._requirements = list({id(requirement): requirement for requirement in asked}.values())
         self._rising: set[str] = set()  # freed, but only towards later releases
@@ -97,24 +101,8 @@ class _Relaxation:
 
     def _give_way(self, conflict: Conflict) -> bool:
         """Free or drop one of the lines in a conflict. False if it has none."""
-        policy = self._problem.policy
-        # An override is the user's last word, and is not moved.
-        movable = [line for line in conflict.culprits if line.name not in policy.overrides]
-        written = [line for line in movable if line.specifier and not line.url]
-        bounded = [line for line in written if line.name not in policy.freed]
-        rising = [line for line in written if line.name in self._rising]
-        # The project's code is written for its pins, so a small step past a dependency's bound is the lesser risk.
-        if self._forward and self._lift_a_ceiling(conflict, same_major=True):
-            return True
-        if self._forward and bounded:
-            self._free(max(bounded, key=self._ease), upwards=True)
-        elif self._forward and self._lift_a_ceiling(conflict):
-            return True
-        elif unused := next(
-            (line.name for line in movable if line.name in policy.dispensable and line.name not in self._rising), None
-        ):
-            self._leave_out(unused, conflict)
-        elif rising and all(line.name == "torch" for line in bounded):
+        movable, bounded, rising = self._culprits(conflict)
+        if rising and all(line.name == "torch" for line in bounded):
             self._free(max(rising, key=self._ease), upwards=False)
         elif bounded:
             lacks_wheels = any(end.name in self._wheelless for end in conflict.dead_ends)
@@ -123,6 +111,15 @@ class _Relaxation:
             # A use that no release can serve is the user's to change, and must not cost them the package.
             self._drop(max(movable, key=lambda line: (bool(line.bound), self._ease(line))))
         return bool(movable)
+
+    def _culprits(self, conflict: Conflict) -> tuple[list[Requirement], list[Requirement], list[Requirement]]:
+        """The user's lines in a conflict; those of them whose bounds still hold; and those that may only rise."""
+        policy = self._problem.policy
+        # An override is the user's last word, and is not moved.
+        movable = [line for line in conflict.culprits if line.name not in policy.overrides]
+        written = [line for line in movable if line.specifier and not line.url]
+        bounded = [line for line in written if line.name not in policy.freed]
+        return movable, bounded, [line for line in written if line.name in self._rising]
 
     def _free_one(self, bounded: list[Requirement], *, upwards: bool) -> None:
         """Free another package before torch or transformers, and prefer one that takes no other along."""
@@ -141,43 +138,10 @@ class _Relaxation:
         """What is too old for this Python goes up. Going down is a long search that can end in an antique."""
         assert line.name
         self._keep_to_wheels(line)
-        rises = upwards and (self._forward or exact_version(line) is not None)
+        rises = upwards and (self._problem.policy.forward or exact_version(line) is not None)
         within = at_least(floor_of(line.specifier)) if rises else ALL_VERSIONS
         self._problem = self._problem.freeing(line.name, within=within)
         self._rising = self._rising | {line.name} if rises else self._rising - {line.name}
-
-    def _lift_a_ceiling(self, conflict: Conflict, *, same_major: bool = False) -> bool:
-        """Override an upper bound that a package declares, if the target can install nothing below it.
-
-        The matrix's own packages mean their bounds. Of another, the oldest release in the conflict is the one wanted.
-        """
-        policy = self._problem.policy
-        catalog = self._solver.catalog(policy)
-        ceilings = (
-            (parent.version, need)
-            for need, parent in conflict.edges
-            if parent and parent.version and parent.name not in policy.matrix.packages
-            if need.reason is Why.DECLARED and need.has_ceiling and need.name not in policy.overrides
-            if not any(catalog.candidates(need.name, [need])) and any(catalog.candidates(need.name, []))
-        )
-        _, need = min(ceilings, key=lambda found: found[0], default=(None, None))
-        if need is None or (declared := need.versions.specifier) is None:
-            return False
-        floor = SpecifierSet(f">={floor_of(declared)}")
-        if same_major:
-            last = max((version for version in catalog.versions(need.name) if version in need.versions), default=None)
-            near = last and Constraint(need.name, specified(SpecifierSet(f">{last},=={last.major}.*")), Why.DECLARED)
-            if not (near and any(catalog.candidates(need.name, [near]))):
-                return False
-        self._problem = self._problem.with_policy(
-            overrides={**policy.overrides, need.name: [Requirement(need.name, f"{need.name}{floor}", specifier=floor)]},
-            freed={need.name: Freed(declared), **policy.freed},
-        )
-        return True
-
-    def _leave_out(self, name: str, conflict: Conflict) -> None:
-        lines = Explanation(conflict, self._solver.catalog(self._problem.policy)).lines(with_requests=False)
-        self._problem = self._problem.leaving_out(name, f"the code does not import it, and {lines[-1]}")
 
     def _drop(self, line: Requirement) -> None:
         policy = self._problem.policy
@@ -211,3 +175,56 @@ class _Relaxation:
             Constraint(pin.name, FINAL_VERSIONS, Why.CHOSEN, optional=True) for pin in unasked
         )
         return self._conflict() if unasked else None
+
+
+class _ForwardRelaxation(_Relaxation):
+    def _give_way(self, conflict: Conflict) -> bool:
+        """Take the smallest step that is left. The code was written for its own pins, so they are spared first."""
+        movable, bounded, rising = self._culprits(conflict)
+        policy = self._problem.policy
+        ceilings = list(self._ceilings(conflict))
+        if near := next((ceiling for ceiling in ceilings if self._is_a_small_step(ceiling[1])), None):
+            self._lift(*near)
+        elif bounded:
+            self._free(max(bounded, key=self._ease), upwards=True)
+        elif ceilings:
+            self._lift(*ceilings[0])
+        elif rising:
+            self._free(max(rising, key=self._ease), upwards=False)
+        elif unused := next((line.name for line in movable if line.name in policy.dispensable), None):
+            lines = Explanation(conflict, self._solver.catalog(policy)).lines(with_requests=False)
+            self._problem = self._problem.leaving_out(unused, f"the code does not import it, and {lines[-1]}")
+            self._problem = self._problem.with_policy(dispensable=policy.dispensable - {unused})
+        else:
+            raise Unsolvable(self._problem, conflict, self._solver.catalog(policy))
+        return True
+
+    def _ceilings(self, conflict: Conflict) -> Iterator[tuple[str, Constraint]]:
+        """The declared upper bounds that may be ignored, with who declares each, from the oldest release on.
+
+        They are the project's own, and those below which the target can install nothing. The matrix's packages mean
+        their bounds.
+        """
+        policy = self._problem.policy
+        catalog = self._solver.catalog(policy)
+        declared = [(parent, need) for need, parent in conflict.edges if parent and need.reason is Why.DECLARED]
+        for parent, need in sorted(declared, key=lambda edge: edge[0].version or Version("0")):
+            if need.has_ceiling and parent.name not in policy.matrix.packages:
+                is_ruled_out = not any(catalog.candidates(need.name, [need])) and any(catalog.candidates(need.name, []))
+                if is_ruled_out or parent.is_a_folder:
+                    yield parent.name, need
+
+    def _is_a_small_step(self, need: Constraint) -> bool:
+        """Whether a release of the same major version lies above the bound, and can be installed."""
+        catalog = self._solver.catalog(self._problem.policy)
+        last = max((version for version in catalog.versions(need.name) if version in need.versions), default=None)
+        near = last and Constraint(need.name, specified(SpecifierSet(f">{last},=={last.major}.*")), Why.DECLARED)
+        return bool(near and not self._problem.written(need.name) and any(catalog.candidates(need.name, [near])))
+
+    def _lift(self, parent: str, need: Constraint) -> None:
+        policy = self._problem.policy
+        nearest = (
+            {} if self._problem.written(need.name) else {need.name: Freed(need.versions.specifier or SpecifierSet())}
+        )
+        uncapped = policy.uncapped | {(parent, need.name)}
+        self._problem = self._problem.with_policy(uncapped=uncapped, freed=nearest | dict(policy.freed))

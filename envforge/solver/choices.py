@@ -24,6 +24,7 @@ class Choices:
         names = dict.fromkeys(
             [*(policy.matrix.packages if policy.obey_matrix else ()), *(root.name for root in self.roots)]
         )
+        self._leading = policy.leading
         self._order = {name: position for position, name in enumerate(names)}
 
     def rank(self, key: Key, constraints: Sequence[Constraint]) -> tuple[object, ...]:
@@ -38,8 +39,8 @@ class Choices:
             is_capped = any(constraint.has_ceiling for constraint in constraints)
             return not extra, not is_direct, not pins, not is_capped, position, name, extra or ""
         is_pinned_at_root = any(pin.reason is not Why.DECLARED for pin in pins)
-        is_freed = name in self.catalog.policy.freed  # it stays if it can, at the cost of packages with no bound
-        return not extra, not is_direct, not is_pinned_at_root, not is_freed, position, not pins, name, extra or ""
+        leads = name in self._leading
+        return not extra, not is_direct, not is_pinned_at_root, not leads, position, not pins, name, extra or ""
 
     def matches(self, key: Key, constraints: Sequence[Constraint]) -> Iterator[Candidate]:
         """The candidates that meet every constraint, best first."""

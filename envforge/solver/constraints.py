@@ -67,6 +67,10 @@ class Candidate:
     def key(self) -> Key:
         return self.name, self.extra
 
+    @property
+    def is_a_folder(self) -> bool:
+        return self.source is not None and self.source.kind == "directory"
+
     def __str__(self) -> str:
         return f"{self.name}{f'[{self.extra}]' if self.extra else ''} {self.version}"
 

@@ -18,6 +18,7 @@ from packaging.version import Version
 from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, Metadata, UnusableFile
 from envforge.core.errors import Refusal
 from envforge.core.rejection import Rejection, RejectionKind
+from envforge.core.versions import floor_of
 from envforge.index.releases import date_among
 from envforge.matrix.assess import depends_on_torch_build
 from envforge.matrix.model import Rule
@@ -25,12 +26,14 @@ from envforge.solver.catalog import Catalog, Releases, timeline
 from envforge.solver.constraints import Candidate, Constraint, Key, Why, image_hold, same_as
 from envforge.solver.prebuilt import built_against_torch, extensions
 from envforge.solver.rules import rule_constraint, torch_build_constraint
-from envforge.solver.versions import ALL_VERSIONS, NO_VERSIONS, specified
+from envforge.solver.versions import ALL_VERSIONS, NO_VERSIONS, VersionSet, at_least, specified
 from envforge.targets.tags import marker_environment
 
 # Reading three releases of a package usually starts a long walk, as for boto3 beside an old urllib3.
 READS_BEFORE_BATCHING = 3
 LARGEST_BATCH = 50
+FAILED_BUILDS = 2  # after so many, `--forward` builds no other release of that package but its newest
+_NOT_TRIED = Rejection(RejectionKind.UNUSABLE, "has no wheel, and the releases next to it do not build")
 _NEEDS_BUILD = Rejection(
     RejectionKind.NEEDS_BUILD, "has no wheel and no static metadata, and its build code is not to be run"
 )
@@ -61,6 +64,7 @@ class DependencyReader:
         self._declared = functools.cache(self._from_metadata)
         self.metadata = functools.cache(self._read_metadata)
         self.unreadable: dict[Candidate, str] = {}
+        self.uncapped: dict[tuple[Candidate, str], VersionSet] = {}  # as they were declared
 
     def declared(self, candidate: Candidate) -> list[Constraint]:
         return [] if candidate.name in self._policy.no_deps else self._declared(candidate)
@@ -161,6 +165,10 @@ class DependencyReader:
             return [image_hold(name, image)] if image and name == builds.compiler else []
         source = self._direct(name, declared.url) if declared.url else None
         versions = ALL_VERSIONS if is_corrected else specified(declared.specifier)
+        # The project's own bounds are the user's, and are freed with those.
+        is_freed = parent.is_a_folder and name in self._policy.freed
+        if versions.has_ceiling and (is_freed or (parent.name, name) in self._policy.uncapped):
+            self.uncapped[parent, name], versions = versions, at_least(floor_of(declared.specifier))
         extras = sorted(set(map(canonicalize_name, declared.extras)))
         return [Constraint(name, versions, Why.DECLARED, extra=extra, source=source) for extra in (None, *extras)]
 
@@ -181,6 +189,14 @@ class DependencyReader:
         stated = coverage.requires if coverage else built_against_torch().get(name)
         if stated is not None and not file.is_wheel:
             return Metadata(name, version, tuple(stated))
+        failed = sum(other.name == name for other in self.unreadable)
+        if (
+            self._policy.forward
+            and failed >= FAILED_BUILDS
+            and not file.is_wheel
+            and [version] != self.catalog.newest(name)
+        ):
+            return _NOT_TRIED
         self._batch_prefetch(name, version)
         listed_as = Version(version.public) if candidate.preinstalled else version
         try:
@@ -206,10 +222,10 @@ class DependencyReader:
             return Rejection(RejectionKind.UNUSABLE, f"has unusable metadata ({error})")
 
     def _may_move_on(self, name: str, version: Version) -> bool:
-        """Whether a later release with a wheel may take this one's place."""
+        """Whether another release may take this one's place. Under `--forward`, what needs it may move too."""
         policy = self._policy
         is_only_dated = policy.dating and policy.date_for(name) and name not in policy.dating.pinned
-        return bool((policy.forward or is_only_dated) and self.catalog.next_wheel(name, version))
+        return policy.forward or bool(is_only_dated and self.catalog.next_wheel(name, version))
 
     def prefetch_roots(self, roots: Sequence[Constraint]) -> None:
         self._roots = {}

@@ -128,6 +128,7 @@ class ExhaustiveSearch:
         self._roots = roots = choices.roots
         self._bystanders = {root.key for root in roots if root.reason is Why.BYSTANDER}
         self._named = {root.name for root in roots if not root.optional}
+        self._leading = self._catalog.policy.leading
         self._failures: Counter[str] = Counter()
         self._blames: Counter[tuple[str, str]] = Counter()
         self._overruled: set[tuple[str, str]] = set()
@@ -178,10 +179,10 @@ class ExhaustiveSearch:
                 if self._is_waiting(changed):
                     heapq.heappush(self._queue, (self._rank(changed), changed))
         # Each older boto3 is tried against botocore at once, and not after all of torch's libraries again.
-        # But a freed pin keeps its turn, or it would move further than it must.
-        last, freed = self._last_failed, self._catalog.policy.freed
+        # But a leading package keeps its turn, or it would move further than it must.
+        last = self._last_failed
         is_next = last and self._is_waiting(last) and last[0] not in self._postponed
-        if is_next and not any(self._is_waiting((name, None)) for name in freed):
+        if is_next and not any(self._is_waiting((name, None)) for name in self._leading):
             return last
         while self._queue:
             rank, key = self._queue[0]
@@ -279,9 +280,9 @@ class ExhaustiveSearch:
             self._drop_undone_choices()
 
     def _follows(self, objector: str, name: str) -> bool:
-        """Whether `name` is a freed pin, or a preferred torch that a new member of its family has to follow."""
+        """Whether `name` is a leading package, or a preferred torch that a new member of its family has to follow."""
         policy = self._catalog.policy
-        if name in policy.freed:
+        if name in self._leading:
             return True
         is_new = objector not in policy.previous and objector not in policy.upgrade
         return name == "torch" and name in policy.previous and is_new and policy.matrix.is_torch_family(objector)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -78,12 +78,18 @@ class Policy:
     forward: bool = False  # the user's bounds may be freed, where the target rules them out
     avoids_compiling: bool = False  # refuse to compile a release if a later one has a wheel
     dispensable: frozenset[str] = frozenset()  # requested packages to leave out, if no release can be installed
+    uncapped: frozenset[tuple[str, str]] = frozenset()  # a package, and a dependency whose upper bound is ignored
     freed: Mapping[str, Freed] = field(default_factory=dict)
 
     def image_version(self, name: str) -> Version | None:
         """The preinstalled version, if the lock leans on the image."""
         listed = self.target.preinstalled.get(name, "") if self.target.overlay else ""
         return Version(listed) if listed and is_version(listed) else None
+
+    @property
+    def leading(self) -> Collection[str]:
+        """The packages that are decided first, so that each stays as near as it can to the release that is wanted."""
+        return {*self.freed, *self.dating.over_image} if self.dating and self.dating.over_image else self.freed
 
     def date_for(self, name: str) -> datetime.date | None:
         if self.dating is None or name in self.upgrade or name in self.matrix.stacks["current"]:

@@ -6,6 +6,7 @@ import pytest
 
 from envforge.formats.lock_file import read_lock
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
+from support.wheels import make_sdist, source_tree
 
 LOCK = Path("requirements.cpu.txt")
 CP39, CP312 = (f"cp{minor}-cp{minor}-manylinux_2_17_x86_64" for minor in (39, 312))
@@ -98,7 +99,7 @@ def test_an_abandoned_packages_bound_is_lifted_if_nothing_below_it_installs(envf
     index.add("toolkit", "0.9", requires=["native>=1,<1.1"])
     outcome = lock(envforge, "toolkit==0.9", *ON_312, "--forward")
     assert (moves(outcome), versions_in(outcome)["native"]) == ({}, "1.1")
-    assert ("bound-lifted" in rules_in(outcome), read_lock(LOCK).overrides) == (True, ("native>=1",))
+    assert ("bound-lifted" in rules_in(outcome), read_lock(LOCK).overrides) == (True, ("native==1.1",))
     assert envforge("lock", "requirements.txt", *ON_312, "--quick", "--locked").status == 0
 
 
@@ -122,3 +123,31 @@ def test_a_pin_stays_if_a_small_step_past_its_dependencys_bound_will_do(envforge
     index.add("toolkit", "1.0", requires=["native"])
     outcome = lock(envforge, "toolkit==0.9", *ON_312, "--forward")
     assert (moves(outcome), versions_in(outcome)["native"]) == ({}, "1.1")
+
+
+def test_lifting_one_packages_bound_leaves_the_others_in_force(envforge, index):
+    index.add("toolkit", "0.9", requires=["native>=1,<1.1"])
+    index.add("modern", "1.0", requires=["native>=1.2"])
+    assert versions_in(lock(envforge, "toolkit==0.9 modern", *ON_312, "--forward"))["native"] == "1.2"
+
+
+def test_the_projects_own_copy_of_a_pin_moves_with_it(envforge, index):
+    index.add("peft", "0.19.0", requires=["native==1.0"])
+    Path("app").mkdir()
+    for file, text in source_tree("app", "1.0", requires=["peft==0.19.0"]).items():
+        Path("app", file).write_text(text)
+    outcome = lock(envforge, "peft==0.19.0 ./app", *ON_312, "--forward")
+    assert (moves(outcome), "bound-lifted" in rules_in(outcome)) == ({"peft": ("0.19.0", "0.20.0")}, False)
+
+
+def test_a_package_moves_past_a_dependency_that_no_longer_builds(envforge, index):
+    index.add_file("relic", *make_sdist("relic", "0.1", dynamic=True, tree={"backend.py": "import imp_is_gone"}))
+    index.add("tracker", "1.0", requires=["relic"])
+    index.add("tracker", "1.1")
+    assert moves(lock(envforge, "tracker==1.0", "-t", "cpu", "--forward")) == {"tracker": ("1.0", "1.1")}
+
+
+def test_a_refusal_names_what_no_move_can_mend(envforge, index):
+    index.add("relic", "0.1", tag=CP39)
+    outcome = lock(envforge, "native==1.0 relic", *ON_312, "--forward")
+    assert (outcome.status, "relic" in outcome.stderr, "native" in outcome.stderr) == (1, True, False)
