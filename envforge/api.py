@@ -94,6 +94,7 @@ def check(
     constraints: Texts = (),
     fix: bool = False,
     fix_code: bool = False,
+    forward: bool = False,
     strict: bool = False,
     ignore: Texts = (),
     quick: bool = False,
@@ -104,10 +105,13 @@ def check(
     """Judge what pip would install from `inputs`, or with only `env`, what is installed there."""
     from envforge.commands.check import run_check
 
+    if forward and env:
+        raise InputError("usage", "forward judges a new lock, so it excludes env")
     request = Request(
         InputOptions(_texts(inputs), constraint_files=_texts(constraints)),
         _target_options(target, machine),
         IndexSettings(index_url, offline=offline),
+        LockOptions(forward=forward),
     )
     options = CheckOptions(_text(env), fix, strict, _texts(ignore), quick=quick, fix_code=fix_code)
     return run_check(_with_project_sources(request, "check"), options, Reporter())

@@ -5,21 +5,24 @@ from __future__ import annotations
 import ast
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 
 from envforge.analysis.code.cells import parse_cell
+from envforge.analysis.code.removed import DROPPED
 from envforge.analysis.code.respelling import Respelling
 from envforge.analysis.syntax import try_parse
 from envforge.formats.splices import Splice, apply, insertion, line_around, line_start
 
+# A value that can be left out, since working it out has no effect. What follows must be safe to close up.
+_PLAIN_VALUE = re.compile(r""" *= *(?:[\w.]+|'[^'\\\n]*'|"[^"\\\n]*")(?= *,|(?:\s|#.*\n)*\))""")
+
 
 def splices_for(text: str, respellings: Sequence[Respelling]) -> dict[Respelling, list[Splice]]:
-    """The splices for each respelling that can be written safely. They do not overlap."""
+    """The splices for each respelling that can be written safely."""
     nodes = _nodes(text)
-    found = _keyword_splices(text, nodes, [respelling for respelling in respellings if respelling.old.use.keyword])
-    imports = {
-        (change.old.use.dotted, change.origin.line): change for change in respellings if not change.old.use.keyword
-    }
+    found = _word_splices(text, nodes, respellings)
+    imports = {(change.use.dotted, change.origin.line): change for change in respellings if change.use.kind == "import"}
     for node in nodes:
         if isinstance(node, ast.ImportFrom) and not node.level:
             keys = {alias: (f"{node.module}.{alias.name}", alias.lineno) for alias in node.names}
@@ -30,34 +33,71 @@ def splices_for(text: str, respellings: Sequence[Respelling]) -> dict[Respelling
     return found
 
 
+def added_imports(text: str, cell: int | None, respellings: Sequence[Respelling]) -> list[Splice]:
+    """The lines that import what the new spellings need, each after its own import statement and indented like it."""
+    wanted = {(end.line, module) for change in respellings for end, module in change.imports if end.cell == cell}
+    statements = (node for node in (_nodes(text) if wanted else ()) if isinstance(node, ast.Import | ast.ImportFrom))
+    starts = {node.end_lineno: line_start(text, node.lineno) for node in statements}
+    splices = []
+    for line, module in sorted(wanted):
+        first_line = text[slice(*line_around(text, starts[line]))]
+        indent = first_line.removesuffix(first_line.lstrip(" "))
+        splices.append(insertion(line_around(text, line_start(text, line))[1], f"\n{indent}import {module}"))
+    return splices
+
+
 def _nodes(text: str) -> list[ast.AST]:
     return [node for statement in parse_cell(text).statements for node in ast.walk(statement)]
 
 
-def _keyword_splices(
+def _word_splices(
     text: str, nodes: Sequence[ast.AST], respellings: Sequence[Respelling]
 ) -> dict[Respelling, list[Splice]]:
-    """Find each keyword in the text.
+    """Find each keyword, attribute and `import module as name` in the text.
 
-    Magics and indents shift the parser's columns. So every word that could be the keyword gets its offset as a suffix,
-    and a second parse shows which of them the keyword is.
+    Magics and indents shift the parser's columns. So every word that could be the one gets its offset as a suffix,
+    and a second parse shows which of them it is.
     """
-    candidates = {(respelling.origin.line, respelling.old.use.keyword) for respelling in respellings}
-    words = {
-        f"{word[0]}_{word.start()}": word.span()
-        for line, keyword in candidates
-        for word in re.compile(rf"\b{keyword}\b").finditer(text, *line_around(text, line_start(text, line)))
+    candidates = {(change.origin.line, _word_of(change)) for change in respellings if change.use.kind != "import"}
+    spans = {
+        word.end(): word.span()
+        for line, old in candidates
+        for word in re.compile(rf"(?<![\w.]){re.escape(old)}\b").finditer(
+            text, *line_around(text, line_start(text, line))
+        )
     }
-    marked = _nodes(apply(text, [Splice(*span, name) for name, span in words.items()]))
+    marked = _nodes(apply(text, [insertion(end, f"_{end}") for end in spans]))
     if list(map(type, marked)) != list(map(type, nodes)):
         return {}
-    spans = {
-        (node.lineno, node.col_offset): words[twin.arg]
-        for node, twin in zip(nodes, marked, strict=True)
-        if isinstance(node, ast.keyword) and isinstance(twin, ast.keyword) and twin.arg in words
-    }
-    places = {respelling: spans.get((respelling.origin.line or 0, respelling.column)) for respelling in respellings}
-    return {respelling: [Splice(*span, respelling.new)] for respelling, span in places.items() if span}
+    places: dict[object, list[tuple[int, int]]] = defaultdict(list)
+    for node, twin in zip(nodes, marked, strict=True):
+        if isinstance(node, ast.keyword | ast.Attribute | ast.alias) and _name(node) != _name(twin):
+            span = spans.get(int(end) if (end := _name(twin).rpartition("_")[2]).isdigit() else 0)
+            if span and isinstance(node, ast.keyword):
+                places[node.lineno, node.arg, node.col_offset].append(span)
+            elif span and (isinstance(getattr(node, "ctx", None), ast.Load) or getattr(node, "asname", None)):
+                places[node.end_lineno, text[slice(*span)], 0].append(span)
+    found = {}
+    for change in (change for change in respellings if change.use.kind != "import"):
+        own = places[change.origin.line, _word_of(change), change.column]
+        if splices := [splice for span in own for splice in _replacement(text, span, change)]:
+            found[change] = splices
+    return found
+
+
+def _word_of(change: Respelling) -> str:
+    return change.use.keyword or (change.text[0] if change.text else change.use.dotted)
+
+
+def _name(node: ast.AST) -> str:
+    return getattr(node, "arg", None) or getattr(node, "attr", None) or getattr(node, "name", "")
+
+
+def _replacement(text: str, span: tuple[int, int], change: Respelling) -> list[Splice]:
+    if change.new != DROPPED:
+        return [Splice(*span, change.text[1] if change.text else change.new)]
+    value = _PLAIN_VALUE.match(text, span[1])
+    return _removal(text, [(span[0], value.end())]) if value else []
 
 
 def _import_splices(text: str, node: ast.ImportFrom, moves: dict[ast.alias, str]) -> list[Splice]:

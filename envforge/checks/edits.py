@@ -13,7 +13,9 @@ from envforge.checks.advice import anchor_of
 from envforge.checks.examiner import Examination, Examiner
 from envforge.core.errors import Refusal
 from envforge.core.findings import Finding
+from envforge.core.lock import Move
 from envforge.core.requirements import Edit, Inputs, Requirement, without_marker
+from envforge.core.target import Target
 from envforge.core.versions import NONE
 from envforge.critics.critic import Prediction
 from envforge.critics.matrix import barred_packages
@@ -239,6 +241,17 @@ def _bound(name: str, state: Examination, working: Relaxed, examiner: Examiner) 
         return not any(finding.severity == "error" and name in finding.packages for finding in findings)
 
     return f">={next((version for version in releases if found < version < good and is_sound(version)), good)}"
+
+
+def edits_for_moves(moves: Iterable[Move], inputs: Inputs, target: Target) -> Iterator[Edit]:
+    """The edits that put a `--forward` lock's moves into the user's own lines."""
+    lines = effective([*inputs.requirements, *inputs.constraints], target)
+    for move in moves:
+        for line in (line for line in lines if line.name == move.name and not line.imported):
+            if not move.to:
+                yield Edit("remove", line)
+            elif not line.specifier.contains(move.to, prereleases=True):
+                yield Edit("replace", line, _respelled(line, f"=={move.to}"))
 
 
 def _respelled(requirement: Requirement, bound: str) -> str:

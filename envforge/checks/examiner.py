@@ -18,6 +18,9 @@ from envforge.critics.binaries import BinariesCritic
 from envforge.critics.critic import Critic, Environment, Prediction
 from envforge.critics.imports import ImportsCritic
 from envforge.critics.matrix import MatrixCritic
+from envforge.critics.removed import RemovedNamesCritic
+from envforge.critics.shared_folders import SharedFoldersCritic
+from envforge.critics.system_libraries import SystemLibrariesCritic
 from envforge.index.client import Index
 from envforge.index.selection import Indexes
 from envforge.locking.solve import judge
@@ -54,8 +57,13 @@ class Examiner:
         options: CheckOptions,
         reporter: Reporter,
         outages: Sequence[Finding] = (),
+        adapters: Collection[str] = (),
     ) -> None:
-        """`outages` are about the sources that did not answer, and that `indexes` therefore lacks."""
+        """`outages` are about the sources that did not answer, and that `indexes` therefore lacks.
+
+        `adapters` are the ids of those that will be installed.
+        """
+        self._adapters = adapters
         self.target, self.matrix = target, load_matrix()
         self._indexes, self._options, self._outages = indexes, options, outages
         self._build = target.torch_build or indexes.hinted_build
@@ -96,9 +104,12 @@ class Examiner:
             if resolved := self._resolve_imports(code, inputs):
                 self._of_the_code = CodeCritic(code, inputs, self.target, resolved)
             self._critics += [BehaviourCritic(code, inputs, self.target), self._of_the_code]
-        self._imports = ImportsCritic(self._index, self._reporter, code, self._options.ignored)
+        self._imports = ImportsCritic(
+            self._index, self._reporter, code, self._options.ignored, adapting=bool(self._adapters)
+        )
         if not self._options.quick:
             self._critics += [self._imports, BinariesCritic(self._index, self._reporter)]
+        self._critics += [SystemLibrariesCritic(), SharedFoldersCritic(), RemovedNamesCritic(code, self._adapters)]
 
     def _resolve_imports(self, code: Code, inputs: Inputs) -> list[Resolved]:
         """The verdicts on the unknown imports, as `lock` would give them."""

@@ -24,7 +24,8 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @target_options
 @click.option("--env", metavar="PYTHON", help="An interpreter or a venv: judge it, or install the inputs on top of it.")
 @click.option("--fix", is_flag=True, help="Make the smallest edit that resolves the errors, or repair an --env.")
-@click.option("--fix-code", is_flag=True, help="Rewrite the keywords and imports whose new spelling is certain.")
+@click.option("--fix-code", is_flag=True, help="Rewrite the names and keywords whose new spelling is certain.")
+@click.option("--forward", is_flag=True, help="Judge what `lock --forward` would install.")
 @click.option("--strict", is_flag=True, help="Exit 1 on warnings too.")
 @click.option("--ignore", metavar="RULE", multiple=True, help="Leave out this rule's findings. Repeatable.")
 @click.option("--each", is_flag=True, help="Check each input on its own, not all as one install.")
@@ -48,6 +49,8 @@ def command(
 
     It works out what pip would install there today, and judges all of it. INPUT is anything that `lock` takes.
     """
+    if env and click.get_current_context().params["forward"]:
+        raise click.UsageError("--forward judges a new lock, so it excludes --env")
     options = CheckOptions(env, fix, strict, ignore, quick=quick, fix_code=fix_code)
     requests = [request_of(values) for values in each_target()]
     if len(requests) == 1:

@@ -70,6 +70,8 @@ class CheckResult:
 def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
     if options.fix_code:
         return _check_with_code_fixed(request, options, reporter)
+    if request.lock.forward and options.env is None:
+        return _check_forward(request, options, reporter)
     if options.env is not None and not request.inputs.named:
         return _check_installed(request, options, reporter)
     given = read_command_inputs(request, reporter)
@@ -161,7 +163,8 @@ def _check_inputs(
         reporter.status("Working out what pip would install")
         origin = Origin(inputs.sources[0]) if inputs.sources else Origin()
         passed_over = [outage_finding(error, origin) for error in outages]
-        examiner = Examiner(inputs, target, index, indexes, options, reporter, passed_over)
+        adapters = [adapter.id for adapter in given.lock.adapters] if given.lock else []
+        examiner = Examiner(inputs, target, index, indexes, options, reporter, passed_over, adapters)
         examination = examiner.examine(inputs, locks.requested_by(given.lock) if given.lock else None)
         if outages and any(error.rule in ABSENCES for error in examination.errors):
             raise outages[0]
@@ -213,20 +216,32 @@ def _target(request: Request, options: CheckOptions, given: CommandInputs, repor
 
 
 def _check_with_code_fixed(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
-    """The code comes first, so that `--fix` pins only what has no new spelling."""
+    """The code comes first, so that `--fix` pins only what has no new spelling. Moved pins allow more spellings."""
     from envforge.commands.fix_code import fix_code
 
     if "-" in request.inputs.named:
         raise InputError("usage", "--fix-code cannot work on standard input", hint="name the files")
     options = dataclasses.replace(options, fix_code=False)
+    quick = dataclasses.replace(options, fix=False, quick=True)
+    by_pip = dataclasses.replace(request, lock=dataclasses.replace(request.lock, forward=False))
 
     def predict(inputs: InputOptions) -> Mapping[str, str]:
-        quick = dataclasses.replace(options, fix=False, quick=True)
-        return run_check(dataclasses.replace(request, inputs=inputs), quick, Reporter()).versions
+        return run_check(dataclasses.replace(by_pip, inputs=inputs), quick, Reporter()).versions
 
-    fixed = fix_code(read_command_inputs(request, Reporter()).inputs, predict(request.inputs), reporter, predict)
-    result = run_check(request, options, reporter)
-    return dataclasses.replace(result, edits=fixed.edits + result.edits, diff=fixed.diff + result.diff)
+    first = run_check(request, options, reporter) if request.lock.forward else run_check(request, quick, Reporter())
+    fixed = fix_code(read_command_inputs(request, Reporter()).inputs, first.versions, reporter, predict)
+    result = run_check(request, options, Reporter() if request.lock.forward else reporter)
+    return dataclasses.replace(
+        result, edits=first.edits + fixed.edits + result.edits, diff=first.diff + fixed.diff + result.diff
+    )
+
+
+def _check_forward(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:
+    from envforge.commands.check_forward import check_forward
+
+    found = check_forward(request, options, reporter)
+    result = _result(found.findings, found.versions, found.target, options)
+    return dataclasses.replace(result, edits=found.edits, diff=found.diff, not_inspected=found.not_inspected)
 
 
 def _check_installed(request: Request, options: CheckOptions, reporter: Reporter) -> CheckResult:

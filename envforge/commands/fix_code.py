@@ -8,7 +8,7 @@ from typing import NamedTuple
 from envforge.analysis.code.bounds import versioned_uses
 from envforge.analysis.code.read import read_code
 from envforge.analysis.code.respelling import Respelling, certain_respellings, compatible_respellings
-from envforge.checks.code_edits import splices_for
+from envforge.checks.code_edits import added_imports, splices_for
 from envforge.commands.project_pins import Pin, Predict, ProjectPins
 from envforge.core.errors import InputError
 from envforge.core.files import undoable_edits
@@ -60,10 +60,11 @@ def _plan(inputs: Inputs, versions: Mapping[str, str], reporter: Reporter, predi
     uses = list(versioned_uses(code))
     pins_of = ProjectPins(inputs, predict).of if predict else lambda package, file: ()
     planned, is_explained = [], False
-    for respelling in dict.fromkeys(certain_respellings(code, uses)):
+    for respelling in certain_respellings(code, uses):
         package = respelling.package
-        if package in versions and respelling.is_accepted_by(versions[package]):
-            if objection := _objection(respelling, pins_of(package, respelling.origin.file or "")):
+        is_safe = respelling.suits_any_version
+        if is_safe or (package in versions and respelling.is_accepted_by(versions[package])):
+            if objection := _objection(respelling, () if is_safe else pins_of(package, respelling.origin.file or "")):
                 reporter.note(f"Not written, as {objection}: {respelling.origin}: {respelling}")
                 is_explained = True
             else:
@@ -76,8 +77,8 @@ def _plan(inputs: Inputs, versions: Mapping[str, str], reporter: Reporter, predi
 
 def _objection(respelling: Respelling, pins: Iterable[Pin]) -> str | None:
     """What completes "Not written, as ...", if anything does."""
-    if respelling.is_read_back:
-        return f"the code also reads .{respelling.old.use.keyword}"
+    if respelling.obstacle:
+        return respelling.obstacle
     for source, version in pins:
         if version is None:
             return f"{source} may pin an older {respelling.package}"
@@ -91,10 +92,11 @@ def _change_for(file: str, planned: list[Respelling]) -> tuple[FileChange, set[R
     for respelling in planned:
         by_cell.setdefault(respelling.origin.cell, []).append(respelling)
     written: set[Respelling] = set()
+    importing = [end.cell for respelling in planned for end, _ in respelling.imports]
 
     def edit(cell: int | None, source: str) -> list[Splice]:
-        found = splices_for(source, by_cell[cell])
+        found = splices_for(source, by_cell.get(cell, ()))
         written.update(found)
-        return [splice for splices in found.values() for splice in splices]
+        return [*(splice for splices in found.values() for splice in splices), *added_imports(source, cell, planned)]
 
-    return rewrite_code(file, list(by_cell), edit), written
+    return rewrite_code(file, list(dict.fromkeys([*by_cell, *importing])), edit), written

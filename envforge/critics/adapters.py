@@ -77,7 +77,7 @@ class AdaptersCritic(Critic):
             if _is_of_a_name(finding) and finding.origin in doubtful
             else finding
             for finding in earlier
-            if not _is_mended(finding, chosen)
+            if not is_mended(finding, chosen)
         ]
 
     def uses(self, environment: Environment) -> list[AdapterUse]:
@@ -145,7 +145,7 @@ def _is_of_a_name(finding: Finding) -> bool:
     return finding.rule == REMOVED
 
 
-def _is_mended(finding: Finding, chosen: Iterable[Adapter]) -> bool:
+def is_mended(finding: Finding, chosen: Iterable[Adapter]) -> bool:
     return any(
         adapter.lifts(finding.rule, finding.symptom) or (_is_of_a_name(finding) and adapter.mends(finding.symptom))
         for adapter in chosen

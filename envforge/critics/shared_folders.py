@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from packaging.version import Version
 
 from envforge.core.errors import Origin
-from envforge.core.findings import Finding
+from envforge.core.findings import Finding, Severity
+from envforge.core.requirements import exact_version
+from envforge.core.versions import is_version
 from envforge.critics.critic import Critic, Environment, Objection
 from envforge.matrix.libraries import shared_folders
 from envforge.solver.problem import Problem
@@ -27,8 +29,9 @@ class SharedFoldersCritic(Critic):
 
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:
         solution = environment.solution
-        mixed_folders = _mixed_folders(solution) if solution else ()
-        return [*earlier, *(_clash(folder, mixed, solution) for folder, mixed in mixed_folders if solution)]
+        if solution is None:
+            return [*earlier, *_predicted_clashes(environment)]
+        return [*earlier, *(_locked_clash(folder, mixed, solution) for folder, mixed in _mixed_folders(solution))]
 
     def _ways(self, folder: str, mixed: dict[str, Version], solution: Solution) -> Iterator[Problem]:
         """Meet at a version that the user's lines allow. Failing that, move those that may move up to the newest."""
@@ -63,17 +66,36 @@ def _mixed_folders(solution: Solution) -> Iterator[tuple[str, dict[str, Version]
             yield folder, versions
 
 
-def _clash(folder: str, mixed: dict[str, Version], solution: Solution) -> Finding:
+def _locked_clash(folder: str, mixed: dict[str, Version], solution: Solution) -> Finding:
     """Return an error, or a warning if only the image's copy differs, since the lock's files are written last."""
     locked = {version for name, version in mixed.items() if name in solution.to_install}
     lines = (root.requirement for root in solution.problem.roots if root.name in mixed and root.versions.text)
+    origin = next((line.origin for line in lines if line), Origin())
+    return _clash(folder, mixed, "error" if len(locked) > 1 else "warning", origin)
+
+
+def _predicted_clashes(environment: Environment) -> Iterator[Finding]:
+    """Yield an error where the user's own pins differ, which no lock could mend, and else a warning."""
+    assert environment.prediction
+    asked, present = environment.prediction.asked, environment.present
+    for folder, names in shared_folders().items():
+        mixed = {name: Version(present[name]) for name in names if is_version(present.get(name, ""))}
+        is_written = any(
+            name in environment.versions and present[name] != environment.image.get(name) for name in mixed
+        )
+        if is_written and len(set(mixed.values())) > 1:
+            pinned = {mixed[name] for name in mixed if name in asked and exact_version(asked[name])}
+            yield _clash(folder, mixed, "error" if len(pinned) > 1 else "warning", Origin())
+
+
+def _clash(folder: str, mixed: dict[str, Version], severity: Severity, origin: Origin) -> Finding:
     releases = " and ".join(f"{name} {version}" for name, version in mixed.items())
     return Finding(
         "shared-folder",
-        "error" if len(locked) > 1 else "warning",
+        severity,
         tuple(mixed),
         f"{releases} install the same folder, {folder}, and would mix their files",
         "ask for only one of them, or give them the same version",
         evidence="ran: opencv-python 4.1.2.30 beside opencv-python-headless 4.6.0.66 does not import",
-        origin=next((line.origin for line in lines if line), Origin()),
+        origin=origin,
     )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 import sys
 from collections.abc import Iterator
 
 from packaging.version import Version
 
-from envforge.core.findings import Finding
+from envforge.core.findings import Finding, Severity
 from envforge.core.target import Target
 from envforge.critics.critic import STEERED, Critic, Environment, Objection
-from envforge.matrix.libraries import LibraryUse, unmet_uses
+from envforge.matrix.libraries import LibraryUse, libraries_missing_here, unmet_uses
 from envforge.matrix.model import Rule
 from envforge.solver.constraints import Candidate, Constraint, Strength, Why
 from envforge.solver.problem import Problem
@@ -36,7 +37,12 @@ class SystemLibrariesCritic(Critic):
                 yield Objection((use.library.name, pin), self._ways(use, pin, solution))
 
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:
-        solution, own = environment.solution, []
+        solution, target, own = environment.solution, environment.target, []
+        if environment.prediction and _is_for_this_machine(target):
+            # A check for `cpu` may well run on another machine than the job.
+            severity: Severity = "warning" if target.platform.is_this_machine else "info"
+            missing = libraries_missing_here(environment.versions, target.system)
+            own += [dataclasses.replace(finding, severity=severity) for finding in missing]
         unmet = {use.package for use in unmet_uses(environment.versions, environment.target.system)}
         for name, (use, before) in self._objected.items():
             if solution and name in environment.versions and name not in {*unmet, *solution.problem.policy.freed}:

@@ -27,6 +27,8 @@ class LockJob:
     record: InputRecord | None = None  # how to read the inputs again
     pythons: tuple[str, ...] | None = None  # the only ones that "auto" may choose; None if any can be had
 
+    is_for_check: bool = False  # run no package's code: a release that needs a build counts as having no dependencies
+
     # What a trial changes.
     preferred: Mapping[str, str] = field(default_factory=dict)  # versions that outrank those of `previous`
     freed: frozenset[str] = frozenset()  # packages whose pins in `previous` are not kept

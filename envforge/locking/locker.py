@@ -335,6 +335,7 @@ class Locker:
             ),
             upgrade=upgraded,
             build_metadata=not job.options.no_build,
+            skip_unbuilt=not job.is_for_check,
             exclude_newer=job.options.exclude_newer and parse_cutoff(job.options.exclude_newer),
             extension_index=extension_index(asked=job.options.prebuilt, previous=job.previous),
             adapting=job.forward,

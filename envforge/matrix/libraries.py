@@ -58,9 +58,13 @@ def unmet_uses(versions: Mapping[str, str], system: str) -> Iterator[LibraryUse]
 
 def missing_libraries(lock: Lock) -> Iterator[Finding]:
     """Warn of each library that the lock's packages need and this machine lacks. It is for a lock to install here."""
-    for use in unmet_uses(lock.versions, lock.target.system):
+    return libraries_missing_here(lock.versions, lock.target.system)
+
+
+def libraries_missing_here(versions: Mapping[str, str], system: str) -> Iterator[Finding]:
+    for use in unmet_uses(versions, system):
         if not use.library.is_on_this_machine():
-            message = f"{use.package} {lock.versions[use.package]} needs {use.library.name}, which this machine lacks"
+            message = f"{use.package} {versions[use.package]} needs {use.library.name}, which this machine lacks"
             fix = use.library.how_to_install
             if use.carried_from:
                 packages = [f"{use.package}>={use.carried_from}", *list(use.suppliers)[:1]]

@@ -32,7 +32,11 @@ class Trigger:
     without: str | None = None
     argument: str | None = None
     shows: str | None = None
+    default: str | None = None  # a keyword with the value that was its default, as in "report_to=None"
     certain: bool = False
+
+    def is_default(self, keyword: ast.keyword) -> bool:
+        return isinstance(keyword.value, ast.Constant) and ast.unparse(keyword) == self.default
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,8 @@ def _fits(trigger: Trigger, call: CallNode, pickles: Pickles, text: str) -> bool
     if trigger.keyword and not _is_set(keywords.get(trigger.keyword)):
         return False
     if trigger.keyword and trigger.value and not _may_be(keywords[trigger.keyword], trigger.value, text):
+        return False
+    if trigger.default and not any(map(trigger.is_default, node.keywords)):
         return False
     if trigger.argument:
         first = node.args[0] if node.args else keywords.get("path")

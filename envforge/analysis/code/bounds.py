@@ -138,24 +138,27 @@ def _admitted(bounds: Iterable[Requirement]) -> VersionRange:
 
 def missing_names(code: Code, versions: Mapping[str, str], unreleased: Collection[str] = ()) -> Iterator[Finding]:
     """A finding for each use that these versions lack. One about an `unreleased` package is only a warning."""
-    for versioned in unmet(code, versions):
-        needs, place = versioned.needs, versioned.use.place
-        found = Version(versions[needs.package])
-        too_new = needs.added is not None and Version(found.base_version) < Version(needs.added)
-        gone = not too_new and needs.removed is not None and Version(found.base_version) >= Version(needs.removed)
-        history = f": it came in {needs.added}" if too_new else f": it was removed in {needs.removed}" if gone else ""
-        caveat = place.caveat or (f"this {needs.package} is not a release" if needs.package in unreleased else "")
-        change = f"write {needs.instead}" if needs.instead and not too_new else f"do without {versioned.name}"
-        yield Finding(
-            TOO_NEW if too_new else REMOVED,
-            "warning" if caveat else "error",
-            (needs.package,),
-            f"{needs.package} {found.public} has no {versioned.name}{history}" + (f" (but {caveat})" if caveat else ""),
-            f"{as_requirement(needs.package, needs.versions)}, or {change}",
-            _symptom(versioned),
-            EVIDENCE,
-            place.origin,
-        )
+    return (missing_name(versioned, versions, unreleased) for versioned in unmet(code, versions))
+
+
+def missing_name(versioned: VersionedUse, versions: Mapping[str, str], unreleased: Collection[str] = ()) -> Finding:
+    needs, place = versioned.needs, versioned.use.place
+    found = Version(versions[needs.package])
+    too_new = needs.added is not None and Version(found.base_version) < Version(needs.added)
+    gone = not too_new and needs.removed is not None and Version(found.base_version) >= Version(needs.removed)
+    history = f": it came in {needs.added}" if too_new else f": it was removed in {needs.removed}" if gone else ""
+    caveat = place.caveat or (f"this {needs.package} is not a release" if needs.package in unreleased else "")
+    change = f"write {needs.instead}" if needs.instead and not too_new else f"do without {versioned.name}"
+    return Finding(
+        TOO_NEW if too_new else REMOVED,
+        "warning" if caveat else "error",
+        (needs.package,),
+        f"{needs.package} {found.public} has no {versioned.name}{history}" + (f" (but {caveat})" if caveat else ""),
+        f"{as_requirement(needs.package, needs.versions)}, or {change}",
+        _symptom(versioned),
+        EVIDENCE,
+        place.origin,
+    )
 
 
 def _symptom(versioned: VersionedUse) -> str:

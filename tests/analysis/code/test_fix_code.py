@@ -1,5 +1,6 @@
 import ast
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -7,7 +8,6 @@ import pytest
 import envforge as api
 from envforge.commands.fix_code import fix_code
 from envforge.core.errors import DiskError
-from envforge.core.files import write_atomically
 from envforge.core.reporting import Reporter
 from envforge.formats.inputs import read_inputs
 
@@ -158,12 +158,12 @@ def test_many_edits_take_no_more_parses_of_the_whole_than_a_few(name, monkeypatc
 
 
 def test_no_file_stays_edited_if_another_cannot_be_written(monkeypatch):
-    def write(path, *content, **options):
-        if path.name == "b.py":
+    def replace(draft, path, rename=os.replace):
+        if Path(path).name == "b.py":
             raise DiskError("cannot-write", "no space")
-        write_atomically(path, *content, **options)
+        rename(draft, path)
 
-    monkeypatch.setattr("envforge.core.files.write_atomically", write)
+    monkeypatch.setattr(os, "replace", replace)
     for name in ("a.py", "b.py"):
         Path(name).write_text(OLD_CALL)
     with pytest.raises(DiskError):
