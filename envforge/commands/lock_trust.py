@@ -12,7 +12,7 @@ from packaging.version import Version
 from envforge.commands.inputs import CommandInputs, read_command_inputs, recorded_files, require_variables
 from envforge.core.errors import InputError, NetworkError, Origin
 from envforge.core.findings import Finding
-from envforge.core.lock import BrokenLock, Lock, Locked
+from envforge.core.lock import ADAPTERS, MISSING_PIN, BrokenLock, Lock, Locked
 from envforge.core.options import InputOptions, Request
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
@@ -56,6 +56,9 @@ def missing_pins(lock: Lock, path: Path, request: Request, reporter: Reporter) -
     from envforge.index.client import Index
     from envforge.locking.completeness import lock_gaps
 
+    if lock.adapters and not lock.adapter_wheel:
+        problem, fix = f"this lock has adapters, and no pin for {ADAPTERS}", _lock_again(path)
+        return [Finding(MISSING_PIN, "error", (ADAPTERS,), problem, fix, origin=Origin(str(path)))]
     named = (text for text in lock.inputs if not text.startswith(("-e ", ".")))  # a path may not be on this machine
     asked = Inputs(requirements=[parse_recorded(text, path.parent) for text in named])
     add_recorded_options(asked, lock, path.parent)
@@ -95,9 +98,11 @@ def recorded_inputs(lock: Lock, path: Path) -> CommandInputs:
 
 
 def _staleness(lock: Lock, path: Path, given: CommandInputs | InputError | None) -> Iterator[Finding]:
-    if given is None:
+    if lock.adapter_wheel and not lock.adapter_wheel.content:
+        problem = f"its wheel of {ADAPTERS} is missing or changed, so pip and uv cannot install it"
+    elif given is None:
         return
-    if isinstance(given, InputError):
+    elif isinstance(given, InputError):
         problem = f"its inputs can no longer be read: {given}"
     elif differences := _differences(lock, given.inputs_on(lock.target), path.parent):
         problem = f"its inputs have changed ({shortened(differences)})"

@@ -22,9 +22,12 @@ _OWN_IMPORT = re.compile(r"(?m)^\s*from \.(\w+) import ")
 
 
 @functools.cache
-def build_wheel(ids: tuple[str, ...]) -> AdapterWheel:
-    """The wheel of these adapters. Its version is a digest of its files, as a local label, which PyPI never accepts."""
-    files = wheel_files(adapters()[name] for name in ids if name in adapters())
+def build_wheel(ids: tuple[str, ...]) -> AdapterWheel | None:
+    """The wheel of these adapters, or None if one of them is unknown."""
+    if not adapters().keys() >= set(ids):
+        return None
+    files = wheel_files(adapters()[name] for name in ids)
+    # PyPI accepts no local label, so nobody can publish this version.
     version = "1+h" + hashlib.sha256(repr(files).encode()).hexdigest()[:12]
     info = f"envforge_adapters-{version}.dist-info"
     files[f"{info}/METADATA"] = f"Metadata-Version: 2.1\nName: {ADAPTERS}\nVersion: {version}\n"

@@ -32,7 +32,11 @@ def wheel_of(lock: Lock) -> AdapterWheel:
     from envforge.formats.adapter_wheel import build_wheel
 
     todays = build_wheel(lock.adapter_ids)
-    return pinned if pinned and pinned.sha256 != todays.sha256 else todays
+    if pinned and not (todays and todays.sha256 == pinned.sha256):
+        return pinned
+    if todays is None:
+        raise Refusal("adapters-lost", "the lock has an adapter that this envforge lacks", hint="upgrade envforge-ml")
+    return todays
 
 
 def content_of(wheel: AdapterWheel) -> bytes:

@@ -1,15 +1,18 @@
 """The wheel that carries a lock's adapters: where it lies, who installs it, and what happens when it is lost."""
 
+import re
 import shutil
 import subprocess
 import sys
-from pathlib import Path
+from importlib.util import resolve_name
+from pathlib import Path, PurePosixPath
 
 import pytest
 from uv import find_uv_bin
 
 from envforge.formats import adapter_wheel
 from envforge.formats.lock_file import read_lock
+from envforge.matrix.adapters import adapters
 from support.stack import IMAGE, rules_in, write_freeze
 
 PYTHON = "{}.{}".format(*sys.version_info)
@@ -105,6 +108,7 @@ def test_a_lost_wheel_fails_the_check_and_is_made_again(lock, envforge, spoil):
     spoil(wheel)
     checked = lock("--locked")
     assert (checked.status, "missing or changed" in checked.stdout + checked.stderr) == (1, True)
+    assert "lock-out-of-date" in rules_in(envforge("check", str(LOCK), "--json"))
     assert (envforge("build", str(LOCK), "--no-validate").status, is_adapted(".venv-cpu")) == (0, True)
     assert (envforge("lock", str(LOCK)).status, LOCK.read_bytes(), wheel.read_bytes()) == (0, *before)
 
@@ -144,6 +148,22 @@ def test_changes_diff_and_why_name_adapters_and_moves(lock, envforge):
     assert "moved: +native 1.0 -> 1.1" in compared
     assert "numpy-float <- " in envforge("why", "envforge-adapters", str(LOCK)).stdout
     assert read_lock(LOCK).moved[0].why in envforge("why", "native", str(LOCK)).stdout
+
+
+def test_a_lock_that_lost_the_wheels_pin_is_not_installed(lock, envforge):
+    lock()
+    LOCK.write_text(re.sub(r"(?m)^envforge-adapters==.*\n(?: .*\n)+", "", LOCK.read_text()))
+    assert envforge("build", str(LOCK), "--json").json["error"]["id"] == "missing-pin"
+    assert (lock("--locked").status, lock().status, lock("--locked").status) == (1, 0, 0)
+
+
+def test_the_wheel_of_any_adapter_holds_all_that_its_code_imports():
+    for adapter in adapters().values():
+        files = adapter_wheel.wheel_files([adapter])
+        for path, text in files.items():
+            package = str(PurePosixPath(path).parent).replace("/", ".")
+            for module in re.findall(r"(?m)^\s*from (\.[\w.]*) import", text):
+                assert resolve_name(module, package).replace(".", "/") + ".py" in files, (adapter.id, path)
 
 
 def test_another_locks_wheel_is_no_requirement(lock, stack):
