@@ -42,7 +42,7 @@ class RunResult:
             "finite_gradients": steps.finite if steps else None,
             "weights_changed": steps.changed if steps else None,
             "blocked_write": self.outcome.blocked,
-            "learned": [each._asdict() for each in self.learned],
+            "learned": [bound.to_table() for bound in self.learned],
             "not_repaired": {"reason": self.not_repaired, "advice": list(self.advice)} if self.not_repaired else None,
             "attempts": [attempt.to_json() for attempt in self.attempts],
         }

@@ -9,21 +9,24 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
+from envforge.analysis.code.read import read_code
 from envforge.commands.run_setup import Setup
 from envforge.core.errors import Refusal
 from envforge.core.lock import PYTHON, LearnedBound, Lock
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Requirement
 from envforge.core.target import AUTO, Target
-from envforge.core.versions import covers
+from envforge.core.versions import NONE, alternatives, covers
+from envforge.critics.code import never_imported
 from envforge.formats.projects import is_own_package
 from envforge.install.pythons import PythonNotFetched, obtain_python
 from envforge.locking.job import LockJob
-from envforge.locking.learned import in_the_way
+from envforge.locking.learned import in_the_way, learned_adapters, needed_by_adapters, was_moved
 from envforge.locking.locker import make_lock
 from envforge.locking.repair.search import Proposal
 from envforge.matrix.load import load_matrix
 from envforge.solver.solver import Unsolvable
+from envforge.solver.versions import specified
 from envforge.targets.load import with_python
 from envforge.targets.pythons import supported_minors, usual_minor
 
@@ -34,6 +37,7 @@ class Relocker:
     def __init__(self, setup: Setup, reporter: Reporter | None = None) -> None:
         self._setup, self._reporter = setup, reporter or Reporter()
         self._named = {requirement.name for requirement in setup.inputs.requirements}
+        self._forward = setup.forward
         self.obstacles: list[str] = []  # what the user could change so that a proposal locks
 
     def lock(self, base: Lock, proposal: Proposal) -> Lock | None:
@@ -41,16 +45,26 @@ class Relocker:
         bounds, freed = proposal.bounds, frozenset[str]()
         if not proposal.day and _names_own_package(bounds, base):
             return None
+        if adapted := self._with_only_adapters(base, bounds):
+            return adapted
+        before = base
         try:
             if proposal.day:
+                if self._forward and base.overlay:
+                    return None
                 base, bounds = self._back_to(proposal.day, base, bounds)
+                if self._forward and self._is_torch_held(before, base):
+                    return None
             else:
-                freed = self._following(base, {bound.name for bound in bounds})
+                freed = self._following(base, {bound.name for bound in bounds if not bound.adapter})
             target = self._target(base.target, bounds)
             if target is None or self._is_pinned_against(bounds):
                 return None
             learned = tuple(sorted({*base.learned, *bounds}))
-            return make_lock(dataclasses.replace(self._job(base, target), freed=freed, learned=learned)).lock
+            floors = _floors(bounds) if self._forward else {}
+            job = dataclasses.replace(self._job(base, target), freed=freed, learned=learned, preferred=floors)
+            lock = make_lock(job).lock
+            return None if self._forward and _is_ruled_out(lock, before) else lock
         except Unsolvable as failure:
             if not proposal.day:
                 self._blame((line for line in failure.conflict.culprits if line.specifier), bounds[0])
@@ -58,11 +72,25 @@ class Relocker:
             pass
         return None
 
+    def _with_only_adapters(self, base: Lock, bounds: tuple[LearnedBound, ...]) -> Lock | None:
+        """What locking again would give, if the bounds are new adapters that need no package."""
+        if any(needed_by_adapters(bounds)) or not all(bound.adapter and bound not in base.learned for bound in bounds):
+            return None
+        adapters = (*base.adapters, *learned_adapters(bounds, base.versions, base.target).values())
+        learned = tuple(sorted({*base.learned, *bounds}))
+        return dataclasses.replace(base, learned=learned, adapters=tuple(sorted(adapters)), forward=self._forward)
+
+    def _is_torch_held(self, lock: Lock, dated: Lock) -> bool:
+        """Whether the target, and no pin, keeps torch from going back with the rest."""
+        pins = [line for line in self._setup.inputs.requirements if line.name == "torch" and line.specifier]
+        return dated.versions.get("torch") == lock.versions.get("torch") and (not pins or was_moved(pins, lock))
+
     def _job(self, base: Lock, target: Target, day: datetime.date | None = None) -> LockJob:
         """The run's own job, starting from the pins of `base`."""
         job = self._setup.job
         options = dataclasses.replace(
             job.options,
+            forward=self._forward,
             upgrade=False,
             upgrade_packages=(),
             standalone=base.target.overlay and not base.overlay,
@@ -124,11 +152,21 @@ class Relocker:
         return None
 
     def _is_pinned_against(self, bounds: Iterable[LearnedBound]) -> bool:
+        inputs = self._setup.inputs
         for bound in bounds:
-            if pins := in_the_way(bound, (*self._setup.inputs.requirements, *self._setup.inputs.constraints)):
+            if bound.versions == NONE:
+                if not (inputs.programs and bound.name in never_imported(read_code(inputs), inputs)):
+                    return True
+            elif pins := [
+                pin for pin in in_the_way(bound, (*inputs.requirements, *inputs.constraints)) if self._stays(pin)
+            ]:
                 self._blame(pins, bound)
                 return True
         return False
+
+    def _stays(self, line: Requirement) -> bool:
+        """`--forward` moves a pin or a ceiling. A floor says that the code needs something new."""
+        return not (self._forward and specified(line.specifier).has_ceiling)
 
     def _blame(self, pins: Iterable[Requirement], bound: LearnedBound) -> None:
         self.obstacles += [f"move your pin {describe_pin(line)}: it rules out {bound}" for line in pins]
@@ -136,6 +174,24 @@ class Relocker:
 
 def describe_pin(requirement: Requirement) -> str:
     return requirement.text + (f" ({requirement.origin})" if requirement.origin.file else "")
+
+
+def _floors(bounds: Iterable[LearnedBound]) -> dict[str, str]:
+    """The release at which each bound starts, since a step forward should be no longer than it must."""
+    moves = (bound for bound in bounds if not bound.added)
+    clauses = ((bound.name, clause) for bound in moves for part in alternatives(bound.versions) for clause in part)
+    return {name: clause.version for name, clause in clauses if clause.operator == ">=" and name != PYTHON}
+
+
+def _is_ruled_out(lock: Lock, base: Lock) -> bool:
+    """Whether it replaces an image's torch, or goes back to a release that has no wheel for the target."""
+    after, is_torch_family = {pin.name: pin for pin in lock.packages}, load_matrix().is_torch_family
+    return any(
+        (old.preinstalled and is_torch_family(old.name))
+        or (new.from_source and not old.from_source and Version(new.version) < Version(old.version))
+        for old in base.packages
+        if (new := after.get(old.name)) and new.version != old.version
+    )
 
 
 def _names_own_package(bounds: Iterable[LearnedBound], base: Lock) -> bool:

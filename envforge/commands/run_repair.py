@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -26,12 +27,14 @@ from envforge.formats.lock_file import lock_format_of, render_lock, with_users_a
 from envforge.index.client import Index
 from envforge.index.selection import indexes_of
 from envforge.install.command import Command
+from envforge.install.uv import BuildFailed
 from envforge.install.venv import copy_of
 from envforge.install.venv_record import site_packages
-from envforge.locking.repair.control import with_needed_bounds
-from envforge.locking.repair.failure import Failure, read_failure, with_recorded_error, without_training
+from envforge.locking.repair.adapters import with_adapters_for
+from envforge.locking.repair.control import contents, with_needed_bounds
+from envforge.locking.repair.failure import Failure, read_failure, with_recorded_error, without_build, without_training
 from envforge.locking.repair.names import with_name_looked_up
-from envforge.locking.repair.search import GaveUp, Proposal, Search, Trial
+from envforge.locking.repair.search import Direction, GaveUp, Proposal, Search, Trial
 from envforge.logs.repairs import MISSING_MODULE
 from envforge.matrix.load import load_matrix
 
@@ -72,15 +75,17 @@ def _search(setup: Setup, reporter: Reporter) -> tuple[RunResult, Lock]:
     with Index(indexes_of(setup.lock, setup.request.index), Reporter()) as index, contextlib.ExitStack() as cleanup:
         bench = _Bench(setup, index, reporter, cleanup)
         first = bench.first_trial()
-        search = Search(bench, index, [*setup.inputs.requirements, *setup.inputs.constraints])
+        search = Search(bench, index, [*setup.inputs.requirements, *setup.inputs.constraints], _direction(setup))
         try:
             passed = search.repair(first)
             if passed is None:
                 raise GaveUp("no other lock that it could try passes")
             if passed is not first:
                 bench.restart_clock()
-                passed = with_needed_bounds(bench, first, passed)
+                passed = with_needed_bounds(bench, first, passed, search.settled(passed.lock))
         except GaveUp as stop:
+            if bench.first_build_failure and not bench.has_run:
+                raise bench.first_build_failure from None
             suspects = [
                 f"your pin {describe_pin(pin)} is a suspect, and was not moved" for pin in search.pinned_suspects
             ]
@@ -90,6 +95,12 @@ def _search(setup: Setup, reporter: Reporter) -> tuple[RunResult, Lock]:
         reporter.note("\nThe first failure did not happen again, so there is nothing to repair. The lock is unchanged.")
     learned = tuple(bound for bound in passed.lock.learned if bound not in setup.lock.learned)
     return RunResult(setup.path, tuple(bench.attempts), passed.attempt, learned), passed.lock
+
+
+def _direction(setup: Setup) -> Direction:
+    if not setup.forward:
+        return Direction.BACK
+    return Direction.FORWARD if setup.job.wants_today else Direction.BOTH
 
 
 def _write(lock: Lock, path: Path) -> None:
@@ -104,17 +115,27 @@ class _Bench:
         self._setup, self._index, self._reporter, self._cleanup = setup, index, reporter, cleanup
         self._releases = ReleaseStore(index, load_matrix())
         self._venvs = setup.venvs(reporter)
-        self._first_venv = cleanup.enter_context(self._venvs.holding(setup.lock, setup.venv))
+        self._first_venv: Path | None = None
+        self.first_build_failure: BuildFailed | None = None
+        try:
+            self._first_venv = cleanup.enter_context(self._venvs.holding(setup.lock, setup.venv))
+        except BuildFailed as error:
+            if not self._may_move(error, setup.lock):
+                raise
+            self.first_build_failure = error
         self._copy: Path | None = None
-        self._trials: dict[frozenset[tuple[str, str]], Trial | None] = {}
+        self._trials: dict[tuple[object, ...], Trial | None] = {}
         self._last = setup.lock
         self._deadline = float("inf")
         self.relocker = Relocker(setup, reporter)
         self.attempts: list[Attempt] = []
+        self.spent = 1
+        self.has_run = False  # some lock was installed
 
     def first_trial(self) -> Trial:
         lock = self._setup.lock
-        trial = self._trials[frozenset(_versions(lock).items())] = self._trial(lock, self._first_venv, ())
+        trial = self._trials[contents(lock)] = self._install_and_run(lock, ())
+        assert trial
         self.attempts.append(trial.attempt)
         self.restart_clock()
         return trial
@@ -128,7 +149,7 @@ class _Bench:
         return self.relocker.lock(base, proposal)
 
     def run(self, lock: Lock, why: str) -> Trial | None:
-        key = frozenset(_versions(lock).items())
+        key = contents(lock)
         if key not in self._trials:
             self._trials[key] = self._attempt(lock, why)
         known = self._trials[key]
@@ -142,7 +163,9 @@ class _Bench:
         return trial
 
     def _attempt(self, lock: Lock, why: str) -> Trial | None:
-        if len(self.attempts) >= MAX_ATTEMPTS:
+        # An adapter is chosen by an error that it prevents, so such an attempt is progress, and installs little.
+        is_counted = _versions(lock) != _versions(self._last)
+        if is_counted and self.spent >= MAX_ATTEMPTS:
             raise GaveUp(f"it reached its limit of {MAX_ATTEMPTS} attempts")
         changes = _changes(self._last, lock)
         hidden = f", and {len(changes) - CHANGES_SHOWN} more" if changes[CHANGES_SHOWN:] else ""
@@ -152,22 +175,42 @@ class _Bench:
         if trial := self._install_and_run(lock, changes):
             trial = dataclasses.replace(trial, attempt=dataclasses.replace(trial.attempt, why=why))
             self.attempts.append(trial.attempt)
-            self._last = lock
+            self._last, self.spent = lock, self.spent + is_counted
             if trial.attempt.timed_out:
                 self._require_time()
         return trial
 
     def _install_and_run(self, lock: Lock, changes: tuple[Change, ...]) -> Trial | None:
         if lock is self._setup.lock:
+            if self.first_build_failure:
+                return self._unbuilt(self.first_build_failure, lock, changes)
+            assert self._first_venv
             return self._trial(lock, self._first_venv, changes)
-        self._copy = self._copy or self._cleanup.enter_context(copy_of(self._first_venv, self._reporter))
+        self._copy = self._copy or self._new_copy()
         try:
             self._venvs.update(lock, self._copy)
         except Refusal as error:
+            if isinstance(error, BuildFailed) and self._may_move(error, lock):
+                return self._unbuilt(error, lock, changes)
             self._reporter.note(f"That does not install: {error.message}")
             return None
         self._require_time()
         return self._trial(lock, self._copy, changes)
+
+    def _new_copy(self) -> Path:
+        if self._first_venv:
+            return self._cleanup.enter_context(copy_of(self._first_venv, self._reporter))
+        beside = tempfile.TemporaryDirectory(prefix=".envforge-", dir=self._setup.venv.absolute().parent)
+        return Path(self._cleanup.enter_context(beside), "copy")
+
+    def _may_move(self, error: BuildFailed, lock: Lock) -> bool:
+        return self._setup.forward and any(pin.name == error.package and not pin.url for pin in lock.packages)
+
+    def _unbuilt(self, error: BuildFailed, lock: Lock, changes: tuple[Change, ...]) -> Trial:
+        failure = without_build(error.package, lock)
+        self._reporter.detail(error.message)
+        self._reporter.note(f"{failure.error} (-v says why)")
+        return Trial(lock, Attempt(1, changes=changes), failure)
 
     def _require_time(self) -> None:
         if time.monotonic() > self._deadline:
@@ -175,6 +218,7 @@ class _Bench:
 
     def _trial(self, lock: Lock, venv: Path, changes: tuple[Change, ...]) -> Trial:
         self._reporter.clear_status()
+        self.has_run = True
         command = self._setup.command.moved(self._setup.venv, venv)
         attempt = dataclasses.replace(command.run(venv, self._deadline - time.monotonic()), changes=changes)
         if attempt.interrupted_by:
@@ -188,7 +232,8 @@ class _Bench:
         attempt = with_causes(attempt, venv)
         if lock is not self._setup.lock and any(need.kind != "system" for need in attempt.needs):
             return Trial(lock, attempt, None)  # it got past the first error, and no lock could take it further
-        failure = self._checked(read_failure(attempt, lock), lock, venv)
+        failure = with_adapters_for(read_failure(attempt, lock), attempt, lock, forward=self._setup.forward)
+        failure = failure if failure.mending else self._checked(failure, lock, venv)
         return Trial(lock, attempt, with_recorded_error(failure, attempt, lock))
 
     def _checked(self, failure: Failure, lock: Lock, venv: Path) -> Failure:
@@ -222,8 +267,10 @@ def _versions(lock: Lock) -> dict[str, str]:
 
 def _changes(earlier: Lock, lock: Lock) -> tuple[Change, ...]:
     """Return the versions that differ. Those that a bound is on come first."""
-    before, after = _versions(earlier), _versions(lock)
-    bounded = {bound.name for bound in (*earlier.learned, *lock.learned)}
+    before, after = (
+        {**_versions(one), **{adapter.id: "adapter" for adapter in one.adapters}} for one in (earlier, lock)
+    )
+    bounded = {bound.adapter or bound.name for bound in (*earlier.learned, *lock.learned)}
     names = sorted({*before, *after}, key=lambda name: (name not in bounded, name))
     return tuple(
         Change(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)

@@ -46,6 +46,10 @@ class Setup:
     def inputs(self) -> Inputs:
         return self.job.inputs
 
+    @property
+    def forward(self) -> bool:
+        return self.job.forward or self.lock.forward
+
     def venvs(self, reporter: Reporter) -> VenvSync:
         tools = stack("notebook") if self.command.is_notebook else ()
         return VenvSync(

@@ -46,7 +46,7 @@ from envforge.locking.forward import (
     with_earlier_moves,
 )
 from envforge.locking.job import LockJob
-from envforge.locking.learned import Learned
+from envforge.locking.learned import Learned, learned_adapters
 from envforge.locking.packages import (
     as_pins,
     completed,
@@ -351,6 +351,7 @@ class Locker:
             constraints=[*without_implied_bounds(inputs.constraints), *upgrades],
         )
         problem = problem_for(bounded, policy, index, hinted_build, self._learned.of_packages)
+        problem = self._learned.moving_pins(problem)
         is_for_today = job.forward and job.wants_today
         problem = brought_to_today(problem) if is_for_today else with_earlier_moves(problem, self._kept)
         return problem.dated(as_of.date, outranks_image=True) if as_of and is_dated else problem
@@ -388,7 +389,8 @@ class Locker:
 
     def _adapters(self, critic: AdaptersCritic | None, environment: Environment) -> tuple[LockedAdapter, ...]:
         """Those that the critic chose. Where less was read than for the earlier lock, its adapters stay too."""
-        chosen = {adapter.id: adapter for adapter in locked_adapters(critic.uses(environment) if critic else ())}
+        chosen = learned_adapters(self._learned.bounds, environment.present, environment.target)
+        chosen |= {adapter.id: adapter for adapter in locked_adapters(critic.uses(environment) if critic else ())}
         if self.job.previous and (self._code is None or self.job.options.quick):
             fitting = {adapter.id for adapter in applying_to(environment.present, environment.target)}
             chosen |= {adapter.id: adapter for adapter in self.job.previous.adapters if adapter.id in fitting}

@@ -18,6 +18,7 @@ from envforge.locking.repair.error_text import public_part
 from envforge.logs.signatures import signatures
 from support.index_server import LoopbackIndex
 from support.trials import LOCK, TORCH, VENV, arguments, installed, project, start
+from support.wheels import make_sdist
 
 WORKS = "def fit(): pass\n"
 SCRIPT = "import gadget; gadget.fit()"
@@ -289,3 +290,80 @@ def test_a_damaged_bound_is_refused(envforge, entry):
 def test_the_listed_causes_exist():
     table = read_compat("repair.toml")
     assert {*table["machine-causes"], *table["guessed-causes"]} <= {each.id for each in signatures()}
+
+
+def publish_numpy(index):
+    index.add("numpy", "1.23.5", files={"numpy/__init__.py": "float = float\n"}, uploaded=months_ago(50))
+    index.add("numpy", "2.1.3", files={"numpy/__init__.py": ""}, uploaded=months_ago(1))
+
+
+def adapter_ids():
+    return [adapter.id for adapter in read_lock(LOCK).adapters]
+
+
+@pytest.mark.parametrize("options", [(), ("--forward",)])
+def test_an_adapter_is_chosen_from_the_error_with_no_further_run_and_is_kept(envforge, index, monkeypatch, options):
+    monkeypatch.setattr(run_repair, "MAX_ATTEMPTS", 1)
+    publish_numpy(index)
+    outcome = repair(envforge, "import numpy\ngetattr(numpy, 'flo' + 'at')", "torch\nnumpy\n", *options)
+    assert (outcome.status, len(outcome.json["attempts"]), "Control run" in outcome.stderr) == (0, 2, False)
+    assert (read_lock(LOCK).versions["numpy"], adapter_ids()) == ("2.1.3", ["numpy-float"])
+    assert envforge("lock", "requirements.txt", "-t", "cpu", "--locked").status == 0
+    envforge("lock", "requirements.txt", "-t", "cpu", "-U")
+    assert adapter_ids() == ["numpy-float"]
+
+
+def test_a_file_in_the_traceback_gets_all_its_adapters_at_once(envforge, index):
+    publish_numpy(index)
+    Path("plugin.py").write_text("import numpy\nnumpy.float\ndef later(loader): return iter(loader).next()\n")
+    outcome = repair(envforge, "__import__('plug' + 'in')", "torch\nnumpy\n")
+    assert (outcome.status, len(outcome.json["attempts"])) == (0, 2)
+    assert adapter_ids() == ["numpy-float", "torch-loader-next"]
+
+
+def test_an_adapter_that_does_not_help_is_not_kept(envforge, index):
+    publish_numpy(index)
+    error = "def fit(): raise AttributeError(\"module 'numpy' has no attribute 'float'\")"
+    publish(index, lambda number: WORKS if number == 1 else error, releases=2)
+    outcome = repair(envforge, SCRIPT, "torch\nnumpy>=2\ngadget\n")
+    assert (outcome.status, learned(), adapter_ids()) == (0, ["gadget<=1.1"], [])
+
+
+def test_forward_moves_an_old_pin_to_the_nearest_release_that_passes(envforge, index):
+    publish_numpy(index)
+    publish(index, lambda number: WORKS if number >= 6 else fails("too old"))
+    outcome = repair(envforge, SCRIPT, "torch\nnumpy\ngadget==1.1\n", "--forward")
+    assert (outcome.status, learned()) == (0, ["gadget>=1.6"])
+    assert envforge("lock", "requirements.txt", "-t", "cpu", "--locked").status == 0
+    (move,) = read_lock(LOCK).moved
+    assert (move.asked, move.to, "too old" in move.why) == ("1.1", "1.6", True)
+    project(SCRIPT, "torch\nnumpy\ngadget==1.2\n")
+    edited = envforge("lock", "requirements.txt", "-t", "cpu")
+    assert ("learned-bound-dropped" in edited.stderr, read_lock(LOCK).versions["gadget"]) == (True, "1.2")
+
+
+@pytest.mark.parametrize(("line", "version"), [("gadget==1.3", "1.1"), ("gadget>=1.2", "1.3")])
+def test_forward_moves_a_pin_for_a_known_repair_but_no_floor(envforge, index, line, version):
+    publish(index, lambda number: "old_name = 1" * (number == 1), releases=3)
+    repair(envforge, "import gadget; gadget.old_name", f"torch\n{line}\n", "--forward")
+    assert read_lock(LOCK).versions["gadget"] == version
+
+
+@pytest.mark.parametrize("script", [SCRIPT, "import gadget; gadget.old_name"])
+def test_for_today_it_never_goes_back(envforge, index, script):
+    publish(index, lambda number: f"{WORKS}old_name = 1" if number == 1 else fails("changed"), releases=2)
+    outcome = repair(envforge, script, "torch\ngadget\n", "--forward", "--as-of", "now")
+    assert (outcome.status, len(outcome.json["attempts"])) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "has_later", "moved_to"),
+    [("import gadget", True, ["1.1"]), ("import torch", False, [""]), ("import gadget", False, [])],
+)
+def test_forward_moves_or_leaves_out_what_does_not_build(envforge, index, script, has_later, moved_to):
+    broken = {"backend.py": "raise SyntaxError('written for another Python')"}
+    index.add_file("gadget", *make_sdist("gadget", "1.0", tree=broken))
+    if has_later:
+        index.add("gadget", "1.1", files={"gadget.py": ""})
+    outcome = repair(envforge, script, "torch\ngadget==1.0\n", "train.py", "--forward")
+    assert (outcome.status, [move.to for move in read_lock(LOCK).moved]) == (0 if moved_to else 1, moved_to)

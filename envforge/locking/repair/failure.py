@@ -19,6 +19,7 @@ from envforge.logs.packages import traceback_packages
 from envforge.logs.reading import pieces
 from envforge.logs.scanner import LogMatch, scan
 from envforge.logs.stack import USER
+from envforge.matrix.adapters import Adapter
 
 MAX_ERROR_LENGTH = 200
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: *)?(?:\w+\.)*(([A-Z]\w*):.*)")
@@ -45,6 +46,9 @@ class Failure:
     missing: MissingName | None = None
     beyond_repair: str = ""  # why no lock will help, if none will
     recorded: str = ""  # the part of `error` that a lock may hold
+    mending: tuple[Adapter, ...] = ()  # alternatives that prevent this error, the likeliest first
+    foreseen: tuple[Adapter, ...] = ()  # what the project's files in the traceback need besides
+    unbuilt: str = ""  # the command never ran, since this package did not build
 
     def is_like(self, other: Failure) -> bool:
         """Whether the errors are the same, but for numbers such as versions, addresses and process ids."""
@@ -90,9 +94,15 @@ def without_training(attempt: Attempt, *, is_first: bool) -> Failure:
     return Failure("no training", beyond_repair=reason, recorded="no training")
 
 
+def without_build(package: str, lock: Lock) -> Failure:
+    """Describe an install that failed in this package's build."""
+    error = f"{package} {lock.versions[package]} does not build on Python {lock.target.python_minor}"
+    return Failure(error, suspects=(package,), recorded=error, unbuilt=package)
+
+
 def with_recorded_error(failure: Failure, attempt: Attempt, lock: Lock) -> Failure:
     """Fill in `recorded`. A missing name is public once a repair is known, since some release then has it."""
-    names = list(lock.versions)
+    names = [*lock.versions, *(word for adapter in failure.mending for word in re.findall(r"\w+", adapter.why))]
     if missing := failure.missing:
         names += [missing.owner or "", *((missing.module or "", missing.name) if failure.repairs else ())]
     return replace(failure, recorded=public_part(failure.error, attempt.output, names))

@@ -1,8 +1,10 @@
 """Choose the next lock to try. Every attempt may cost an install of torch, so the order matters.
 
-1. The repairs that the cause names.
-2. The packages in the traceback go back by date, apart from torch.
-3. The whole project goes back by date, with torch and the Python.
+1. An adapter that prevents the error.
+2. The repairs that the cause names.
+3. Under `--forward`, an old package in the traceback goes to later releases.
+4. The packages in the traceback go back by date, apart from torch.
+5. The whole project goes back by date, with torch and the Python.
 
 A change that leads to another error is progress, and the search goes on from there.
 """
@@ -10,6 +12,8 @@ A change that leads to another error is progress, and the search goes on from th
 from __future__ import annotations
 
 import datetime
+import enum
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -18,19 +22,24 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.core.attempts import Attempt
-from envforge.core.dates import YEAR, is_recent, today
+from envforge.core.dates import RECENT, YEAR, is_recent, today
 from envforge.core.lock import PYTHON, LearnedBound, Lock
 from envforge.core.requirements import Requirement
 from envforge.core.validation import AddPackage, Repair, UsePython
-from envforge.core.versions import ANY, alternatives
+from envforge.core.versions import ANY, NONE, alternatives, floor_of
 from envforge.index.client import Index
 from envforge.index.releases import date_among
+from envforge.locking.learned import was_moved
 from envforge.locking.repair.failure import Failure
 from envforge.matrix.load import load_matrix
+from envforge.targets.pythons import release_day
 
 REFINE_UNTIL = 8  # attempts; once a lock passes, newer ones are tried only within these
 TORCHES_TO_REFINE = 2
 YEARS_BACK = (1, 2, 4, 8)
+LEAPS_FORWARD = (0, 2, 6, 14)  # series
+_FOUNDATIONS = ("torch", "numpy")
+_FRAME = re.compile(r'([^/"\n]*)", line (\d+)')
 _USUAL_GAP = datetime.timedelta(days=60)  # between releases, on an index that gives no upload times
 
 Days = dict[Version, datetime.date]
@@ -52,7 +61,7 @@ class Trial:
 class Bench(Protocol):
     """Where proposals are tried."""
 
-    attempts: list[Attempt]
+    spent: int  # attempts, but for those that only added adapters
 
     def lock(self, base: Lock, proposal: Proposal) -> Lock | None:
         """Lock `base` again with the proposal. None if it cannot be locked."""
@@ -68,14 +77,23 @@ class GaveUp(Exception):
     """The search cannot go on. Its text says why."""
 
 
-Propose = Callable[[datetime.date], Proposal]
+class Direction(enum.Enum):
+    """Where the search may take a package."""
+
+    BACK = enum.auto()
+    BOTH = enum.auto()  # `--forward`
+    FORWARD = enum.auto()  # `--forward`, to today's releases
+
+
+Propose = Callable[[int], Proposal]  # from a position on a ladder
 
 
 class Search:
-    def __init__(self, bench: Bench, index: Index, written: Sequence[Requirement]) -> None:
+    def __init__(self, bench: Bench, index: Index, written: Sequence[Requirement], direction: Direction) -> None:
         """`written` are the user's own requirements and constraints."""
-        self._bench, self._index, self._written = bench, index, written
+        self._bench, self._index, self._written, self._direction = bench, index, written, direction
         self._followed: list[Failure] = []
+        self._settled: dict[LearnedBound, dict[str, str]] = {}  # each with the versions that showed the need for it
         self.pinned_suspects: list[Requirement] = []
 
     def repair(self, start: Trial, day: datetime.date | None = None) -> Trial | None:
@@ -83,6 +101,10 @@ class Search:
         failure = start.failure
         if failure is None:
             return start
+        if adapted := self._adapt(start, failure):
+            passed = self.repair(adapted, day)
+            if passed or self._direction is not Direction.BACK:  # else an older release may mend both errors
+                return passed
         if failure.beyond_repair:
             raise GaveUp(failure.beyond_repair)
         if any(map(failure.is_like, self._followed)):
@@ -90,12 +112,76 @@ class Search:
         self._followed.append(failure)
         are_ruled_out = bool(failure.repairs)
         for bound in _known_bounds(failure):
-            if trial := self._try(start, Proposal((bound,), why=_why_known(bound, failure))):
+            if self._may_take(bound, start.lock) and (
+                trial := self._try(start, Proposal((bound,), why=_why_known(bound, failure)))
+            ):
                 are_ruled_out = False
                 if passed := self.repair(trial, day):
                     return passed
+        if self._direction is not Direction.BACK:
+            if passed := self._go_forward(start, failure):
+                return passed
+            if self._direction is Direction.FORWARD or failure.unbuilt:
+                return None
         # Where the script itself asks for a missing name, only a release that has the name will do.
         return None if are_ruled_out and failure.raised_by_user else self._go_back(start, failure, day)
+
+    def settled(self, lock: Lock) -> set[LearnedBound]:
+        """The adapters that need no control run: the attempt before each was one, or the project's code uses it."""
+        return {bound for bound, seen in self._settled.items() if seen.items() <= lock.versions.items()}
+
+    def _adapt(self, start: Trial, failure: Failure) -> Trial | None:
+        """The first trial with further adapters that gets past the error."""
+        others = [adapter for adapter in failure.foreseen if adapter not in failure.mending]
+        for chosen in [[adapter, *others] for adapter in failure.mending] or filter(None, [others]):
+            bounds = tuple(LearnedBound(one.package, ANY, failure.recorded, adapter=one.id) for one in chosen)
+            trial = self._try(start, Proposal(bounds, why=f"{chosen[0].why} ({failure.error})"))
+            if trial and (trial.failure is None or _is_elsewhere(trial, start)):
+                passed_through = {name: start.lock.versions[name] for name in failure.suspects}
+                for adapter, bound in zip(chosen, bounds, strict=True):
+                    if failure.mending:  # else only a control run tells that they are what helped
+                        self._settled[bound] = {} if adapter in failure.foreseen else passed_through
+                return trial
+        return None
+
+    def _may_take(self, bound: LearnedBound, lock: Lock) -> bool:
+        if self._direction is not Direction.FORWARD:
+            return True
+        locked = lock.target.python_minor if bound.name == PYTHON else lock.versions.get(bound.name)
+        return locked is None or floor_of(alternatives(bound.versions)[-1]) >= Version(Version(locked).public)
+
+    def _go_forward(self, start: Trial, failure: Failure) -> Trial | None:
+        """Try later releases of each old package that the error passed through, then do without one that is unused."""
+        for name in () if failure.raised_by_user else self._outdated(failure, start.lock):
+            later = LaterReleases(self._index, name, Version(start.lock.versions[name]))
+
+            def propose(position: int, name: str = name, later: LaterReleases = later) -> Proposal:
+                why = f"{name} is older than what it runs with, so this tries a later release ({failure.error})"
+                return Proposal((LearnedBound(name, f">={later.versions[position]}", failure.recorded),), why=why)
+
+            if passed := self._bisect(start, later, None, propose):
+                return passed
+        if failure.unbuilt:
+            why = f"the code does not import {failure.unbuilt} ({failure.error})"
+            trial = self._try(start, Proposal((LearnedBound(failure.unbuilt, NONE, failure.recorded),), why=why))
+            return trial and self.repair(trial)
+        return None
+
+    def _outdated(self, failure: Failure, lock: Lock) -> list[str]:
+        """The suspects that came out well before the Python, torch, NumPy or other suspect that they run with."""
+        pins = {pin.name: pin for pin in lock.packages if pin.name in (*failure.suspects, *_FOUNDATIONS)}
+        days = {
+            name: date_among(self._index.releases(name), Version(Version(pin.version).public))
+            for name, pin in pins.items()
+            if not pin.url
+        }
+        newest = max(filter(None, [*days.values(), release_day(lock.target.python_minor)]), default=today())
+        return [
+            name
+            for name in failure.suspects
+            if not (pins[name].url or pins[name].preinstalled or load_matrix().is_torch_family(name))
+            if failure.unbuilt or (days[name] or newest) < newest - RECENT
+        ]
 
     def _try(self, start: Trial, proposal: Proposal) -> Trial | None:
         lock = self._bench.lock(start.lock, proposal)
@@ -104,7 +190,7 @@ class Search:
     def _go_back(self, start: Trial, failure: Failure, day: datetime.date | None) -> Trial | None:
         history = {name: self._days(name, start.lock) for name in failure.suspects}
         movable = {name: days for name, days in history.items() if len(days) > 1}
-        pinned = [line for line in self._written if line.specifier and line.name in history.keys() - movable.keys()]
+        pinned = [line for line in self._firm(start.lock) if line.name in history.keys() - movable.keys()]
         self.pinned_suspects += pinned
         if failure.raised_by_user and not movable:
             return None
@@ -114,7 +200,8 @@ class Search:
         def alone(packages: dict[str, Days]) -> Trial | None:
             calendar, names = Calendar(packages), ", ".join(packages)
 
-            def propose(on: datetime.date) -> Proposal:
+            def propose(position: int) -> Proposal:
+                on = calendar.days[position]
                 why = f"the error involves {names}, so this tries the releases of {on} ({failure.error})"
                 return Proposal(_ceilings(calendar, on, failure), why=why)
 
@@ -134,22 +221,28 @@ class Search:
             return passed
         if not movable or failure.raised_by_user:
             return None
-        return self._bisect(start, Calendar(movable), day, everything)
+        whole = Calendar(movable)
+        return self._bisect(start, whole, day, lambda position: everything(whole.days[position]))
+
+    def _firm(self, lock: Lock) -> list[Requirement]:
+        """The user's lines that bound a version and have not been moved."""
+        return [line for line in self._written if line.specifier and not was_moved([line], lock)]
 
     def _days(self, name: str, lock: Lock) -> Days:
         allowed, locked = SpecifierSet(), Version(Version(lock.versions[name]).public)
-        for requirement in (line for line in self._written if line.name == name):
-            allowed &= SpecifierSet(f"=={locked}") if requirement.url else requirement.specifier
+        for line in (line for line in self._written if line.name == name):
+            # A pin that has moved is already as near to what was asked as the target allows.
+            allowed &= SpecifierSet(f"=={locked}") if line.url or was_moved([line], lock) else line.specifier
         return release_days(self._index, name, locked, allowed)
 
-    def _bisect(self, start: Trial, calendar: Calendar, day: datetime.date | None, propose: Propose) -> Trial | None:
+    def _bisect(self, start: Trial, ladder: Ladder, day: datetime.date | None, propose: Propose) -> Trial | None:
         assert start.failure
-        same = failed = -1  # the oldest positions with the first error, and with any
-        other: int | None = None  # the newest with another outcome
-        for position in calendar.leaps(day):
-            trial = self._try(start, propose(calendar.days[position]))
+        same = failed = -1  # the furthest positions with the first error, and with any
+        other: int | None = None  # the nearest with another outcome
+        for position in ladder.leaps(day):
+            trial = self._try(start, propose(position))
             if trial and trial.failure is None:
-                return self._refine(start, calendar, propose, failed, position, trial)
+                return self._refine(start, ladder, propose, failed, position, trial)
             failed = position
             if trial and trial.failure and trial.failure.is_like(start.failure):
                 same = position if other is None else same
@@ -157,28 +250,28 @@ class Search:
             other = position if other is None else other
             if trial is None:
                 break
-            if _is_a_lead(trial, start.failure) and (passed := self.repair(trial, calendar.days[position])):
+            if _is_a_lead(trial, start.failure) and (passed := self.repair(trial, ladder.day_at(position))):
                 later = tuple(bound for bound in passed.lock.learned if bound.error != start.failure.recorded)
                 base = replace(start, lock=replace(passed.lock, learned=later))
-                return self._refine(base, calendar, propose, same, position, passed)
-        # A leap may have cleared the releases that pass, and landed on ones that are too old.
+                return self._refine(base, ladder, propose, same, position, passed)
+        # A leap may have cleared the releases that pass, and landed on ones that are too far.
         while other is not None and other - same > 1:
-            position = calendar.between(same, other)
-            trial = self._try(start, propose(calendar.days[position]))
+            position = ladder.between(same, other)
+            trial = self._try(start, propose(position))
             if trial and trial.failure is None:
-                return self._refine(start, calendar, propose, same, position, trial)
+                return self._refine(start, ladder, propose, same, position, trial)
             is_same = bool(trial and trial.failure and trial.failure.is_like(start.failure))
             same, other = (position, other) if is_same else (same, position)
         return None
 
-    def _refine(self, start: Trial, calendar: Calendar, propose: Propose, bad: int, good: int, best: Trial) -> Trial:
-        """Bisect towards the newest releases that pass."""
+    def _refine(self, start: Trial, ladder: Ladder, propose: Propose, bad: int, good: int, best: Trial) -> Trial:
+        """Bisect towards the nearest releases that pass."""
         torches = {best.lock.versions.get("torch")}
-        while good - bad > 1 and len(self._bench.attempts) < REFINE_UNTIL and len(torches) <= TORCHES_TO_REFINE:
-            position = calendar.between(bad, good)
+        while good - bad > 1 and self._bench.spent < REFINE_UNTIL and len(torches) <= TORCHES_TO_REFINE:
+            position = ladder.between(bad, good)
             try:
-                why = f"older releases got past the error, so this tries the newer ones of {calendar.days[position]}"
-                trial = self._try(start, propose(calendar.days[position])._replace(why=why))
+                why = "that change got past the error, so this tries a smaller one"
+                trial = self._try(start, propose(position)._replace(why=why))
             except GaveUp:
                 break
             torches |= {trial.lock.versions.get("torch")} if trial else set()
@@ -187,6 +280,14 @@ class Search:
             else:
                 bad = position
         return best
+
+
+def _is_elsewhere(trial: Trial, start: Trial) -> bool:
+    """Whether it failed with another error, or with the same words at another line."""
+    assert trial.failure
+    assert start.failure
+    frames = [set(_FRAME.findall(one.attempt.output)) for one in (start, trial)]
+    return not (trial.failure.is_like(start.failure) and frames[0] <= frames[1])
 
 
 def _known_bounds(failure: Failure) -> Iterator[LearnedBound]:
@@ -217,7 +318,8 @@ def _is_a_lead(trial: Trial, first: Failure) -> bool:
     """Does the new error tell more than that the same packages are still wrong?"""
     failure = trial.failure
     assert failure
-    return bool(failure.beyond_repair or failure.repairs or set(failure.suspects) - set(first.suspects))
+    is_known = failure.beyond_repair or failure.repairs or failure.mending
+    return bool(is_known or (first.unbuilt and not failure.unbuilt) or set(failure.suspects) - set(first.suspects))
 
 
 def release_days(index: Index, name: str, locked: Version, allowed: SpecifierSet) -> Days:
@@ -258,6 +360,9 @@ class Calendar:
         positions = (next((at for at, each in enumerate(self.days) if each <= day), last) for day in wanted)
         return list(dict.fromkeys(positions)) if self.days else []
 
+    def day_at(self, position: int) -> datetime.date:
+        return self.days[position]
+
     def between(self, newer: int, older: int) -> int:
         """The position to try next. Faults come with a new series more often than with a patch."""
         inside = range(newer + 1, older)
@@ -266,3 +371,28 @@ class Calendar:
 
     def _series(self, position: int) -> list[tuple[int, ...]]:
         return [version.release[:2] for version in self.ceilings(self.days[position]).values()]
+
+
+class LaterReleases:
+    """The last release of each series after the locked one. Position 0 is the nearest."""
+
+    def __init__(self, index: Index, name: str, locked: Version) -> None:
+        releases = index.releases(name)
+        finals = (version for version in sorted(releases) if version > locked and not version.is_prerelease)
+        usable = [version for version in finals if not version.local and releases[version][0].yanked is None]
+        last = list({version.release[:2]: version for version in usable}.values())
+        self.versions = last if len(last) > 2 else usable  # some packages never leave 0.0
+
+    def leaps(self, first: datetime.date | None = None) -> list[int]:
+        """Ever longer steps, which end at the newest release."""
+        last = len(self.versions) - 1
+        return list(dict.fromkeys(min(leap, last) for leap in (*LEAPS_FORWARD, last))) if self.versions else []
+
+    def day_at(self, position: int) -> None:
+        """A step forward says nothing of the project's time."""
+
+    def between(self, nearer: int, further: int) -> int:
+        return (nearer + further) // 2
+
+
+Ladder = Calendar | LaterReleases
