@@ -126,7 +126,9 @@ class _Installer:
                     raise
                 break
         if package.url or given.has_torch or not (wheel := self._old_wheel(package, given)):
-            raise reported
+            named = BuildFailed(reported.id, reported.message, hint=reported.hint)
+            named.package = package.name
+            raise named
         del self._help[package.name]
         files = (DistFile(wheel.name, wheel.as_uri(), sha256_of(wheel)),)
         package = dataclasses.replace(package, url=wheel.as_uri(), files=files, from_source=False)

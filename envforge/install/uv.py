@@ -55,6 +55,7 @@ class BuildFailed(Refusal):
     """A source package's build failed."""
 
     output = ""  # all that uv said of it
+    package = ""  # whose build it was, if that is known
 
 
 # The first match wins. A package's build output may hold any words, so a failed build precedes the network.
