@@ -15,12 +15,13 @@ from envforge.install.command import Command
 
 if TYPE_CHECKING:
     from envforge.core.findings import Finding
-    from envforge.core.lock import LearnedBound
+    from envforge.core.lock import LearnedBound, Lock
 
 
 @dataclass(frozen=True)
 class RunResult:
     lock: Path
+    kept: Lock  # what that file holds now
     attempts: tuple[Attempt, ...]
     outcome: Attempt  # the attempt that ran under the lock as it is now
     learned: tuple[LearnedBound, ...] = ()
@@ -42,6 +43,7 @@ class RunResult:
             "finite_gradients": steps.finite if steps else None,
             "weights_changed": steps.changed if steps else None,
             "blocked_write": self.outcome.blocked,
+            **self.kept.forward_json(),
             "learned": [bound.to_table() for bound in self.learned],
             "not_repaired": {"reason": self.not_repaired, "advice": list(self.advice)} if self.not_repaired else None,
             "attempts": [attempt.to_json() for attempt in self.attempts],
@@ -60,4 +62,4 @@ def run_command(
             from envforge.commands.run_causes import with_causes
 
             attempt = with_causes(attempt, ready)
-    return RunResult(setup.path, (attempt,), attempt)
+    return RunResult(setup.path, setup.lock, (attempt,), attempt)

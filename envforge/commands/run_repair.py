@@ -30,7 +30,7 @@ from envforge.install.command import Command
 from envforge.install.uv import BuildFailed
 from envforge.install.venv import copy_of
 from envforge.install.venv_record import site_packages
-from envforge.locking.repair.adapters import with_adapters_for
+from envforge.locking.repair.adapters import stand_in_bounds, with_adapters_for
 from envforge.locking.repair.control import contents, with_needed_bounds
 from envforge.locking.repair.failure import Failure, read_failure, with_recorded_error, without_build, without_training
 from envforge.locking.repair.names import with_name_looked_up
@@ -54,7 +54,8 @@ def repair_command(
     )
     setup = set_up(request, dataclasses.replace(command, unattended=True, trial=True), venv, reporter, announce)
     with interruptible():
-        result, lock = _search(setup, reporter)
+        result = _search(setup, reporter)
+        lock = result.kept
         if result.not_repaired:
             return result
         with setup.venvs(reporter).holding(lock, setup.venv) as ready:
@@ -70,7 +71,7 @@ def repair_command(
             return dataclasses.replace(result, attempts=(*result.attempts, outcome), outcome=outcome)
 
 
-def _search(setup: Setup, reporter: Reporter) -> tuple[RunResult, Lock]:
+def _search(setup: Setup, reporter: Reporter) -> RunResult:
     """Return what the trials showed, and the lock to keep."""
     with Index(indexes_of(setup.lock, setup.request.index), Reporter()) as index, contextlib.ExitStack() as cleanup:
         bench = _Bench(setup, index, reporter, cleanup)
@@ -90,11 +91,14 @@ def _search(setup: Setup, reporter: Reporter) -> tuple[RunResult, Lock]:
                 f"your pin {describe_pin(pin)} is a suspect, and was not moved" for pin in search.pinned_suspects
             ]
             advice = tuple(dict.fromkeys(bench.relocker.obstacles or suspects))
-            return RunResult(setup.path, tuple(bench.attempts), first.attempt, (), str(stop), advice), setup.lock
+            return RunResult(setup.path, setup.lock, tuple(bench.attempts), first.attempt, (), str(stop), advice)
     if first.failure and passed.lock is setup.lock:
         reporter.note("\nThe first failure did not happen again, so there is nothing to repair. The lock is unchanged.")
-    learned = tuple(bound for bound in passed.lock.learned if bound not in setup.lock.learned)
-    return RunResult(setup.path, tuple(bench.attempts), passed.attempt, learned), passed.lock
+    lock = passed.lock
+    if setup.forward and (bounds := stand_in_bounds(passed.attempt, lock)):
+        lock = bench.relocker.lock(lock, Proposal(bounds)) or lock
+    learned = tuple(bound for bound in lock.learned if bound not in setup.lock.learned)
+    return RunResult(setup.path, lock, tuple(bench.attempts), passed.attempt, learned)
 
 
 def _direction(setup: Setup) -> Direction:

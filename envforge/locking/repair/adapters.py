@@ -10,8 +10,9 @@ from pathlib import Path
 
 from envforge.analysis.adapters import uses_in
 from envforge.core.attempts import Attempt
-from envforge.core.lock import Lock
+from envforge.core.lock import LearnedBound, Lock
 from envforge.core.requirements import Program
+from envforge.core.versions import ANY
 from envforge.locking.repair.failure import Failure
 from envforge.logs.ending import Ending
 from envforge.logs.reading import pieces
@@ -26,6 +27,7 @@ def with_adapters_for(failure: Failure, attempt: Attempt, lock: Lock, *, forward
     """Fill in the adapters that the lock lacks, whoever raised the error and whoever seems to be at fault."""
     present = {adapter.id for adapter in lock.adapters}
     fitting = [adapter for adapter in applying_to(lock.versions, lock.target) if adapter.id not in present]
+    fitting = [adapter for adapter in fitting if forward or not adapter.accelerators]  # no silent change of device
     chain = Ending.of(scan(pieces(attempt.output))).chain
     # A message may have several lines, and argparse's has no traceback.
     start = max(attempt.output.rfind(chain[0].line.strip()), 0) if chain else 0
@@ -35,6 +37,16 @@ def with_adapters_for(failure: Failure, attempt: Attempt, lock: Lock, *, forward
     used = {adapter: None for adapter, _ in uses_in(_project_files(attempt.output), fitting)} if is_read else {}
     mending.sort(key=lambda adapter: (adapter not in used, adapter.package not in failure.suspects))
     return replace(failure, mending=tuple(mending), foreseen=tuple(used))
+
+
+def stand_in_bounds(attempt: Attempt, lock: Lock) -> tuple[LearnedBound, ...]:
+    """The adapter that gives a real run the stand-in for CUDA which this trial had, if the target has one."""
+    present = {adapter.id for adapter in lock.adapters}
+    return tuple(
+        LearnedBound(adapter.package, ANY, "the code asks for CUDA", adapter=adapter.id)
+        for adapter in (applying_to(lock.versions, lock.target) if attempt.stand_in else ())
+        if adapter.accelerators and adapter.id not in present
+    )
 
 
 def _project_files(output: str) -> Iterator[Program]:
