@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from envforge.analysis.code.behaviour import AffectedCall, affected_calls, with_changes
 from envforge.analysis.code.model import Code
@@ -26,15 +26,18 @@ class BehaviourCritic(Critic):
         target: Target,
         as_of: ProjectDate | None = None,
         recorded: tuple[Requirement, ...] = (),
+        accepted: Collection[str] = (),
     ) -> None:
-        """`recorded` are the code's bounds in the earlier lock."""
+        """`recorded` are the code's bounds in the earlier lock. No release is avoided for an `accepted` change."""
+        self._accepted = accepted
         self._calls = affected_calls(inputs.programs, code)
         self._target, self._as_of = target, as_of
         self._recorded = {(use.name, use.bound.versions, use.bound.use) for use in recorded if use.bound}
 
     def objections(self, solution: Solution) -> Iterator[Objection]:
         for call in self._calls:
-            if call.counts_at(self._as_of) and (ways := list(self._ways(call, solution))):
+            is_avoided = call.counts_at(self._as_of) and call.change.id not in self._accepted
+            if is_avoided and (ways := list(self._ways(call, solution))):
                 yield Objection(call.change.id, ways)
 
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:

@@ -62,7 +62,7 @@ from envforge.locking.remarks import ABOUT_THE_IMAGE, own_torch_lost, remarks
 from envforge.locking.solve import judge, solve
 from envforge.locking.stale import without_stale_lines
 from envforge.locking.today import adapter_edits, held_by_code
-from envforge.matrix.adapters import applying_to
+from envforge.matrix.adapters import applying_to, rules_mended
 from envforge.matrix.load import load_matrix
 from envforge.matrix.scope import uncovered
 from envforge.solver.policy import policy_for
@@ -363,7 +363,8 @@ class Locker:
         from envforge.critics.code import CodeCritic
 
         recorded = earlier.recorded_bounds(self._kept) if self._kept else ()
-        behaviour = BehaviourCritic(self._code, inputs, target, self._as_of, recorded)
+        adapted = rules_mended() if self.job.forward and self.job.wants_today else ()
+        behaviour = BehaviourCritic(self._code, inputs, target, self._as_of, recorded, adapted)
         return [behaviour, CodeCritic(self._code, self.job.inputs, target, self._resolved)]
 
     @functools.cached_property

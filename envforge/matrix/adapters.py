@@ -131,6 +131,10 @@ def applying_to(versions: Mapping[str, object], target: Target) -> list[Adapter]
     return [adapter for adapter in adapters().values() if adapter.applies_to(versions, target)]
 
 
+def rules_mended() -> set[str]:
+    return {rule for adapter in adapters().values() for rule in adapter.rules}
+
+
 def lifting(rule_id: str, symptom: str, among: Iterable[Adapter]) -> Adapter | None:
     return next((adapter for adapter in among if adapter.lifts(rule_id, symptom)), None)
 

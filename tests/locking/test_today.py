@@ -6,6 +6,7 @@ import pytest
 
 from envforge.commands.obstacles import findings_of_today
 from envforge.core.options import LockOptions, Request
+from support.stack import versions_in
 
 USES_FLOAT = "import numpy as np\ndef scale(x):\n    return np.float(x)\n"
 HEADING = "To do without the adapters"
@@ -60,3 +61,13 @@ def test_an_upgrade_says_where_the_code_holds_a_package_back(lock, stack, words,
     held = found(lock("import transformers\ntransformers.AdamW\n", *words, "--json"), "held-by-code")
     expected = [(["transformers"], 2, "write torch.optim.AdamW")] if is_said else []
     assert [(finding["packages"], finding["line"], finding["fix"]) for finding in held] == expected
+
+
+def test_todays_release_is_taken_where_an_adapter_mends_its_changed_behaviour(lock, stack, monkeypatch):
+    stack.add("datasets", "3.6.0")
+    stack.add("datasets", "4.0.0")
+    script = "import datasets\ndatasets.load_dataset('own.py')\n"
+    (held,) = found(lock(script, *TODAY, "--json", "-o", "-"), "held-by-code")
+    assert (held["line"], "Parquet" in held["fix"]) == (2, True)
+    monkeypatch.setattr("envforge.locking.locker.rules_mended", lambda: {"datasets-loading-script"})
+    assert versions_in(lock(script, *TODAY, "--json", "-o", "-"))["datasets"] == "4.0.0"

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from envforge.analysis import history
@@ -21,7 +22,7 @@ from envforge.analysis.code.removed import DROPPED, Removal, removals_of
 from envforge.core.data import read_compat
 from envforge.core.errors import Origin
 from envforge.core.requirements import Program
-from envforge.core.versions import as_range, covers, has_ceiling, lowest
+from envforge.core.versions import as_range, covers, has_ceiling, highest_named, lowest
 from envforge.matrix.modules import is_standard
 
 
@@ -127,12 +128,13 @@ def _of_old_defaults(code: Code) -> Iterator[Respelling]:
     """The keywords that only spell out a default which is no longer allowed."""
     keywords = {_key(use): use for use in code.uses if use.keyword}
     for change in changes():
-        (package, spared), *_ = change.spared_by.items()
         for trigger in (trigger for trigger in change.triggers if trigger.default):
+            ((package, spared),) = change.spared_by.items()
+            gone = f">={highest_named(SpecifierSet(spared))}"
             for call in (call for call in code.calls if re.fullmatch(trigger.call, call.dotted)):
                 for keyword in filter(trigger.is_default, call.node.keywords):
                     if use := keywords.get((call.dotted, keyword.arg, call.place.origin._replace(line=keyword.lineno))):
-                        yield Respelling(use, DROPPED, package, spared.replace("<", ">="), keyword.col_offset)
+                        yield Respelling(use, DROPPED, package, gone, keyword.col_offset)
 
 
 def _at_their_keywords(found: Sequence[Respelling], code: Code, programs: Sequence[Program]) -> Iterator[Respelling]:
