@@ -17,7 +17,6 @@ from envforge.core.target import TargetOptions
 if TYPE_CHECKING:
     from envforge.commands.run import RunResult
     from envforge.core.attempts import Attempt, Steps
-    from envforge.core.findings import Finding
 
 
 class TakesCommand(click.Command):
@@ -59,6 +58,7 @@ def command(
     INPUT is a lock, or anything that `lock` takes. COMMAND is a program with its arguments, a script or a notebook.
     """
     require_unix("run")
+    from envforge.cli.render import announce, end_with_adapter_edits
     from envforge.commands.run import run_command
     from envforge.install.command import Command
     from envforge.install.import_paths import import_paths
@@ -78,6 +78,7 @@ def command(
     result = workflow(request, job, venv, output, lambda finding: announce(finding, output))
     attempt = result.outcome
     show_run(result, steps or 0, output)
+    end_with_adapter_edits(result.lock, request, output)
     output.json(result.to_json())
     if steps is None and not repair:
         return attempt.status
@@ -95,12 +96,6 @@ def show_run(result: RunResult, steps: int, output: Output, *, with_verdict: boo
         output.result(_describe_steps(attempt.steps, attempt.status, steps))
     if attempt.stand_in and not attempt.interrupted_by:
         output.result(f"The code asks for CUDA, which is not here, so the {attempt.stand_in.upper()} stood in for it.")
-
-
-def announce(finding: Finding, output: Output) -> None:
-    from envforge.cli.render import render_finding
-
-    output.note(render_finding(finding, with_evidence=output.verbose))
 
 
 def _show_causes(attempt: Attempt, output: Output) -> None:

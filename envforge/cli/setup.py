@@ -13,7 +13,8 @@ from click.core import ParameterSource
 
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
 from envforge.cli.output import Output
-from envforge.cli.run import TakesCommand, announce, show_run
+from envforge.cli.render import announce
+from envforge.cli.run import TakesCommand, show_run
 from envforge.cli.settings import each_target, request_of
 from envforge.core.errors import InputError, printable
 from envforge.core.host import relative_path, require_unix
