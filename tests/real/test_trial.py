@@ -7,11 +7,9 @@ from pathlib import Path
 import pytest
 
 from envforge.core.attempts import Steps
-from envforge.core.errors import InputError, Refusal
+from envforge.core.errors import InputError
 from envforge.install.command import RUNTIME, Command
-from envforge.install.uv import find_python
 from support.file_scripts import make_files, make_script, snapshot
-from support.real_stack import install, uv
 from support.remote_host import REMOTE, trial_beside_a_server
 from support.trials import choose_view
 
@@ -109,14 +107,6 @@ def venv(training_python):
     return training_python.parents[1]
 
 
-@pytest.fixture(scope="module")
-def lightning(training_python, tmp_path_factory):
-    """A folder for PYTHONPATH, so that the shared venv stays as it is."""
-    folder = tmp_path_factory.mktemp("lightning")
-    install(training_python, "--no-deps", f"--target={folder}", "lightning", "lightning-utilities", "torchmetrics")
-    return folder
-
-
 def run_cases(python, expected):
     lines = subprocess.run([python, CASES, RUNTIME, *expected], stdout=subprocess.PIPE, check=True).stdout.splitlines()
     reports = {case: report for line in lines for case, report in json.loads(line).items()}
@@ -133,13 +123,8 @@ def test_it_trains_only_if_weights_change_and_stay_finite(training_python):
     assert (reports["zero_redundancy"]["whole_steps"], reports["reads"]["reads"]) == (2, 2)
 
 
-def test_it_works_on_torch_1_4():
-    try:
-        uv("venv", f"--python={find_python('3.8')}", "old")
-    except Refusal:
-        pytest.skip("needs Python 3.8")
-    install("old/bin/python", "--no-deps", "torch==1.4.0", "numpy<1.20")
-    run_cases("old/bin/python", EXPECTED)
+def test_it_works_on_torch_1_4(oldest_python):
+    run_cases(oldest_python, EXPECTED)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ def moves():
         assert [tensor.tolist() for tensor in made] == [[1, 1]] * 6
         trains(nn.Linear(2, 1).to(device), ones.to(device, torch.float32, non_blocking=True))
     assert ones.cuda().is_cuda
+    trains(nn.Linear(2, 1).to(torch.device(0)), ones)
     assert ones.to(ones.get_device()).sum() == 2
 
 
@@ -111,6 +112,10 @@ def low_precision():
         scaler.step(torch.optim.SGD(model.parameters(), lr=1))
         scaler.update()
         assert abs(before - model.bias.item() - 1) < 1e-5
+    if RELEASE >= (2, 0):
+        model = nn.Linear(2, 1).cuda().bfloat16()
+        with torch.autocast("cuda", dtype=torch.bfloat16):
+            trains(model, torch.ones(2, device="cuda"))
 
 
 def data_parallel():
@@ -199,6 +204,9 @@ def run(case):
         print("passed", case.__name__, flush=True)
     os._exit(0)
 
+
+if RELEASE >= (2, 0):
+    import torch._dynamo  # once, and not in each case that needs it
 
 CASES = [case for case in list(globals().values()) if getattr(case, "__module__", "") == __name__]
 for case in CASES:

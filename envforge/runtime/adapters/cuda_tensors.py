@@ -38,14 +38,30 @@ class _Tensors:
         # Before 2.2 the CPU has few kernels for float16, so float32 takes its place.
         release = tuple(map(int, torch.__version__.split(".")[:2]))
         self.lacks_half = stand_in.device == "cpu" and release < (2, 2)
+        self.autocasts = False
 
-    def widened(self, tensor: Any) -> Any:
-        is_unusable = self.lacks_half and self.stand_in.is_at_work and tensor.dtype == self.torch.float16
-        return tensor.float() if is_unusable else tensor
+    def usable(self, tensor: Any) -> Any:
+        """Return a tensor that the device can compute with, whatever its precision."""
+        if not self.stand_in.is_at_work or not isinstance(tensor, self.torch.Tensor):
+            return tensor
+        if self.lacks_half and tensor.dtype == self.torch.float16:
+            return tensor.float()
+        if not self.autocasts and tensor.dtype in (self.torch.float16, self.torch.bfloat16):
+            # torch turns CUDA's autocast off, which does no harm until two precisions meet.
+            self.autocasts = True
+            replace("autocast.__init__", self.autocasting, self.torch)
+        return tensor
+
+    def autocasting(self, initialise: Function) -> Function:
+        @functools.wraps(initialise)
+        def call(context: Any, device_type: str, *arguments: Any, **keywords: Any) -> None:
+            initialise(context, self.stand_in.place(device_type), *arguments, **keywords)
+
+        return call
 
     def moved(self, tensor: Any, *arguments: Any, **keywords: Any) -> Any:
         self.stand_in.start()
-        return self.widened(self.to(tensor, self.stand_in.device))
+        return self.usable(self.to(tensor, self.stand_in.device))
 
     def placing(self, function: Function, position: int = sys.maxsize) -> Function:
         """Return `function` with the stand-in's device for CUDA, in `device=` or at that position."""
@@ -60,8 +76,7 @@ class _Tensors:
             if keywords.get("pin_memory"):
                 self.stand_in.start()
                 keywords["pin_memory"] = False
-            result = function(*arguments, **keywords)
-            return self.widened(result) if self.lacks_half and isinstance(result, self.torch.Tensor) else result
+            return self.usable(function(*arguments, **keywords))
 
         return call
 
@@ -157,7 +172,7 @@ class _Tensors:
     def change_answers(self) -> None:
         """What a tensor says of itself, once the code has asked for CUDA."""
         torch, device = self.torch, self.stand_in.device
-        get_device, half = torch.Tensor.get_device, torch.Tensor.half
+        get_device = torch.Tensor.get_device
 
         def is_cuda(tensor: Any) -> bool:
             caller = sys._getframe(1)
@@ -168,8 +183,8 @@ class _Tensors:
         torch.Tensor.is_cuda = property(is_cuda)
         torch.Tensor.get_device = lambda tensor: 0 if is_project(sys._getframe(1)) else get_device(tensor)
         torch.Tensor.record_stream = lambda tensor, stream: None
-        if self.lacks_half:
-            torch.Tensor.half = lambda tensor, **keywords: half(tensor, **keywords).float()
+        for name in ("half", "bfloat16"):
+            replace(name, self.placing, torch.Tensor)
 
 
 def _class_like(original: Any, make: Function) -> Any:
