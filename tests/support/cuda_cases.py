@@ -140,6 +140,7 @@ def scripted():
 def asserts():
     has_gpu = torch.cuda.is_available()
     assert has_gpu
+    assert ("cuda" if torch.cuda.is_available() else "cpu") == "cuda"
 
 
 def exits():
@@ -158,6 +159,14 @@ def asks_through_a_function():
         return torch.cuda.device_count() > 0
 
     assert has_gpu()
+
+
+def keeps_its_first_answer():
+    before = torch.cuda.is_available()
+    torch.ones(1).cuda()
+    after = torch.cuda.is_available()
+    assert not before
+    assert not after
 
 
 def portable_choices():

@@ -27,6 +27,7 @@ class StandIn:
         self.announce = announce  # called once, with the device
         self.device: str | None = None  # until torch is imported, and for good if it has an accelerator of its own
         self.may_use_mps = self.is_at_work = False
+        self.first_answer: bool | None = None  # to the project, on whether there is a GPU
         self.at_start: list[Function] = []
 
     def install(self, imports: AfterImport) -> None:

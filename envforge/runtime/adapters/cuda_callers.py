@@ -13,7 +13,7 @@ import sys
 from typing import Any
 
 INSISTS, CHOOSES, UNCLEAR = "insists", "chooses", "unclear"
-_EXITS = ("exit", "_exit", "quit", "error")  # the last is argparse's
+_EXITS = ("exit", "_exit", "quit")
 
 
 def is_project(frame: Any) -> bool:
@@ -80,7 +80,7 @@ def _use_of(node: Any, parents: Any, tree: Any) -> "tuple[Any, str]":
     if not isinstance(node, ast.If):
         return node, UNCLEAR
     with_gpu, without = (node.orelse, node.body) if is_negated else (node.body, node.orelse)
-    if _gives_up(without):
+    if _gives_up(without, getattr(parents[node], "name", None)):
         return node, INSISTS
     if without:
         return node, CHOOSES
@@ -95,12 +95,11 @@ def _tests_for_none(node: Any) -> bool:
     return isinstance(node.ops[0], (ast.Lt, ast.LtE)) or (isinstance(node.ops[0], (ast.Eq, ast.Is)) and value == 0)
 
 
-def _gives_up(block: Any) -> bool:
-    """Whether it ends the program, or only complains and returns."""
+def _gives_up(block: Any, function: "str | None") -> bool:
+    """Whether it ends the program."""
     calls = [_name_of(getattr(statement.value, "func", None)) for statement in block if isinstance(statement, ast.Expr)]
-    leaves = any(isinstance(statement, ast.Return) and statement.value is None for statement in block)
-    is_raising = any(isinstance(statement, (ast.Raise, ast.Assert)) for statement in block)
-    return is_raising or any(name in _EXITS for name in calls) or (leaves and bool(calls))
+    endings = (ast.Raise, ast.Assert, ast.Return) if function == "main" else (ast.Raise, ast.Assert)
+    return any(isinstance(statement, endings) for statement in block) or any(name in _EXITS for name in calls)
 
 
 def _is_needed(block: Any, tree: Any) -> bool:

@@ -10,7 +10,7 @@ import types
 from typing import Any
 
 from ..trial.patching import Function, replace
-from .cuda_callers import CHOOSES, INSISTS, attitude, is_project
+from .cuda_callers import INSISTS, UNCLEAR, attitude, is_project
 
 _WITHOUT_EFFECT = """
     init ipc_collect reset_accumulated_memory_stats reset_max_memory_allocated reset_max_memory_cached
@@ -53,8 +53,8 @@ class _Queue(contextlib.ContextDecorator):
 
 def change_runtime(torch: Any, stand_in: Any) -> None:
     cuda = torch.cuda
-    replace("is_available", functools.partial(_is_available, stand_in), cuda)
-    replace("device_count", functools.partial(_device_count, stand_in), cuda)
+    for name in ("is_available", "device_count"):
+        replace(name, functools.partial(_counting, stand_in, name), cuda)
     for name, substitute in _substitutes(torch, stand_in.device).items():
         replace(name, functools.partial(_or_else, stand_in, substitute), cuda)
     for name in ("range_push", "range_pop", "mark"):
@@ -65,33 +65,29 @@ def change_runtime(torch: Any, stand_in: Any) -> None:
     stand_in.at_start.append(functools.partial(_change_layers, torch, stand_in.device))
 
 
-def _is_available(stand_in: Any, original: Function) -> Function:
+def _counting(stand_in: Any, name: str, original: Function) -> Function:
+    """Return `is_available` or `device_count`, with the project's answers.
+
+    The first answer stands wherever the code does not insist, since one branch may rely on what an earlier one did.
+    """
+
     @functools.wraps(original)
-    def is_available() -> bool:
+    def count() -> Any:
         caller = sys._getframe(1)
         if not is_project(caller):
-            return bool(original())
-        # With MPS there are two devices, and the code would mix them if its answers differed.
-        found = attitude(caller, "is_available") if stand_in.device == "cpu" else INSISTS
+            return original()
+        # With MPS there is something to gain, so all code is told of a GPU.
+        found = attitude(caller, name) if stand_in.device == "cpu" else INSISTS
         if found == INSISTS:
             stand_in.start()
-        return bool(stand_in.is_at_work) and found != CHOOSES
+        elif found == UNCLEAR and name == "device_count":  # such as how many processes to start
+            return 1
+        if stand_in.first_answer is None:
+            stand_in.first_answer = stand_in.is_at_work
+        has_gpu = found == INSISTS or stand_in.first_answer
+        return int(has_gpu) if name == "device_count" else has_gpu
 
-    return is_available
-
-
-def _device_count(stand_in: Any, original: Function) -> Function:
-    @functools.wraps(original)
-    def device_count() -> int:
-        caller = sys._getframe(1)
-        if not is_project(caller):
-            return int(original())
-        found = attitude(caller, "device_count") if stand_in.device == "cpu" else INSISTS
-        if found == INSISTS:
-            stand_in.start()
-        return int(found != CHOOSES)
-
-    return device_count
+    return count
 
 
 def _or_else(stand_in: Any, substitute: Function, original: Function) -> Function:
