@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shlex
 import tempfile
@@ -13,7 +14,7 @@ from click.core import ParameterSource
 
 from envforge.cli.options import index_options, input_options, lock_options, output_options, target_options
 from envforge.cli.output import Output
-from envforge.cli.render import announce
+from envforge.cli.render import announce, end_with_adapter_edits
 from envforge.cli.run import TakesCommand, show_run
 from envforge.cli.settings import each_target, request_of
 from envforge.core.errors import InputError, printable
@@ -21,8 +22,11 @@ from envforge.core.host import relative_path, require_unix
 
 if TYPE_CHECKING:
     from envforge.commands.setup import Plan, SetupResult
+    from envforge.core.findings import Finding
+    from envforge.core.lock import Lock
 
 SHOWN = 12  # packages, or candidates for the command
+CHANGES_SHOWN = 6  # moves, or adapters
 _PATH_OPTIONS = ("target", "preinstalled", "find_links", "requirement_files", "constraint_files", "editables")
 _START = "envforge.start"
 
@@ -70,10 +74,13 @@ def command(*, dry_run: bool, output: Output, words: tuple[str, ...], **_: Any) 
         _show_plan(plan, output, with_findings=dry_run)
         result = SetupResult(plan)
         if plan.words and not dry_run:
-            result = setup.carry_out(plan, lambda finding: announce(finding, output), to_stderr=output.as_json)
+            result = setup.carry_out(plan, lambda finding: _announce(finding, output), to_stderr=output.as_json)
     if result.run:
-        show_run(result.run, STEPS, output, with_verdict=not result.needs)
+        _show_changes(result.run.kept, output)
+        bounds = tuple(bound for bound in result.run.learned if not bound.adapter)
+        show_run(dataclasses.replace(result.run, learned=bounds), STEPS, output, with_verdict=not result.needs)
         _show_next_step(result, output)
+        end_with_adapter_edits(result.run.lock, plan.request, output)
     output.json(result.to_json())
     return 0 if result.ok else 1
 
@@ -127,12 +134,43 @@ def _show_plan(plan: Plan, output: Output, *, with_findings: bool) -> None:
         say(f"  {printable(masked(option))}  ({option.origin})")
 
 
+def _announce(finding: Finding, output: Output) -> None:
+    """Show a finding, unless it is about a move: those are listed once, at the end."""
+    from envforge.critics.critic import STEERED
+    from envforge.locking.forward import PIN_MOVED
+
+    if output.verbose or finding.rule not in (PIN_MOVED, STEERED):
+        announce(finding, output)
+
+
+def _show_changes(lock: Lock, output: Output) -> None:
+    from envforge.matrix.adapters import adapters
+    from envforge.matrix.load import load_matrix
+
+    matrix, known = load_matrix(), adapters()
+    moves = [move for move in lock.moved if not matrix.torch.is_runtime(move.name)]
+    moves.sort(key=lambda move: (move.name != "torch", move.name not in matrix.packages))
+    sections = {
+        "These pins were moved in the lock. Your files are unchanged.": [
+            f"{move.name} {move.asked} {f'-> {move.to}' if move.to else 'is left out'}: {move.why}" for move in moves
+        ],
+        "Adapters make up for these changes:": [known.get(adapter.id, adapter).why for adapter in lock.adapters],
+    }
+    for heading, lines in sections.items():
+        shown = lines if output.verbose else lines[:CHANGES_SHOWN]
+        more = [f"and {len(lines) - len(shown)} more (-v lists them)"] if shown != lines else []
+        if lines:
+            output.note("\n  ".join([heading, *shown, *more]))
+
+
 def _show_next_step(result: SetupResult, output: Output) -> None:
     folder = relative_path(Path.cwd(), click.get_current_context().meta[_START])
     enter = "" if folder == "." else f"cd {shlex.quote(folder)} && "
     again = " -- COMMAND" if result.plan.secret else ""
     if result.ok:
-        output.result(f"To start the training: {enter}envforge run{again}")
+        needs_gpu = result.run and result.run.outcome.stand_in and result.run.kept.target.accelerator == "gpu"
+        where = ", on a machine with a GPU" if needs_gpu else ""
+        output.result(f"To start the training{where}: {enter}envforge run{again}")
     elif needs := result.needs:
         is_ready = all(need.kind != "system" for need in needs)
         output.result("The environment is ready as far as the command ran. It needs:" if is_ready else "It needs:")

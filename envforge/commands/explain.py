@@ -18,7 +18,9 @@ from envforge.core.versions import as_requirement, is_version
 from envforge.logs.causes import causes_of, with_releases
 from envforge.logs.ending import Ending
 from envforge.logs.reading import decoded, outputs_or_text, pieces
+from envforge.logs.repairs import offering_adapter
 from envforge.logs.scanner import scan
+from envforge.matrix.adapters import adapters, applying_to
 
 _MAX_PATH_LENGTH = 4096
 _MAX_ERROR_LENGTH = 300
@@ -82,6 +84,8 @@ def _explain(texts: Iterator[str], env: str | None, offline: bool, reporter: Rep
         causes = (_looked_up(causes[0], target.preinstalled, offline, reporter or Reporter()), *causes[1:])
     ending = Ending.of(evidence)
     error = " ".join(ending.chain[-1].line.split()) if ending.chain else evidence.last_error
+    fitting = applying_to(target.preinstalled, target) if target else adapters().values()
+    causes = offering_adapter(causes, "\n".join([*(match.line for match in ending.chain), error]), fitting)
     return ExplainResult(causes, redacted(error)[:_MAX_ERROR_LENGTH], ending.packages, env)
 
 

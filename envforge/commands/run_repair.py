@@ -41,17 +41,16 @@ from envforge.matrix.load import load_matrix
 MAX_ATTEMPTS = 12
 MAX_MINUTES = 60.0  # from the first failure; the control runs get as many again
 CHANGES_SHOWN = 6
+_NO_OTHER_LOCK = "no other lock that it could try passes"
+_NEEDS_AN_EDIT = "no adapter or later release mends it, so the code needs an edit"
 
 
 def repair_command(
     request: Request, command: Command, venv: Path | None, reporter: Reporter, announce: Callable[[Finding], None]
 ) -> RunResult:
     """Search with trials, which change no file. Without --steps, the command then runs for real."""
-    reporter.note(
-        f"If the environment is at fault, the command will run several times: at most {MAX_ATTEMPTS} attempts within "
-        f"{MAX_MINUTES:g} minutes, and then runs that prove each change."
-        + ("" if command.steps else " Only one last run keeps its results. --steps 2 would keep each run short.")
-    )
+    if not command.steps:
+        reporter.note("Only one last run keeps its results. --steps 2 would keep each run short.")
     setup = set_up(request, dataclasses.replace(command, unattended=True, trial=True), venv, reporter, announce)
     with interruptible():
         result = _search(setup, reporter)
@@ -76,11 +75,12 @@ def _search(setup: Setup, reporter: Reporter) -> RunResult:
     with Index(indexes_of(setup.lock, setup.request.index), Reporter()) as index, contextlib.ExitStack() as cleanup:
         bench = _Bench(setup, index, reporter, cleanup)
         first = bench.first_trial()
-        search = Search(bench, index, [*setup.inputs.requirements, *setup.inputs.constraints], _direction(setup))
+        direction = _direction(setup)
+        search = Search(bench, index, [*setup.inputs.requirements, *setup.inputs.constraints], direction)
         try:
             passed = search.repair(first)
             if passed is None:
-                raise GaveUp("no other lock that it could try passes")
+                raise GaveUp(_NEEDS_AN_EDIT if direction is Direction.FORWARD else _NO_OTHER_LOCK)
             if passed is not first:
                 bench.restart_clock()
                 passed = with_needed_bounds(bench, first, passed, search.settled(passed.lock))
@@ -168,18 +168,23 @@ class _Bench:
 
     def _attempt(self, lock: Lock, why: str) -> Trial | None:
         # An adapter is chosen by an error that it prevents, so such an attempt is progress, and installs little.
-        is_counted = _versions(lock) != _versions(self._last)
-        if is_counted and self.spent >= MAX_ATTEMPTS:
-            raise GaveUp(f"it reached its limit of {MAX_ATTEMPTS} attempts")
         changes = _changes(self._last, lock)
-        hidden = f", and {len(changes) - CHANGES_SHOWN} more" if changes[CHANGES_SHOWN:] else ""
+        if changes and self.spent >= MAX_ATTEMPTS:
+            raise GaveUp(f"it reached its limit of {MAX_ATTEMPTS} attempts")
+        if len(self.attempts) == 1:
+            limits = f"up to {MAX_ATTEMPTS} sets of versions within {MAX_MINUTES:g} minutes"
+            self._reporter.note(f"\nThe environment may be at fault, so the command runs several times: {limits}.")
+        earlier = {adapter.id for adapter in self._last.adapters}
+        adapted = (f"adapter {adapter.id}" for adapter in lock.adapters if adapter.id not in earlier)
+        news = [*map(str, changes), *adapted]
+        hidden = f", and {len(news) - CHANGES_SHOWN} more" if news[CHANGES_SHOWN:] else ""
         self._reporter.note(
-            f"\nAttempt {len(self.attempts) + 1}: {', '.join(map(str, changes[:CHANGES_SHOWN]))}{hidden}\n  Why: {why}"
+            f"\nAttempt {len(self.attempts) + 1}: {', '.join(news[:CHANGES_SHOWN])}{hidden}\n  Why: {why}"
         )
         if trial := self._install_and_run(lock, changes):
             trial = dataclasses.replace(trial, attempt=dataclasses.replace(trial.attempt, why=why))
             self.attempts.append(trial.attempt)
-            self._last, self.spent = lock, self.spent + is_counted
+            self._last, self.spent = lock, self.spent + bool(changes)
             if trial.attempt.timed_out:
                 self._require_time()
         return trial
@@ -271,10 +276,8 @@ def _versions(lock: Lock) -> dict[str, str]:
 
 def _changes(earlier: Lock, lock: Lock) -> tuple[Change, ...]:
     """Return the versions that differ. Those that a bound is on come first."""
-    before, after = (
-        {**_versions(one), **{adapter.id: "adapter" for adapter in one.adapters}} for one in (earlier, lock)
-    )
-    bounded = {bound.adapter or bound.name for bound in (*earlier.learned, *lock.learned)}
+    before, after = _versions(earlier), _versions(lock)
+    bounded = {bound.name for bound in (*earlier.learned, *lock.learned) if not bound.adapter}
     names = sorted({*before, *after}, key=lambda name: (name not in bounded, name))
     return tuple(
         Change(name, before.get(name), after.get(name)) for name in names if before.get(name) != after.get(name)

@@ -21,7 +21,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.target import AUTO
 from envforge.core.text import missing_file_hint
-from envforge.formats.lock_file import default_path, read_lock
+from envforge.formats.lock_file import default_path
 from envforge.formats.settings import OWN_FILE, Setting, read_settings
 from envforge.formats.settings_edits import Value, record_settings
 from envforge.install.command import Command
@@ -160,7 +160,7 @@ class ProjectSetup:
             self.reporter.detail(error.message)
             self.reporter.note("The project's own package does not install (-v says why), so it goes on Python's path")
             return self.carry_out(self.plan(build=False), announce, to_stderr=to_stderr)
-        return SetupResult(plan, LockResult(True, read_lock(run.lock), tuple(findings), "", run.lock, ()), run)
+        return SetupResult(plan, LockResult(True, run.kept, tuple(findings), "", run.lock, ()), run)
 
 
 def _may_be_its_own_package(error: EnvforgeError) -> bool:
@@ -238,6 +238,7 @@ def _record(plan: Plan, typed: Request, reporter: Reporter) -> None:
         "image": target.image,
         "preinstalled": target.preinstalled,
         "torch-build": target.torch_build,
+        "forward": True,
     }
     values: dict[tuple[str, ...], Value] = {(key,): value for key, value in common.items() if value}
     values |= {("editable",): inputs.editables, ("run", "path"): plan.paths}

@@ -14,7 +14,7 @@ from envforge.core.text import decode, normalise_newlines, plain_spaces
 from envforge.formats.settings import OWN_FILE, Setting, read_settings
 
 MARK = "from envforge setup"  # a comment. Only a line that has it is ever replaced
-Value = str | tuple[str, ...]
+Value = bool | str | tuple[str, ...]
 
 
 class Recorded(NamedTuple):
@@ -41,8 +41,8 @@ def record_settings(values: Mapping[tuple[str, ...], Value]) -> Recorded:
         if is_ours and not value:
             del table[key]
         elif is_ours or entry is None:
-            table[key] = tomlkit.item(value if isinstance(value, str) else list(value)).comment(MARK)
-        elif key == "inputs" and isinstance(table.get(key), list):
+            table[key] = tomlkit.item(list(value) if isinstance(value, tuple) else value).comment(MARK)
+        elif key == "inputs" and isinstance(value, tuple) and isinstance(table.get(key), list):
             table[key].extend(name for name in value if name not in entry.several())
         else:
             recorded.kept.append(entry)
@@ -63,6 +63,8 @@ def _with_saved_lines(edited: str, plain: str, saved: str) -> str:
 
 
 def _same(entry: Setting, value: Value) -> bool:
+    if isinstance(value, bool):
+        return entry.value is value
     if isinstance(value, str):
         return entry.single() == value
     return (entry.words() if entry.key == "command" else entry.several()) == value

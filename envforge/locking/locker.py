@@ -19,7 +19,7 @@ from envforge.core.findings import NoSolution, worst_first
 from envforge.core.lock import BrokenLock, Lock, Locked, LockedAdapter
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs, Requirement
-from envforge.core.target import Target
+from envforge.core.target import AUTO, Target
 from envforge.critics.adapters import AdaptersCritic, avoidable_bounds, locked_adapters
 from envforge.critics.age import AgeCritic
 from envforge.critics.binaries import BinariesCritic
@@ -241,7 +241,9 @@ class Locker:
                 finding = with_offer_of_forward(finding)
             raise NoSolution(finding, self._not_inspected(inputs, target)) from None
         # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
-        pythons = (dataclasses.replace(finding, severity="warning") for finding in python_findings(inputs, target))
+        is_expected = self.job.forward and (target.overlay or self.job.python in (None, AUTO))
+        asked = () if is_expected else python_findings(inputs, target)
+        pythons = (dataclasses.replace(finding, severity="warning") for finding in asked)
         about_inputs = (*unhashed_dependencies(self.job.inputs, lock), *self._learned.warnings(), *inputs.findings)
         return Locked(
             lock,

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.findings import Finding, Remedy, RemedyKind
-from envforge.core.validation import AddPackage, Repair, UsePython, UseVersions
+from envforge.core.validation import AddPackage, Cause, Repair, UsePython, UseVersions
 from envforge.core.versions import ANY, NONE, as_requirement, covers, is_version
 from envforge.logs.packages import (
     blamed_packages,
@@ -22,6 +23,7 @@ from envforge.logs.packages import (
 from envforge.logs.ranges import stated_range
 from envforge.logs.scanner import LogMatch
 from envforge.logs.signatures import Phrase, Signature, words_of
+from envforge.matrix.adapters import Adapter
 from envforge.matrix.model import Rule, remedies_in
 from envforge.matrix.modules import imports_table
 
@@ -112,6 +114,17 @@ def still_needed(repairs: Iterable[Repair], versions: Versions | None, python: s
         return is_version(found) and not covers(repair.versions, Version(found))
 
     return tuple(filter(changes_something, dict.fromkeys(repairs)))
+
+
+def offering_adapter(causes: tuple[Cause, ...], error: str, adapters: Iterable[Adapter]) -> tuple[Cause, ...]:
+    """The causes, with `--forward` and the edit as further fixes if one of `adapters` prevents the error."""
+    adapter = next((adapter for adapter in adapters if not adapter.accelerators and adapter.mends(error)), None)
+    if adapter is None:
+        return causes
+    offer = f"lock with --forward, which adapts it, or in your own code write {adapter.instead}"
+    if causes and causes[0].kind == "environment" and not causes[0].incidental:
+        return replace(causes[0], fix=f"{causes[0].fix}. Or {offer}"), *causes[1:]
+    return Cause(adapter.id, "environment", (adapter.package,), adapter.why, offer), *causes
 
 
 def requirement_for(package: str, repairs: Iterable[Repair]) -> str | None:

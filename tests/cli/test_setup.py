@@ -171,8 +171,11 @@ def test_a_pin_that_no_python_can_install_moves_and_stays_moved(envforge, index)
     for version in ("1.1", "2.0"):
         index.add("aged", version)
     Path("requirements.txt").write_text("aged==1.0\n")
-    result = envforge(*SETUP, "--json").json
+    outcome = envforge(*SETUP, "--json")
+    result = outcome.json
     assert (result["ok"], [finding["rule"] for finding in result["findings"]].count("pin-moved")) == (True, 1)
+    assert (outcome.stderr.count("aged 1.0 -> 1.1"), "pin-moved" in outcome.stderr) == (1, False)
+    assert "forward = true" in Path("envforge.toml").read_text()
     assert "aged==1.1" in LOCK.read_text()
     assert [envforge(*words).status for words in (["run"], ["lock", "--locked"])] == [0, 0]
 

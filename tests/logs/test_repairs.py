@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from envforge.commands.explain import run_explain
 from envforge.core.target import Target
 from envforge.core.validation import AddPackage, UsePython, UseVersions
 from envforge.logs.causes import explain_log
@@ -114,3 +115,16 @@ def test_wide_reports_get_their_cause_and_a_repair(shared):
 def test_a_name_is_a_typo_only_where_its_modules_history_is_known(module, kind):
     error = f"ImportError: cannot import name 'LlamaFlashAttention9' from '{module}'. Did you mean: 'LlamaAttention'?"
     assert explain_log(traceback(error))[0].kind == kind
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        ("AttributeError: module 'numpy' has no attribute 'float'", ["--forward", "write float"]),
+        ("AttributeError: '_SingleProcessDataLoaderIter' object has no attribute 'next'", ["next(iterator)"]),
+        ("ValueError: None is not supported, only mlflow, wandb are supported.", ['report_to="none"']),
+    ],
+)
+def test_explain_names_the_edit(error, words):
+    fix = run_explain(f'Traceback (most recent call last):\n  File "train.py", line 1\n{error}\n').causes[0].fix
+    assert [word for word in words if word not in fix] == []

@@ -121,7 +121,8 @@ class Search:
         if self._direction is not Direction.BACK:
             if passed := self._go_forward(start, failure):
                 return passed
-            if self._direction is Direction.FORWARD or failure.unbuilt:
+            # If the known repairs are all ruled out, so is every release that is old enough.
+            if self._direction is Direction.FORWARD or failure.unbuilt or are_ruled_out:
                 return None
         # Where the script itself asks for a missing name, only a release that has the name will do.
         return None if are_ruled_out and failure.raised_by_user else self._go_back(start, failure, day)
