@@ -18,6 +18,7 @@ from envforge.solver.problem import Problem, code_constraint
 
 if TYPE_CHECKING:
     from envforge.analysis.code.model import Code, Use
+    from envforge.analysis.code.removed import Removal
 
 _EVIDENCE = "ran: the old and the new release, in the proof of its adapter"
 _OFFER = Remedy(RemedyKind.OPTION, "lock with --forward, which adds an adapter")
@@ -67,12 +68,10 @@ class RemovedNamesCritic(Critic):
                 is_supplied = adapter.needs and present.keys() >= set(adapter.needs)
                 if is_known or is_supplied or not adapter.applies_to(present, target):
                     continue
-                first, instead = (
-                    str(lowest(adapter.versions)),
-                    (removal.new or adapter.instead).removeprefix("builtins."),
-                )
+                first = str(lowest(adapter.versions))
+                instead = (removal.new or adapter.instead).removeprefix("builtins.")
                 needs = Availability(adapter.package, removal.name, f"<{first}", None, first, instead, use.keyword)
-                place = use.place._replace(caveat=use.place.caveat or _doubt(use, removal.name, code))
+                place = use.place._replace(caveat=use.place.caveat or _doubt(use, removal, code))
                 versioned = VersionedUse(use._replace(place=place), needs)
                 finding = missing_name(versioned, {**present, PYTHON: target.python_minor}, unreleased)
                 if finding.severity == "error" and adapter.package != PYTHON:
@@ -80,14 +79,23 @@ class RemovedNamesCritic(Critic):
                 yield adapter, dataclasses.replace(finding, evidence=_EVIDENCE)
 
 
-def _doubt(use: Use, name: str, code: Code) -> str:
+def _doubt(use: Use, removal: Removal, code: Code) -> str:
     """Why the use may not fail after all."""
     from envforge.analysis.code.read import Reach
+    from envforge.analysis.history import records
 
+    name, place = removal.name, use.place
+    if use.keyword:
+        return "the call may only ignore it"
+    # Had a recorded name gone, the history would say so. Only the adapter's word of an error outweighs that.
+    if records(name.rpartition(".")[0]) and not removal.adapter.errors:
+        return "this release may still have it"
+    is_called = any(call.dotted == name for call in code.calls)
+    if not (removal.source or removal.is_module or is_called):  # such as torch.symeig, which stays to raise an error
+        return "it may fail only when it is called"
     owner = re.escape(name.rpartition(".")[0] or name)
     if re.search(rf"setattr\(\s*{owner}\s*,|sys\.modules\b.*{re.escape(name)}", code.text):
         return "the code may supply it"
-    place = use.place
     # In a module, a use that only some branches lead to has a caveat already.
     is_reached = place.in_module or place.scope in Reach(code, [place.scope.file]).scopes(only_certain=True)
     is_sure = is_reached and not place.conditional and place.method in (None, "__init__")

@@ -73,3 +73,21 @@ def test_a_system_library_that_this_machine_lacks_is_reported(check, stack, monk
     stack.add("soundfile", "0.10.3")
     monkeypatch.setattr(SystemLibrary, "is_on_this_machine", lambda _: False)
     assert "system-library-missing" in severities(check("soundfile==0.10.3\n", "import os\n"))
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("isinstance(1, collections.Iterable)", ["error"]),
+        ("from collections import Mapping\nMapping.register(a)", ["error"]),
+        ("torch.symeig(a)", ["error"]),
+        ("old = torch.symeig", ["warning"]),
+        ("def f(): collections.Iterable\nif a: f()", ["warning"]),
+        ("for name in names: setattr(collections, name, 1)\ncollections.Iterable", ["warning"]),
+        ("collections.Iterable = 1\ncollections.Iterable", []),
+        ("try: collections.Iterable\nexcept AttributeError: pass", []),
+    ],
+)
+def test_a_name_that_is_gone_is_an_error_only_where_it_is_sure_to_fail(check, script, expected):
+    findings = check("torch\n", f"import collections, torch\n{script}\n", "--quick").json["findings"]
+    assert [finding["severity"] for finding in findings if finding["rule"] == "api-removed"] == expected
