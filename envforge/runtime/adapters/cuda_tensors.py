@@ -85,12 +85,12 @@ class _Tensors:
         if hasattr(torch, "set_default_device"):  # `with torch.device(...)` must list the originals, and does so once
             importlib.import_module("torch.utils._device")._device_constructors()
         builtins = getattr(torch.jit, "_builtins", torch.jit)
-        builtins._get_builtin_table()
+        register = getattr(builtins, "_register_builtin", lambda *arguments: None)  # TorchScript is being removed
         for name in _FACTORIES.split():
             if hasattr(torch, name):
                 wrapper = self.placing(getattr(torch, name))
                 wrapper.__module__, wrapper.__qualname__ = "torch", name  # for pickle
-                builtins._register_builtin(wrapper, f"aten::{name}")  # for TorchScript
+                register(wrapper, f"aten::{name}")
                 setattr(torch, name, wrapper)
         for name in _METHODS:
             replace(name, self.placing, torch.Tensor)
