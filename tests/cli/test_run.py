@@ -12,6 +12,7 @@ import pytest
 
 from envforge.core.errors import Refusal
 from envforge.install.uv import find_python
+from envforge.runtime.hardware import has_any_gpu
 from support.index_server import LoopbackIndex
 from support.trials import ENVFORGE, LOCK, TORCH, VENV, arguments, choose_view, installed, project, start
 
@@ -171,6 +172,13 @@ def test_steps_end_the_command_and_check_the_gradients(envforge, gradient, finit
     document = envforge(*arguments("--steps=3", "--json")).json
     assert (document["steps"], document["device"], document["finite_gradients"]) == (3, "cpu", finite)
     assert "saved the model" in envforge(*arguments()).stdout
+
+
+@pytest.mark.skipif(has_any_gpu(), reason="nothing stands in for a real GPU")
+def test_the_verdict_names_a_stand_in_for_cuda(envforge):
+    project("import sys; sys._envforge_stand_in.announce('cpu')\n" + LOOP.format(gradient=1))
+    assert "the CPU stood in" in envforge(*arguments("--steps=2")).stdout
+    assert envforge(*arguments("--steps=2", "--json")).json["cuda_stand_in"] == "cpu"
 
 
 def test_a_trial_goes_on_a_while_and_fails_if_every_gradient_is_zero(envforge):

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from envforge.commands.run import RunResult
 from envforge.formats.adapter_wheel import wheel_files
 from envforge.install.command import Command
 from envforge.matrix.adapters import adapters
@@ -93,8 +92,7 @@ def test_frameworks_that_are_told_to_use_a_gpu_train(training_python, lightning,
 def test_a_spawned_process_trains_in_a_trial_and_a_plain_run_gets_no_stand_in(oldest_python):
     Path("train.py").write_text(ONE_PROCESS_FOR_EACH_GPU)
     attempt = Command(("train.py",), steps=2).run(oldest_python.parents[1])
-    document = RunResult(Path(), (attempt,), attempt).to_json()
-    assert (document["ok"], document["device"], document["cuda_stand_in"]) == (True, "cpu", "cpu")
+    assert (attempt.ok, attempt.steps.devices, attempt.stand_in) == (True, ("cpu",), "cpu")
     assert Command(("python", "-c", "import torch; torch.ones(1).cuda()")).run(oldest_python.parents[1]).status == 1
 
 
