@@ -32,6 +32,13 @@ LIBRARY = {
         """,
     "lib/heavy.py": "def new():\n    return 'new'\n",
     "swapped.py": "import sys, types\nsys.modules[__name__] = type('Lazy', (types.ModuleType,), {})(__name__)\n",
+    "lazy.py": """
+        import sys, types
+        class Lazy(types.ModuleType):
+            def __getattr__(self, name):
+                raise AttributeError(name)
+        sys.modules[__name__] = Lazy(__name__)
+        """,
 }
 
 
@@ -48,6 +55,11 @@ def run(script, **actions):
 def test_a_name_is_imported_only_at_its_first_use():
     script = "a = 'lib' in sys.modules; import lib; b = 'lib.heavy' in sys.modules; print(a, b, lib.old(), lib.lazy)"
     assert run(script, names={"lib:old": "lib.heavy:new"}) == "False False new own"
+
+
+def test_a_name_stays_when_a_lazy_package_replaces_itself_again():
+    script = "import lazy; print(type(lazy)('lazy').old(), hasattr(type(lazy)('other'), 'old'))"
+    assert run(script, names={"lazy:old": "lib.heavy:new"}) == "new False"
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,12 @@ def _restore(path: str, source: str, module: Any) -> None:
         raise AttributeError(f"module {owner.__name__!r} has no attribute {wanted!r}")
 
     namespace["__getattr__"] = look_up
+    lazy = getattr(type(owner), "__getattr__", None)
+    if lazy:  # such a package may run its own file again, and so be replaced by another object of this class
+        place = owner.__name__, name
+        type(owner).__getattr__ = lambda self, wanted: (
+            look_up(wanted) if (self.__name__, wanted) == place else lazy(self, wanted)
+        )
 
 
 def _wrap(wrapper_of: Function, path: str, how: Any, module: Any) -> None:
