@@ -327,7 +327,9 @@ class Locker:
         kept = self._kept.versions if self._kept else {}
         kept = {name: version for name, version in kept.items() if name not in upgraded and name not in job.freed}
         # On an overlay the image outranks an inferred date, which the critic of age then applies to the rest.
-        is_dated = as_of is not None and not (target.overlay and as_of.is_inferred)
+        # So it does any date under `--forward`, whose aim is the machine as it is.
+        keeps_image = as_of and (as_of.is_inferred or (job.forward and not job.options.standalone))
+        is_dated = as_of is not None and not (target.overlay and keeps_image)
         policy = policy_for(
             inputs,
             target,
