@@ -71,22 +71,30 @@ def _restore(path: str, source: str, module: Any) -> None:
         return
     namespace = vars(owner)
     namespace.pop(name, None)  # some removed names stay, only to raise an error
-    earlier = namespace.get("__getattr__")
+    if not isinstance(namespace.get("__getattr__"), _LateNames):
+        namespace["__getattr__"] = _LateNames(owner)
+    namespace["__getattr__"].sources[name] = source
 
-    def look_up(wanted: str) -> Any:
-        if wanted == name:
-            return namespace.setdefault(name, _load(source))
-        if earlier:
-            return earlier(wanted)
-        raise AttributeError(f"module {owner.__name__!r} has no attribute {wanted!r}")
 
-    namespace["__getattr__"] = look_up
-    lazy = getattr(type(owner), "__getattr__", None)
-    if lazy:  # such a package may run its own file again, and so be replaced by another object of this class
-        place = owner.__name__, name
-        type(owner).__getattr__ = lambda self, wanted: (
-            look_up(wanted) if (self.__name__, wanted) == place else lazy(self, wanted)
-        )
+class _LateNames:
+    """A module's `__getattr__`, which gives the restored names and passes any other on."""
+
+    def __init__(self, module: Any) -> None:
+        self.sources: dict[str, str] = {}
+        self._namespace = vars(module)
+        self._earlier = self._namespace.get("__getattr__")
+        lazy = getattr(type(module), "__getattr__", None)
+        if lazy:  # such a package may run its own file again, and so be replaced by another object of this class
+            type(module).__getattr__ = lambda other, name: (
+                self(name) if name in self.sources and other.__name__ == module.__name__ else lazy(other, name)
+            )
+
+    def __call__(self, name: str) -> Any:
+        if name in self.sources:
+            return self._namespace.setdefault(name, _load(self.sources[name]))
+        if self._earlier:
+            return self._earlier(name)
+        raise AttributeError(f"module {self._namespace['__name__']!r} has no attribute {name!r}")
 
 
 def _wrap(wrapper_of: Function, path: str, how: Any, module: Any) -> None:
