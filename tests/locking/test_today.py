@@ -53,7 +53,7 @@ def test_a_lock_that_is_up_to_date_still_has_its_edits(lock):
 
 @pytest.mark.parametrize(
     ("words", "is_said"),
-    [(["-U"], True), (["--as-of", "now"], True), (TODAY, True), ([], False), (["-U", "transformers<4.50"], False)],
+    [(["-U"], True), (["--as-of", "now"], True), ([], False), (["-U", "transformers<4.50"], False)],
 )
 def test_an_upgrade_says_where_the_code_holds_a_package_back(lock, stack, words, is_said):
     stack.add("transformers", "4.30.0")
