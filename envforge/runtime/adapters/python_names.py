@@ -1,7 +1,41 @@
 """Names that Python removed, and that have no equal in later releases."""
 
+import sys
+from collections import namedtuple
 from typing import Any
+
+ArgSpec = namedtuple("ArgSpec", "args varargs keywords defaults")
 
 
 def format_by_value(member: Any, specification: str) -> str:
     return format(member.value, specification)
+
+
+def getargspec(func: Any) -> ArgSpec:
+    full = sys.modules["inspect"].getfullargspec(func)
+    if full.kwonlyargs or full.annotations:
+        raise ValueError("getargspec() cannot describe keyword-only parameters or annotations: use getfullargspec()")
+    return ArgSpec(*full[:4])
+
+
+def gcd(a: Any, b: Any) -> Any:
+    """Unlike math.gcd, it takes any numbers, and its result has the sign of `b`."""
+    return gcd(b, a % b) if b else a
+
+
+def find_module(finder: Any, fullname: str) -> Any:
+    spec = finder.find_spec(fullname)
+    return spec and spec.loader
+
+
+def readfp(parser: Any, fp: Any, filename: Any = None) -> None:
+    parser.read_file(fp, filename)
+
+
+def entry_points_of(points: Any, group: str, default: Any = None) -> Any:
+    return points.select(group=group) or default
+
+
+def add_typing_io(typing: Any) -> None:
+    """No import hook is asked for it, since typing is not a package."""
+    sys.modules["typing.io"] = typing.io = typing
