@@ -135,11 +135,10 @@ def _show_plan(plan: Plan, output: Output, *, with_findings: bool) -> None:
 
 
 def _announce(finding: Finding, output: Output) -> None:
-    """Show a finding, unless it is about a move: those are listed once, at the end."""
-    from envforge.critics.critic import STEERED
+    """Show a finding, unless it is only a remark, or a move: those are listed once, at the end."""
     from envforge.locking.forward import PIN_MOVED
 
-    if output.verbose or finding.rule not in (PIN_MOVED, STEERED):
+    if output.verbose or not (finding.severity == "info" or finding.rule == PIN_MOVED):
         announce(finding, output)
 
 
