@@ -17,6 +17,7 @@ from envforge.install.uv import find_python
 from envforge.locking.repair.error_text import public_part
 from envforge.logs.signatures import signatures
 from support.index_server import LoopbackIndex
+from support.stack import write_freeze
 from support.trials import LOCK, TORCH, VENV, arguments, installed, project, start
 from support.wheels import make_sdist
 
@@ -50,6 +51,13 @@ def publish(index, source, name="gadget", releases=20):
 def repair(envforge, script=SCRIPT, requirements="torch\ngadget\n", *options):
     project(script, requirements)
     return envforge(*arguments("--repair", "--json", *options))
+
+
+def needs_python(minor):
+    try:
+        find_python(minor)
+    except Refusal:
+        pytest.skip(f"needs Python {minor}")
 
 
 def learned():
@@ -245,10 +253,7 @@ def test_the_users_pin_is_named_and_not_moved(envforge, index, script):
 
 
 def test_an_old_pin_takes_the_python_back_to_its_time(envforge, index):
-    try:
-        find_python("3.8")
-    except Refusal:
-        pytest.skip("needs Python 3.8")
+    needs_python("3.8")
     # A name that the library computes is in no source, and still is not the script's.
     source = "import sys\ndef fit():\n    if sys.version_info >= (3, 9): getattr(object(), 'has_' + 'run')"
     index.add("gadget", "1.0", files={"gadget.py": source}, uploaded="2021-06-01T00:00:00Z")
@@ -367,3 +372,13 @@ def test_forward_moves_or_leaves_out_what_does_not_build(envforge, index, script
         index.add("gadget", "1.1", files={"gadget.py": ""})
     outcome = repair(envforge, script, "torch\ngadget==1.0\n", "train.py", "--forward")
     assert (outcome.status, [move.to for move in read_lock(LOCK).moved]) == (0 if moved_to else 1, moved_to)
+
+
+@pytest.mark.parametrize(("options", "torch"), [((), "2.8.0"), (("--forward",), "2.9.0")])
+def test_only_without_forward_is_an_images_torch_replaced(envforge, index, options, torch):
+    needs_python("3.13")
+    index.add("torch", "2.8.0", files={**TORCH, "torch/__init__.py": "old_name = 1"}, uploaded=months_ago(80))
+    project("import torch; torch.old_name")
+    image = ["-t", "colab-gpu", "--preinstalled", write_freeze({"torch": "2.9.0"})]
+    envforge("run", "requirements.txt", *image, *options, "--repair", "--", "python", "train.py")
+    assert read_lock(Path("requirements.colab-gpu.txt")).versions["torch"] == torch
