@@ -13,6 +13,7 @@ from envforge.core.errors import Origin, Refusal
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 ADAPTED = "adapted"  # the rule of a use that an adapter mends; its fix would make the adapter unnecessary
+CAUTION = "caution"  # the rule of a risk that a lock takes so that old code runs
 HELD_BY_CODE = "held-by-code"  # the rule of a use that keeps a package below its newest release
 
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from envforge.core.distributions import UnusableFile
 from envforge.core.errors import Origin
-from envforge.core.findings import Finding
+from envforge.core.findings import CAUTION, Finding
 from envforge.core.lock import PYTHON, LockedAdapter
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import CodeLine, Requirement
@@ -25,6 +26,7 @@ from envforge.solver.solver import Solution
 from envforge.solver.versions import ALL_VERSIONS
 
 if TYPE_CHECKING:
+    from envforge.analysis.code.behaviour import AffectedCall
     from envforge.analysis.code.model import Code
     from envforge.critics.imports import ImportsCritic
 
@@ -86,6 +88,7 @@ class AdaptersCritic(Critic):
             fitting = applying_to(environment.present, environment.target)
             found = (
                 *self._in_code(fitting),
+                *self._by_changes(fitting),
                 *self._in_packages(environment, fitting),
                 *_by_rules(environment, fitting),
             )
@@ -97,6 +100,17 @@ class AdaptersCritic(Critic):
 
         for adapter, origin in uses_in(self._code.programs if self._code else (), fitting):
             yield AdapterUse(adapter, CodeLine.of(origin).file, origin)
+
+    def _by_changes(self, fitting: Sequence[Adapter]) -> Iterator[AdapterUse]:
+        for call in self._affected_calls:
+            if adapter := lifting(call.change.id, call.change.symptom, fitting):
+                yield AdapterUse(adapter, CodeLine.of(call.origin).file, call.origin)
+
+    @functools.cached_property
+    def _affected_calls(self) -> list[AffectedCall]:
+        from envforge.analysis.code.behaviour import affected_calls
+
+        return affected_calls(self._code.programs, self._code) if self._code else []
 
     def _in_packages(self, environment: Environment, fitting: Sequence[Adapter]) -> Iterator[AdapterUse]:
         if self._imports is None:
@@ -172,3 +186,11 @@ def locked_adapters(uses: Iterable[AdapterUse]) -> tuple[LockedAdapter, ...]:
     for adapter, user, _ in uses:
         first.setdefault(adapter.id, LockedAdapter(adapter.id, f"{adapter.why}, and {user} needs it"))
     return tuple(sorted(first.values()))
+
+
+def adapter_cautions(chosen: Iterable[LockedAdapter]) -> Iterator[Finding]:
+    """Warn of each risk that a lock's adapters bring back."""
+    for locked in chosen:
+        if (adapter := adapters().get(locked.id)) and adapter.caution:
+            message = f"with the adapter {adapter.id}, {adapter.caution}"
+            yield Finding(CAUTION, "warning", (adapter.package,), message)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from envforge.analysis.code.behaviour import AffectedCall, affected_calls, with_changes
 from envforge.analysis.code.model import Code
 from envforge.core.dates import ProjectDate
-from envforge.core.findings import Finding
+from envforge.core.findings import CAUTION, Finding
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
 from envforge.critics.critic import Critic, Environment, Objection
@@ -43,7 +43,17 @@ class BehaviourCritic(Critic):
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:
         # A lock has already avoided what it could, so what is left is a warning.
         calls = [call._replace(certain=False) for call in self._calls] if environment.solution else self._calls
-        return list(with_changes(earlier, calls, environment.present))
+        return [*with_changes(earlier, calls, environment.present), *self._cautions(environment)]
+
+    def _cautions(self, environment: Environment) -> Iterator[Finding]:
+        """Warn where a package was held back to keep a behaviour that has a risk."""
+        lines = (root.requirement for root in environment.solution.problem.roots) if environment.solution else ()
+        held = {line.bound.use: (line.name, line.bound.versions) for line in lines if line and line.name and line.bound}
+        for change, origin, *_ in self._calls:
+            if change.caution and change.id in held and not change.applies_to(environment.present):
+                name, versions = held[change.id]
+                message = f"with {name}{versions}, {change.caution}"
+                yield Finding(CAUTION, "warning", (name,), message, origin=origin)
 
     def avoiding_errors(self, problem: Problem) -> Problem:
         return problem.adding(code_constraint(next(call.bounds())) for call in self._calls if call.certain)

@@ -20,7 +20,7 @@ from envforge.core.lock import BrokenLock, Lock, Locked, LockedAdapter
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import AUTO, Target
-from envforge.critics.adapters import AdaptersCritic, avoidable_bounds, locked_adapters
+from envforge.critics.adapters import AdaptersCritic, adapter_cautions, avoidable_bounds, locked_adapters
 from envforge.critics.age import AgeCritic
 from envforge.critics.binaries import BinariesCritic
 from envforge.critics.critic import Critic, Environment
@@ -162,6 +162,7 @@ class Locker:
         ]
         chosen = self._adapters(adapters, Environment.of(solution))
         findings += adapter_edits(chosen, adapters.uses(Environment.of(solution)) if adapters else ())
+        findings += adapter_cautions(chosen)
         findings += held_by_code(solution) if job.options.upgrade or job.wants_today else ()
         is_on_another_python = job.python is None and target.python != job.target.python
         lock = dataclasses.replace(

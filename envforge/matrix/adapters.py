@@ -50,6 +50,7 @@ class Adapter:
     text: Sequence[str] = ()
     errors: Sequence[str] = ()
     rules: Sequence[str] = ()
+    caution: str = ""  # a risk that it brings back, of which a lock warns
     unless: str = ""  # `text` does not count in a line that matches this, or under one
     accelerators: Sequence[str] = ()  # of the targets that it is for; by default, all
 

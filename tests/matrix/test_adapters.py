@@ -29,7 +29,8 @@ def test_no_id_or_environment_is_defined_twice():
 def test_an_adapter_is_chosen_for_its_own_proof_and_its_code_suits_python_3_8(adapter):
     assert re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)+", adapter.id)
     assert {adapter.old, *adapter.new} <= environments().keys()
-    assert adapter.id in found_in(adapter.proof)
+    has_signs = adapter.names or adapter.patterns or adapter.text
+    assert adapter.id in found_in(adapter.proof) if has_signs else adapter.errors
     for text in wheel_files([adapter]).values():
         ast.parse(text, feature_version=(3, 8))
 

@@ -55,6 +55,7 @@ class BehaviourChange:
     unless_installed: str | None = None
     unless_text: Sequence[str] = ()
     released: datetime.date | None = None
+    caution: str = ""  # the risk of keeping the old behaviour
 
     def applies_to(self, versions: Mapping[str, str]) -> bool:
         """Whether these versions have the new behaviour."""

@@ -106,6 +106,7 @@ def _wrap(wrapper_of: Function, path: str, how: Any, module: Any) -> None:
     decorator: Any = type(stored) if isinstance(stored, (classmethod, staticmethod)) else None
     original = stored.__func__ if decorator else getattr(owner, name)
     wrapper = functools.wraps(original)(wrapper_of(how, original))
+    vars(wrapper)["__prepare_scriptable__"] = lambda: original  # TorchScript cannot compile a wrapper
     setattr(owner, name, decorator(wrapper) if decorator else wrapper)
 
 

@@ -28,6 +28,7 @@ def istft_taking_pairs(istft: Function) -> Function:
     def call(input: Any, *arguments: Any, **given: Any) -> Any:
         return istft(input if input.is_complex() else _complex(input), *arguments, **given)
 
+    torch.jit._builtins._register_builtin(call, "aten::istft")  # TorchScript knows it by identity
     return call
 
 

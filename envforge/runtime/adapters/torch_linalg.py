@@ -9,6 +9,7 @@ import torch
 
 Eigen = namedtuple("Eigen", ["eigenvalues", "eigenvectors"])
 Solution = namedtuple("Solution", ["solution", "LU"])
+LeastSquares = namedtuple("LeastSquares", ["solution", "QR"])
 
 
 def symeig(input: Any, eigenvectors: bool = False, upper: bool = True) -> Eigen:
@@ -33,6 +34,20 @@ def solve(input: Any, A: Any) -> Solution:
     batch = torch.broadcast_shapes(input.shape[:-2], A.shape[:-2])
     input, A = input.expand(*batch, -1, -1), A.expand(*batch, -1, -1)
     return Solution(torch.linalg.solve(A, input), torch.linalg.lu_factor(A.detach())[0])
+
+
+def lstsq(input: Any, A: Any) -> LeastSquares:
+    """With more rows than columns, the solution's further rows are the residuals, as LAPACK leaves them."""
+    (rows, columns), targets = A.shape, input.reshape(len(input), -1)
+    if rows >= columns:
+        factors, scales = torch.geqrf(A)
+        rotated = torch.ormqr(factors, scales, targets, transpose=True)
+        solution = torch.linalg.solve_triangular(factors[:columns], rotated[:columns], upper=True)
+        return LeastSquares(torch.cat([solution, rotated[columns:]]), factors)
+    factors, scales = torch.geqrf(A.mH)
+    rotated = torch.linalg.solve_triangular(factors[:rows].mH, targets, upper=False)
+    padded = torch.nn.functional.pad(rotated, (0, 0, 0, columns - rows))
+    return LeastSquares(torch.ormqr(factors, scales, padded), factors.mH)
 
 
 def matrix_rank(input: Any, tol: float | None = None, symmetric: bool = False) -> Any:

@@ -97,7 +97,7 @@ def test_check_flags_the_line_and_fix_adds_the_bound(index, envforge):
     arguments = ("check", "-t", "cpu", "--json", "requirements.txt", "train.py")
     [finding] = [each for each in envforge(*arguments).json["findings"] if each["rule"] == WEIGHTS]
     assert (finding["severity"], finding["line"]) == ("error", 4)
-    assert finding["fix"] == "torch<2.6, or write weights_only=False"
+    assert finding["fix"] == "torch<2.6, or write weights_only=False, or lock with --forward, which adds an adapter"
     envforge(*arguments, "--fix")
     assert WEIGHTS not in rules_in(envforge(*arguments))
 
@@ -126,6 +126,31 @@ def test_lock_keeps_an_images_torch_and_warns(index, envforge):
         "lock", "-t", "colab-gpu", "--preinstalled", write_freeze(IMAGE), "--json", "-o", "-", "train.py"
     )
     assert (versions_in(outcome)["torch"].partition("+")[0], WEIGHTS in rules_in(outcome)) == ("2.11.0", True)
+
+
+def cautions_in(outcome):
+    return [finding["message"] for finding in outcome.json["findings"] if finding["rule"] == "caution"]
+
+
+def test_a_lock_that_holds_torch_back_says_that_a_load_can_run_code(index, envforge):
+    Path("train.py").write_text(WHOLE_MODEL)
+    for _ in ("first", "again"):
+        [caution] = cautions_in(envforge("lock", "-t", "cpu", "--json", "train.py"))
+        assert caution.startswith("with torch<2.6, loading a checkpoint can run code")
+
+
+@pytest.mark.parametrize(
+    ("script", "adapters"),
+    [
+        (WHOLE_MODEL, {"torch-load-objects", "torch-load-plain-values"}),
+        ("import torch\ntorch.load(p)", {"torch-load-plain-values"}),
+    ],
+)
+def test_forward_trusts_a_load_only_where_objects_show_and_then_warns(index, envforge, script, adapters):
+    Path("train.py").write_text(script)
+    outcome = envforge("lock", "-t", "cpu", "--json", "--forward", "torch==2.9.0", "train.py")
+    assert ({adapter["id"] for adapter in outcome.json["adapters"]}, WEIGHTS in rules_in(outcome)) == (adapters, False)
+    assert ["can run code" in caution for caution in cautions_in(outcome)] == [True] * (len(adapters) - 1)
 
 
 def test_without_the_trigger_nothing_is_held_back_or_said(index, envforge):
