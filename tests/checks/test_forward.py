@@ -91,3 +91,13 @@ def test_a_system_library_that_this_machine_lacks_is_reported(check, stack, monk
 def test_a_name_that_is_gone_is_an_error_only_where_it_is_sure_to_fail(check, script, expected):
     findings = check("torch\n", f"import collections, torch\n{script}\n", "--quick").json["findings"]
     assert [finding["severity"] for finding in findings if finding["rule"] == "api-removed"] == expected
+
+
+def test_a_default_that_is_no_longer_allowed_is_flagged_and_taken_out(check, stack):
+    stack.add("transformers", "5.3.0")
+    script = "import transformers\ntransformers.TrainingArguments('out', report_to=None, seed=1)\n"
+    rule = "transformers-report-to-none"
+    assert severities(check("transformers>=5\n", script, "--quick"))[rule] == "error"
+    assert severities(check("transformers>=5\n", script, "--quick", "--forward"))[rule] == "error"
+    assert rule not in severities(check("transformers>=5\n", script, "--quick", "--fix-code"))
+    assert Path("train.py").read_text() == script.replace("report_to=None, ", "")
