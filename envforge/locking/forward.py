@@ -158,7 +158,8 @@ def _why(line: Requirement, solution: Solution) -> str:
     version = candidate.version if candidate and candidate.version else asked[0]
     if rejection := catalog.rejections.get(name, {}).get(version):
         return f"{name} {version.public} {rejection.reason}"
-    for need in needs:
+    # A need that the target cannot meet at all is the cause; the others may only follow from the move.
+    for need in sorted(needs, key=lambda need: any(catalog.candidates(need.name, [need]))):
         if need.name in versions and versions[need.name] not in need.versions:
             return _statement(name, version, need)
     for need, parent in solution.whole.edges:

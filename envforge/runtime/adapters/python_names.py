@@ -28,6 +28,26 @@ def find_module(finder: Any, fullname: str) -> Any:
     return spec and spec.loader
 
 
+class _OldFinders:
+    """An import hook that asks those which have no `find_spec`, as Python itself did."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        import importlib.util
+
+        old: list[Any] = [finder for finder in sys.meta_path if not hasattr(finder, "find_spec")]
+        loader = next(filter(None, (finder.find_module(name, path) for finder in old)), None)
+        return loader and importlib.util.spec_from_loader(name, loader)
+
+
+def ask_old_finders(_: Any) -> None:
+    sys.meta_path.append(_OldFinders())
+
+
+def check_no_signatures(overrides: Any) -> None:
+    """A wrapper would not do, since the decorator reads its caller's frame."""
+    overrides.overrides.__kwdefaults__["check_signature"] = False
+
+
 def readfp(parser: Any, fp: Any, filename: Any = None) -> None:
     parser.read_file(fp, filename)
 
