@@ -16,7 +16,7 @@ from envforge.core.lock import PYTHON, LearnedBound, Lock
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Requirement
 from envforge.core.target import AUTO, Target
-from envforge.core.versions import NONE, alternatives, covers
+from envforge.core.versions import NONE, alternatives, as_range, covers
 from envforge.critics.code import never_imported
 from envforge.formats.projects import is_own_package
 from envforge.install.pythons import PythonNotFetched, obtain_python
@@ -60,7 +60,9 @@ class Relocker:
             target = self._target(base.target, bounds)
             if target is None or self._is_pinned_against(bounds):
                 return None
-            learned = tuple(sorted({*base.learned, *bounds}))
+            guesses = {*base.learned} - {*self._setup.lock.learned} if proposal.is_known else ()
+            kept = (old for old in base.learned if not (old in guesses and _excludes(bounds, old)))
+            learned = tuple(sorted({*kept, *bounds}))
             floors = _floors(bounds) if self._forward else {}
             job = dataclasses.replace(self._job(base, target), freed=freed, learned=learned, preferred=floors)
             lock = make_lock(job).lock
@@ -170,6 +172,11 @@ class Relocker:
 
     def _blame(self, pins: Iterable[Requirement], bound: LearnedBound) -> None:
         self.obstacles += [f"move your pin {describe_pin(line)}: it rules out {bound}" for line in pins]
+
+
+def _excludes(bounds: Iterable[LearnedBound], other: LearnedBound) -> bool:
+    ranges = (as_range(bound.versions) for bound in bounds if bound.name == other.name and not bound.adapter)
+    return any((versions & as_range(other.versions)).is_empty for versions in ranges)
 
 
 def describe_pin(requirement: Requirement) -> str:

@@ -200,6 +200,8 @@ class Catalog:
         if pin is None and (dated := self._timeline(name)):
             current = self._risky_last(name, dated.of_the_time)[0]
             versions = dated.order(forward_first=self._is_too_old_for_target(name, current))
+            if self.policy.forward and self.policy.target.overlay:  # a still older one fits the image only by luck
+                versions = list(dict.fromkeys([current, *dated.order(forward_first=True)]))
         else:
             versions = self._newest_first(name, pin)
         if freed := self.policy.freed.get(name):

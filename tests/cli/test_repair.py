@@ -382,3 +382,22 @@ def test_only_without_forward_is_an_images_torch_replaced(envforge, index, optio
     image = ["-t", "colab-gpu", "--preinstalled", write_freeze({"torch": "2.9.0"})]
     envforge("run", "requirements.txt", *image, *options, "--repair", "--", "python", "train.py")
     assert read_lock(Path("requirements.colab-gpu.txt")).versions["torch"] == torch
+
+
+def test_of_two_classes_with_one_name_the_one_that_lacks_the_attribute_is_searched(envforge, index):
+    has_it = "class Writer:\n    def __init__(self):\n        self.folder = 1\n"
+    publish(index, lambda _: has_it, name="first", releases=2)
+    publish(index, lambda number: has_it if number <= 6 else "class Writer:\n    pass\n")
+    outcome = repair(envforge, "import gadget; gadget.Writer().folder", "torch\nfirst\ngadget\n", "--quick")
+    assert (len(outcome.json["attempts"]), learned()) == (2, ["gadget<1.7"])
+
+
+def test_a_guess_gives_way_to_the_bound_that_a_later_error_calls_for(envforge, index):
+    def source(number):
+        runner = "class Runner:\n    " + ("half = True\n" if number == 19 else "pass\n")
+        return runner + (fails("too new") if number == 20 else WORKS)
+
+    publish(index, source)
+    outcome = repair(envforge, f"{SCRIPT}; gadget.Runner().half", "torch\ngadget\n", "--quick")
+    assert (outcome.status, read_lock(LOCK).versions["gadget"]) == (0, "1.19")
+    assert len(outcome.json["attempts"]) == 3

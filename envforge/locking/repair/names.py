@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -32,6 +32,7 @@ class Owner(NamedTuple):
     package: str
     version: Version
     module: str
+    has_the_name: bool  # its file spells the missing name as an attribute, so it is less likely the one
 
 
 def with_name_looked_up(failure: Failure, named: Iterable[str], site_packages: Path, store: ReleaseStore) -> Failure:
@@ -42,7 +43,9 @@ def with_name_looked_up(failure: Failure, named: Iterable[str], site_packages: P
     missing = failure.missing
     assert missing
     supplier = [distribution(missing.module)] if missing.module else []
-    owner = _find_owner(missing, dict.fromkeys(filter(None, [*supplier, *failure.suspects, *named])), site_packages)
+    owners = list(_owners(missing, dict.fromkeys(filter(None, [*supplier, *failure.suspects, *named])), site_packages))
+    # Two packages may each have a class of that name, as torch and tensorboardX have a SummaryWriter.
+    owner = min(owners, key=lambda found: found.has_the_name, default=None)
     if owner is None:  # then the class is the user's own
         return replace(failure, suspects=()) if failure.raised_by_user else failure
     failure = replace(failure, suspects=tuple(dict.fromkeys([owner.package, *failure.suspects])))
@@ -58,17 +61,21 @@ def with_name_looked_up(failure: Failure, named: Iterable[str], site_packages: P
     return failure
 
 
-def _find_owner(missing: MissingName, packages: Iterable[str], site_packages: Path) -> Owner | None:
-    """The first of `packages` that has the module, or defines the class or function."""
+def _owners(missing: MissingName, packages: Iterable[str], site_packages: Path) -> Iterator[Owner]:
+    """Those of `packages` that have the module, or define the class or function, up to one that lacks the name."""
     installed = installed_packages([str(site_packages)])
     definition = re.compile(rb"(?m)^(?:class|def) %b\b" % re.escape(missing.owner or "").encode())
+    attribute = re.compile(rb"\bself\.%b *=" % re.escape(missing.name).encode())
     for package in (installed[name] for name in packages if name in installed):
         record = (package.metadata / "RECORD").read_text(errors="replace")
         for path in sorted(re.findall(r"(?m)^(\w[^,\n]*\.pyi?),", record), key=len):
-            module = module_of(path)
-            if module == missing.module if missing.module else definition.search((site_packages / path).read_bytes()):
-                return Owner(package.name, Version(Version(package.version).public), module)
-    return None
+            source = b"" if missing.module else (site_packages / path).read_bytes()
+            if module_of(path) == missing.module if missing.module else definition.search(source):
+                has_the_name = attribute.search(source) is not None
+                yield Owner(package.name, Version(Version(package.version).public), module_of(path), has_the_name)
+                if not has_the_name:
+                    return
+                break
 
 
 def _need(missing: MissingName, error: str, owner: Owner, wheels: Wheels) -> Need:

@@ -49,6 +49,7 @@ class Proposal(NamedTuple):
     bounds: tuple[LearnedBound, ...]
     day: datetime.date | None = None  # with one, every package goes back to it, and `bounds` say which to hold there
     why: str = ""
+    is_known: bool = False  # the error calls for it, so it replaces an earlier guess that it contradicts
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ class Search:
         are_ruled_out = bool(failure.repairs)
         for bound in _known_bounds(failure):
             if self._may_take(bound, start.lock) and (
-                trial := self._try(start, Proposal((bound,), why=_why_known(bound, failure)))
+                trial := self._try(start, Proposal((bound,), why=_why_known(bound, failure), is_known=True))
             ):
                 are_ruled_out = False
                 if passed := self.repair(trial, day):
