@@ -140,3 +140,12 @@ def _through_layers(stack: Any, hidden: Any, *memory: Any, **masks: Any) -> Any:
     for layer in stack.layers:
         hidden = layer(hidden, *memory, **masks)
     return hidden if stack.norm is None else stack.norm(hidden)
+
+
+def contiguous_result(compare: Function) -> Function:
+    """Only the layout changes, so no other caller gets another value."""
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        return compare(*arguments, **keywords).contiguous()
+
+    return call
