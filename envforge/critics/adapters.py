@@ -143,7 +143,7 @@ class AdaptersCritic(Critic):
             # Many packages leave torch undeclared, so one that the user asked for may use anything.
             is_open = adapter.package == PYTHON or pin.name in environment.requested
             may_use = adapter.package in needed or (is_pure and is_open and adapter.package != pin.name)
-            if may_use and day and day < adapter.released:
+            if may_use and (day is None or day < adapter.released):
                 yield adapter
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
@@ -32,13 +33,14 @@ class MatrixCritic(Critic):
         # A warning is not worth moving torch, what the platform pins, or what an earlier lock chose.
         costly = {"torch", *policy.target.platform_pins}
         holds = [hold(pin) for name, pin in pins.items() if name in costly or policy.previous.get(name) == pin.version]
-        for broken in broken_rules(solution.job, policy, _is_avoidable):
+        is_avoidable = functools.partial(_is_avoidable, forward=policy.forward)
+        for broken in broken_rules(solution.job, policy, is_avoidable):
             assert broken.other
             rules = (rule for rule in policy.matrix.rules[broken.package] if rule.other == broken.other)
             heeded = (
                 beside_its_package(next(ways_to_obey(rule)), Strength.PREFERENCE)
                 for rule in rules
-                if _is_avoidable(rule) and rule.when.holds_on(policy.target)
+                if is_avoidable(rule) and rule.when.holds_on(policy.target)
             )
             yield Objection((pins[broken.package], pins[broken.other]), [solution.problem.adding([*holds, *heeded])])
 
@@ -62,9 +64,12 @@ def misfits_in_the_image(solution: Solution) -> dict[str, Finding]:
     return misfit_bystanders(set(solution.job.pins), versions, policy.target, policy.matrix)
 
 
-def _is_avoidable(rule: Rule) -> bool:
-    """Whether a rule warns of two releases that import together but may not train, as trl 0.9 and transformers 5."""
-    on_some_paths = rule.some_scripts or (rule.derived and rule.when_used)
+def _is_avoidable(rule: Rule, *, forward: bool) -> bool:
+    """Whether a rule warns of two releases that import together but may not train, as trl 0.9 and transformers 5.
+
+    Under `--forward`, so does any warning about torch, which is then much newer than the other package.
+    """
+    on_some_paths = rule.some_scripts or (rule.derived and rule.when_used) or (forward and rule.other == "torch")
     is_a_bound = rule.other is not None and not (rule.required or rule.when.beside)
     return rule.severity == "warning" and on_some_paths and is_a_bound
 

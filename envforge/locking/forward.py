@@ -107,6 +107,12 @@ def move_findings(moves: Sequence[Move], problem: Problem) -> Iterator[Finding]:
         yield Finding(PIN_MOVED, "warning", (move.name,), f"{change}: {move.why}", origin=line.origin)
 
 
+def moved_off_the_image(move: Move) -> Finding:
+    """The warning for a pin of an overlay that does not work beside the torch of an empty machine."""
+    message = f"outside the image, {move.name} is {move.to} and not the lock's {move.asked}: {move.why}"
+    return Finding(PIN_MOVED, "warning", (move.name,), message)
+
+
 def _lines(problem: Problem, name: str) -> list[Requirement]:
     lines = (root.reason for root in problem.roots if root.name == name)
     return [line for line in lines if isinstance(line, Requirement) and not line.bound]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -15,12 +14,11 @@ from packaging.version import Version
 from envforge.core.dates import ProjectDate
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import NetworkError, Refusal
-from envforge.core.findings import NoSolution, worst_first
-from envforge.core.lock import BrokenLock, Lock, Locked, LockedAdapter
+from envforge.core.findings import NoSolution, Remedy, RemedyKind, worst_first
+from envforge.core.lock import BrokenLock, Lock, Locked
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs, Requirement
+from envforge.core.requirements import Inputs
 from envforge.core.target import AUTO, Target
-from envforge.critics.adapters import AdaptersCritic, adapter_cautions, avoidable_bounds, locked_adapters
 from envforge.critics.age import AgeCritic
 from envforge.critics.binaries import BinariesCritic
 from envforge.critics.critic import Critic, Environment
@@ -32,6 +30,7 @@ from envforge.critics.system_libraries import SystemLibrariesCritic
 from envforge.index.client import Index
 from envforge.index.selection import choose_indexes, indexes_of, with_shipped_wheels
 from envforge.locking import earlier
+from envforge.locking.adapting import Adapting
 from envforge.locking.completeness import unhashed_dependencies
 from envforge.locking.dates import choose_date, date_findings, date_note, parse_cutoff
 from envforge.locking.fingerprint import Snapshot, read_with_snapshot
@@ -41,12 +40,13 @@ from envforge.locking.forward import (
     ceiling_findings,
     lifted_ceilings,
     move_findings,
+    moved_off_the_image,
     moves_in,
     solve_moving_pins,
     with_earlier_moves,
 )
 from envforge.locking.job import LockJob
-from envforge.locking.learned import Learned, learned_adapters
+from envforge.locking.learned import Learned
 from envforge.locking.packages import (
     as_pins,
     completed,
@@ -61,8 +61,8 @@ from envforge.locking.pythons import python_findings, targets_to_try
 from envforge.locking.remarks import ABOUT_THE_IMAGE, own_torch_lost, remarks
 from envforge.locking.solve import judge, solve
 from envforge.locking.stale import without_stale_lines
-from envforge.locking.today import adapter_edits, held_by_code
-from envforge.matrix.adapters import applying_to, rules_mended
+from envforge.locking.today import held_by_code
+from envforge.matrix.adapters import rules_mended
 from envforge.matrix.load import load_matrix
 from envforge.matrix.scope import uncovered
 from envforge.solver.policy import policy_for
@@ -92,6 +92,7 @@ class Locker:
         self._learned = Learned(job)
         self._as_of: ProjectDate | None = None
         self._code: Code | None = None
+        self._adapting = Adapting(job, None, ())
         self._resolved: list[Resolved] = []  # for the Python that is being tried
         self._preferred: Mapping[str, str] = job.preferred
         self._inspected: frozenset[str] = frozenset()  # in the latest attempt
@@ -111,6 +112,7 @@ class Locker:
         job, reporter = self.job, self._reporter
         inputs = without_stale_lines(job.inputs)
         self._code, self.snapshot = read_with_snapshot(inputs)
+        self._adapting = Adapting(job, self._code, self._learned.bounds)
         index = self._solver(choose_indexes(job.index, inputs).settings, job.target).index
         self._preferred = {**earlier.foreign_pins(job, index, reporter), **job.preferred}
         self._as_of = choose_date(inputs, job.options, job.previous, index, reporter)
@@ -140,8 +142,8 @@ class Locker:
         binaries = BinariesCritic(solver.index, self._reporter)
         imports = ImportsCritic(solver.index, self._reporter, self._code, adapting=job.forward)
         inspecting = [] if job.options.quick else [binaries, imports]
-        adapters = self._critic_of_adapters(solver.index, imports)
-        of_the_code = [*self._critics_of_the_code(inputs, target), *filter(None, [adapters])]
+        adapters = self._adapting.critics(solver.index, self._reporter, imports)
+        of_the_code = [*self._critics_of_the_code(inputs, target), *adapters]
         of_the_files = [ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
         try:
             solution = solve(problem, [MatrixCritic(), age, *of_the_code, *inspecting, *of_the_files], solver)
@@ -160,9 +162,8 @@ class Locker:
             *ceiling_findings(lifted, solution),
             *remarks(lock, solution),
         ]
-        chosen = self._adapters(adapters, Environment.of(solution))
-        findings += adapter_edits(chosen, adapters.uses(Environment.of(solution)) if adapters else ())
-        findings += adapter_cautions(chosen)
+        chosen, about_adapters = self._adapting.chosen(adapters, Environment.of(solution))
+        findings += about_adapters
         findings += held_by_code(solution) if job.options.upgrade or job.wants_today else ()
         is_on_another_python = job.python is None and target.python != job.target.python
         lock = dataclasses.replace(
@@ -191,6 +192,7 @@ class Locker:
             inputs,
             target,
             adapting=bool(overlay.adapters),
+            forward=overlay.forward or self.job.forward,
             previous={**(previous or {}), **{package.name: Version(package.version) for package in chosen}},
             build_metadata=not self.job.options.no_build,
             exclude_newer=overlay.exclude_newer,
@@ -198,8 +200,12 @@ class Locker:
         )
         settings, hinted_build = choose_indexes(indexes_of(overlay, self.job.index), inputs)
         solver = self._solver(settings, target)
-        solution = solve(problem_for(inputs, policy, solver.index, hinted_build), [], solver)
-        findings = judge(Environment.of(solution), [MatrixCritic()])
+        try:
+            solution = solve(problem_for(inputs, policy, solver.index, hinted_build), [], solver)
+        except Unsolvable as failure:  # the image's build of torch suits a pin, and no build within reach does
+            remedies = [*failure.remedies, Remedy(RemedyKind.OPTION, "add --forward")]
+            raise NoSolution(failure.explanation.finding().with_remedies(remedies)) from None
+        findings = [*judge(Environment.of(solution), [MatrixCritic()]), *map(moved_off_the_image, moves_in(solution))]
         whole = lock_of(solution, inputs, settings)
         return Locked(
             completed(overlay, whole), (*findings, *remarks(whole, solution), *own_torch_lost(overlay, whole))
@@ -220,10 +226,7 @@ class Locker:
         if self._code:
             from envforge.critics.code import with_needs_of
 
-            inputs = with_needs_of(self._code, inputs, target)
-            soft = {(line.name, line.bound.use) for line in self._avoidable if line.bound}
-            firm = [line for line in inputs.constraints if not (line.bound and (line.name, line.bound.use) in soft)]
-            inputs = dataclasses.replace(inputs, constraints=firm)
+            inputs = self._adapting.without_avoidable_bounds(with_needs_of(self._code, inputs, target))
             self._resolved = self._resolve_imports(self._code, inputs, target)
             found = filter(None, (resolved.requirement for resolved in self._resolved))
             inputs = dataclasses.replace(inputs, requirements=[*inputs.requirements, *found])
@@ -345,7 +348,7 @@ class Locker:
             extension_index=extension_index(asked=job.options.prebuilt, previous=job.previous),
             adapting=job.forward,
             forward=job.forward,
-            dispensable=self._dispensable(inputs),
+            dispensable=self._adapting.dispensable(inputs),
             avoids_compiling=job.forward,
         )
         if is_dated and target.overlay and job.options.standalone:
@@ -371,36 +374,6 @@ class Locker:
         adapted = rules_mended() if self.job.forward and self.job.wants_today else ()
         behaviour = BehaviourCritic(self._code, inputs, target, self._as_of, recorded, adapted)
         return [behaviour, CodeCritic(self._code, self.job.inputs, target, self._resolved)]
-
-    @functools.cached_property
-    def _avoidable(self) -> list[Requirement]:
-        """The code's bounds that `--forward` only prefers."""
-        return avoidable_bounds(self._code) if self._code and self.job.forward else []
-
-    def _dispensable(self, inputs: Inputs) -> frozenset[str]:
-        if self._code is None or not self.job.forward:
-            return frozenset()
-        from envforge.critics.code import never_imported
-
-        return never_imported(self._code, inputs).difference(load_matrix().stacks["always"])
-
-    def _critic_of_adapters(self, index: Index, imports: ImportsCritic) -> AdaptersCritic | None:
-        job = self.job
-        inspecting = None if job.options.quick else imports
-        if not job.forward:
-            return None
-        return AdaptersCritic(
-            index, self._reporter, self._code, inspecting, self._avoidable, wants_today=job.wants_today
-        )
-
-    def _adapters(self, critic: AdaptersCritic | None, environment: Environment) -> tuple[LockedAdapter, ...]:
-        """Those that the critic chose. Where less was read than for the earlier lock, its adapters stay too."""
-        chosen = learned_adapters(self._learned.bounds, environment.present, environment.target)
-        chosen |= {adapter.id: adapter for adapter in locked_adapters(critic.uses(environment) if critic else ())}
-        if self.job.previous and (self._code is None or self.job.options.quick):
-            fitting = {adapter.id for adapter in applying_to(environment.present, environment.target)}
-            chosen |= {adapter.id: adapter for adapter in self.job.previous.adapters if adapter.id in fitting}
-        return tuple(sorted(chosen.values()))
 
     def _as_when_locked_again(self, solution: Solution, imports: ImportsCritic, solver: Solver) -> Solution:
         """The same pins, with the reasons for each undeclared package that a later lock from these pins will find."""

@@ -4,6 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from envforge.commands.lock import complete_lock
+from envforge.core.options import LockOptions, Request
+from envforge.core.reporting import Reporter
 from envforge.formats.lock_file import read_lock
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
 from support.wheels import make_sdist, source_tree
@@ -151,3 +154,14 @@ def test_a_refusal_names_what_no_move_can_mend(envforge, index):
     index.add("relic", "0.1", tag=CP39)
     outcome = lock(envforge, "native==1.0 relic", *ON_312, "--forward")
     assert (outcome.status, "relic" in outcome.stderr, "native" in outcome.stderr) == (1, True, False)
+
+
+@pytest.mark.parametrize(("line", "in_lock"), [("bitsandbytes", "0.48.0"), ("bitsandbytes==0.45.3", "0.45.3")])
+def test_a_package_for_the_images_cuda_moves_for_an_empty_machine(envforge, index, line, in_lock):
+    for version, day in {"0.45.3": "2025-02-01", "0.48.0": "2025-10-01"}.items():
+        index.add("bitsandbytes", version, uploaded=f"{day}T00:00:00Z")
+    options = ("-t", "colab-gpu", "--preinstalled", write_freeze(IMAGE), "--forward", "--as-of", "2025-03-01")
+    assert versions_in(lock(envforge, line, *options))["bitsandbytes"] == in_lock
+    request = Request(lock=LockOptions(forward=True))
+    completed, _ = complete_lock(read_lock(Path("requirements.colab-gpu.txt")), request, Reporter())
+    assert (completed.versions["bitsandbytes"], completed.versions["torch"]) == ("0.48.0", "2.11.0")
