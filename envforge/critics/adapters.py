@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import datetime
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
@@ -51,10 +52,11 @@ class AdaptersCritic(Critic):
         avoidable: Sequence[Requirement] = (),
         *,
         wants_today: bool = False,
+        date: datetime.date | None = None,
     ) -> None:
         """With no `imports` it reads no wheels. `avoidable` are the code's bounds to meet only where that is cheap."""
         self._index, self._reporter, self._code, self._imports = index, reporter, code, imports
-        self._avoidable, self._wants_today = avoidable, wants_today
+        self._avoidable, self._wants_today, self._date = avoidable, wants_today, date
         self._latest: tuple[Mapping[str, str], list[AdapterUse]] | None = None
 
     def objections(self, solution: Solution) -> Iterator[Objection]:
@@ -85,7 +87,7 @@ class AdaptersCritic(Critic):
     def uses(self, environment: Environment) -> list[AdapterUse]:
         """Every reason for an adapter in this environment: the project's own first."""
         if self._latest is None or self._latest[0] != environment.present:
-            fitting = applying_to(environment.present, environment.target)
+            fitting = applying_to(environment.present, environment.target, self._date)
             found = (
                 *self._in_code(fitting),
                 *self._by_changes(fitting),

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from envforge.core.dates import ProjectDate
 from envforge.core.findings import Finding
 from envforge.core.lock import LearnedBound, LockedAdapter
 from envforge.core.reporting import Reporter
@@ -27,7 +28,10 @@ if TYPE_CHECKING:
 class Adapting:
     """Without `--forward`, it gives only the adapters that a repair or the earlier lock chose."""
 
-    def __init__(self, job: LockJob, code: Code | None, learned: Sequence[LearnedBound]) -> None:
+    def __init__(
+        self, job: LockJob, code: Code | None, learned: Sequence[LearnedBound], as_of: ProjectDate | None
+    ) -> None:
+        self._date = as_of.date if as_of else None
         self._job, self._code, self._learned = job, code, learned
         self._avoidable = avoidable_bounds(code) if code and job.forward else []
 
@@ -48,7 +52,9 @@ class Adapting:
     def critics(self, index: Index, reporter: Reporter, imports: ImportsCritic) -> list[AdaptersCritic]:
         job = self._job
         inspecting = None if job.options.quick else imports
-        critic = AdaptersCritic(index, reporter, self._code, inspecting, self._avoidable, wants_today=job.wants_today)
+        critic = AdaptersCritic(
+            index, reporter, self._code, inspecting, self._avoidable, wants_today=job.wants_today, date=self._date
+        )
         return [critic] if job.forward else []
 
     def chosen(
@@ -60,7 +66,7 @@ class Adapting:
         found = learned_adapters(self._learned, present, target)
         found |= {adapter.id: adapter for adapter in locked_adapters(uses)}
         if job.previous and job.previous.adapters and (self._code is None or job.options.quick):
-            fitting = {adapter.id for adapter in applying_to(present, target)}
+            fitting = {adapter.id for adapter in applying_to(present, target, self._date)}
             found |= {adapter.id: adapter for adapter in job.previous.adapters if adapter.id in fitting}
         chosen = tuple(sorted(found.values()))
         return chosen, [*adapter_edits(chosen, uses), *adapter_cautions(chosen)]

@@ -92,7 +92,7 @@ class Locker:
         self._learned = Learned(job)
         self._as_of: ProjectDate | None = None
         self._code: Code | None = None
-        self._adapting = Adapting(job, None, ())
+        self._adapting = Adapting(job, None, (), None)
         self._resolved: list[Resolved] = []  # for the Python that is being tried
         self._preferred: Mapping[str, str] = job.preferred
         self._inspected: frozenset[str] = frozenset()  # in the latest attempt
@@ -112,10 +112,10 @@ class Locker:
         job, reporter = self.job, self._reporter
         inputs = without_stale_lines(job.inputs)
         self._code, self.snapshot = read_with_snapshot(inputs)
-        self._adapting = Adapting(job, self._code, self._learned.bounds)
         index = self._solver(choose_indexes(job.index, inputs).settings, job.target).index
         self._preferred = {**earlier.foreign_pins(job, index, reporter), **job.preferred}
         self._as_of = choose_date(inputs, job.options, job.previous, index, reporter)
+        self._adapting = Adapting(job, self._code, self._learned.bounds, self._as_of)
         if self._as_of:
             reporter.note(date_note(self._as_of, job.target))
         targets = self._learned.targets(targets_to_try(self._with_asserted_pythons(), self._as_of, self._kept, index))

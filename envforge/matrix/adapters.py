@@ -52,6 +52,7 @@ class Adapter:
     rules: Sequence[str] = ()
     caution: str = ""  # a risk that it brings back, of which a lock warns
     unless: str = ""  # `text` does not count in a line that matches this, or under one
+    only_for_older: bool = False  # code that was written after the change may rely on it
     accelerators: Sequence[str] = ()  # of the targets that it is for; by default, all
 
     def applies_to(self, versions: Mapping[str, object], target: Target) -> bool:
@@ -128,8 +129,12 @@ def _adapter(table: Mapping[str, Any]) -> Adapter:
     return Adapter(**fields, actions={kind: table[kind] for kind in _ACTIONS if kind in table})
 
 
-def applying_to(versions: Mapping[str, object], target: Target) -> list[Adapter]:
-    return [adapter for adapter in adapters().values() if adapter.applies_to(versions, target)]
+def applying_to(versions: Mapping[str, object], target: Target, date: datetime.date | None = None) -> list[Adapter]:
+    """Those for an environment, and for a project of that date."""
+    safe = (
+        adapter for adapter in adapters().values() if not adapter.only_for_older or (date and date < adapter.released)
+    )
+    return [adapter for adapter in safe if adapter.applies_to(versions, target)]
 
 
 def rules_mended() -> set[str]:

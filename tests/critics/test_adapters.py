@@ -88,3 +88,11 @@ def test_all_the_way_to_today_moves_every_upper_bound(lock):
     outcome = lock("torch==2.8.0", "numpy<2", "--forward", "--as-of", "now")
     assert {move["name"]: move["to"] for move in outcome.json["moved"]} == {"torch": "2.16.0", "numpy": "2.3.0"}
     assert lock("torch==2.8.0", "numpy<2", "--locked").status == 0
+
+
+@pytest.mark.parametrize(("date", "is_adapted"), [("2022-01-01", True), ("2024-01-01", False), ("now", False)])
+def test_a_changed_value_is_given_back_only_to_an_older_project(lock, stack, date, is_adapted):
+    stack.add("transformers", "4.57.1")
+    script = "import transformers\nif args.local_rank != -1:\n    pass\n"
+    outcome = lock("--forward", "--quick", "--as-of", date, script=script)
+    assert ("transformers-local-rank" in adapters_in(outcome)) is is_adapted

@@ -95,3 +95,16 @@ def logging_dir(initialize: Function) -> Function:
 trainer_tokenizer = property(
     lambda trainer: trainer.processing_class, lambda trainer, value: setattr(trainer, "processing_class", value)
 )
+
+
+def without_a_rank(training_args: Any) -> None:
+    """A process that no launcher started has the rank -1. The library itself asks accelerate instead."""
+
+    def get(arguments: Any) -> Any:
+        state, rank = getattr(arguments, "distributed_state", None), vars(arguments).get("local_rank", -1)
+        return -1 if state is not None and state.distributed_type == "NO" else rank
+
+    def store(arguments: Any, rank: int) -> None:
+        vars(arguments)["local_rank"] = rank
+
+    training_args.TrainingArguments.local_rank = property(get, store)
