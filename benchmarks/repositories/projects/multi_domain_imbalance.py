@@ -6,7 +6,7 @@
 
 from itertools import product
 
-from made_up import write_picture, write_resnet18, write_text
+from made_up import write_picture, write_resnet, write_text
 
 rows = ["env,label,path,split"]
 for domain, label, split, number in product(("photo", "sketch"), (0, 1), ("train", "val", "test"), range(2)):
@@ -14,4 +14,4 @@ for domain, label, split, number in product(("photo", "sketch"), (0, 1), ("train
     write_picture(f"tiny/PACS/{path}")
     rows.append(f"{domain},{label},{path},{split}")
 write_text("tiny/PACS/PACS.csv", "\n".join(rows) + "\n")
-write_resnet18()
+write_resnet(18)

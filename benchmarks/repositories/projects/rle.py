@@ -8,7 +8,7 @@ import json
 from pathlib import Path
 
 import yaml
-from made_up import write_picture, write_resnet18, write_text
+from made_up import write_picture, write_resnet, write_text
 
 images, people = [], []
 keypoints = [value for joint in range(17) for value in (10 + 2 * joint, 50 - 2 * joint, 2)]
@@ -25,4 +25,4 @@ options = yaml.safe_load(Path("configs/256x192_res50_regress-flow.yaml").read_te
 options["MODEL"]["NUM_LAYERS"] = 18
 options["TRAIN"].update(WORLD_SIZE=1, BATCH_SIZE=2, END_EPOCH=1)
 write_text("tiny/options.yaml", yaml.safe_dump(options))
-write_resnet18()
+write_resnet(18)
