@@ -193,7 +193,7 @@ def _without_secrets(words: Sequence[str]) -> tuple[str, ...]:
     pairs = zip(("", *words), words, strict=False)
     return tuple(
         "****"
-        if secret_in_command(f"{previous} {word}" if previous.startswith("-") and "=" not in previous else word)
+        if secret_in_command(f" {previous} {word}" if previous.startswith("-") and "=" not in previous else f" {word}")
         else word
         for previous, word in pairs
     )
@@ -242,7 +242,8 @@ def _record(plan: Plan, typed: Request, reporter: Reporter) -> None:
     }
     values: dict[tuple[str, ...], Value] = {(key,): value for key, value in common.items() if value}
     values |= {("editable",): inputs.editables, ("run", "path"): plan.paths}
-    values["run", "command"] = () if plan.secret else plan.words
+    if not plan.secret:
+        values["run", "command"] = plan.words
     name, settings = load_target(plan.request.target).name, read_settings()
     if is_users_file(usual := default_path(name)) and not (settings and settings.lock_path(name)):
         values["lock", "output"] = str(usual.with_suffix(".lock.txt"))

@@ -15,7 +15,7 @@ from envforge.core.target import AUTO, Target
 from envforge.core.versions import ANY, NONE, alternatives, covers, without_label
 from envforge.locking.earlier import upgrades
 from envforge.locking.job import LockJob
-from envforge.matrix.adapters import adapters, applying_to
+from envforge.matrix.adapters import adapters
 from envforge.solver.problem import Problem
 from envforge.targets.load import with_python
 
@@ -62,8 +62,8 @@ def learned_adapters(
     learned = {bound.adapter for bound in bounds if bound.adapter}
     return {
         adapter.id: LockedAdapter(adapter.id, f"{adapter.why}, and `run --repair` found that the command needs it")
-        for adapter in (applying_to(versions, target) if learned else ())
-        if adapter.id in learned
+        for adapter in (adapters().values() if learned else ())
+        if adapter.id in learned and adapter.applies_to(versions, target)
     }
 
 

@@ -369,11 +369,15 @@ class Locker:
             return []
         from envforge.critics.behaviour import BehaviourCritic
         from envforge.critics.code import CodeCritic
+        from envforge.critics.silent import SilentChangesCritic
 
         recorded = earlier.recorded_bounds(self._kept) if self._kept else ()
         adapted = rules_mended() if self.job.forward and self.job.wants_today else ()
         behaviour = BehaviourCritic(self._code, inputs, target, self._as_of, recorded, adapted)
-        return [behaviour, CodeCritic(self._code, self.job.inputs, target, self._resolved)]
+        silent = (
+            [SilentChangesCritic(self._code, self._as_of.date if self._as_of else None)] if self.job.forward else []
+        )
+        return [behaviour, CodeCritic(self._code, self.job.inputs, target, self._resolved), *silent]
 
     def _as_when_locked_again(self, solution: Solution, imports: ImportsCritic, solver: Solver) -> Solution:
         """The same pins, with the reasons for each undeclared package that a later lock from these pins will find."""

@@ -346,6 +346,10 @@ class Catalog:
             return Rejection(RejectionKind.OTHER_SOURCE, f"has no {self.policy.channel.build} build")
         else:
             files = self.index.release(name, Version(version.public) if preinstalled else version)
+        if not files and preinstalled and self._is_private(name):
+            return Rejection(
+                RejectionKind.OTHER_SOURCE, "is the image's, and your index has its own package of that name"
+            )
         if not files:
             return Candidate(name, version, preinstalled=True) if preinstalled else ABSENT
         chosen = self._select(name, version, files, allow_yanked)
@@ -356,6 +360,10 @@ class Catalog:
             return _OLD_SOURCE
         found = Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
         return _MUST_COMPILE if self.policy.avoids_compiling and self._is_compiled_needlessly(found) else found
+
+    def _is_private(self, name: str) -> bool:
+        newest = max(self.index.releases(name), default=None)
+        return newest is not None and any(file.is_private for file in self.index.release(name, newest))
 
     def _is_compiled_needlessly(self, candidate: Candidate) -> bool:
         """Whether it is source with compiled parts, as its own wheels or the next ones show, and a later wheel fits."""

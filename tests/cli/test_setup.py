@@ -205,3 +205,12 @@ def test_the_lock_gives_way_to_a_file_of_the_same_name(envforge):
     assert envforge(*SETUP, "--json").json["lock"] == "requirements.cpu.lock.txt"
     assert [envforge(*command).status for command in (["run"], ["lock", "--locked"], ["setup"])] == [0, 0, 0]
     assert LOCK.read_text() == "torch\n"
+
+
+@pytest.mark.parametrize("option", ["--passwd hunter2pw", "--db-pw=hunter2pw", "--login bob:hunter2pw"])
+def test_a_command_with_a_password_is_not_recorded_and_the_earlier_one_stays(envforge, option):
+    project()
+    assert envforge(*SETUP).status == 0
+    before = Path("envforge.toml").read_text()
+    outcome = envforge(*SETUP, "--", "python", "train.py", *option.split())
+    assert (Path("envforge.toml").read_text(), "hunter2pw" in outcome.stdout) == (before, False)

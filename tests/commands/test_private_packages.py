@@ -12,7 +12,7 @@ from uv import find_uv_bin
 
 from support.fake_stack import THIS_PYTHON
 from support.index_server import LoopbackIndex
-from support.stack import rules_in, versions_in
+from support.stack import IMAGE, rules_in, versions_in, write_freeze
 from support.wheels import make_wheel
 
 TARGET = ["-t", "cpu", "--python", THIS_PYTHON]
@@ -377,3 +377,9 @@ def test_a_lost_pin_that_a_repository_or_a_folder_needs_is_noticed(repository, l
     locked(f"app @ git+{app}" if kind == "git" else "./app")
     Path(LOCK).write_text(re.sub(r"(?m)^corp==.*\n( .*\n)*", "", Path(LOCK).read_text()))
     assert "missing-pin" in rules_in(envforge("build", LOCK, "--no-validate", "--json"))
+
+
+def test_the_images_package_of_that_name_does_not_stand_in_for_it(private, envforge):
+    image = write_freeze({**IMAGE, "corp": "99.0"})
+    options = ("-t", "colab-gpu", "--preinstalled", image, "--extra-index-url", private.url, "--json")
+    assert versions_in(envforge("lock", "corp", *options))["corp"] == "1.0"

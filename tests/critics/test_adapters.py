@@ -96,3 +96,19 @@ def test_a_changed_value_is_given_back_only_to_an_older_project(lock, stack, dat
     script = "import transformers\nif args.local_rank != -1:\n    pass\n"
     outcome = lock("--forward", "--quick", "--as-of", date, script=script)
     assert ("transformers-local-rank" in adapters_in(outcome)) is is_adapted
+
+
+@pytest.mark.parametrize(
+    ("pin", "line", "warns"),
+    [
+        ("pandas==1.3.4", "column.str.replace('[a-c]', 'X')", True),
+        ("pandas==1.3.4", "column.str.replace('[a-c]', 'X', regex=True)", False),
+        ("pandas==1.3.4", "column.str.replace('ab', 'X')  # .str.replace('[a]', '')", False),
+        ("pandas==2.2.3", "column.str.replace('[a-c]', 'X')", False),
+    ],
+)
+def test_a_move_warns_of_a_line_whose_result_changes_silently(lock, stack, pin, line, warns):
+    stack.add("pandas", "1.3.4", tag="cp38-cp38-manylinux1_x86_64")
+    stack.add("pandas", "2.2.3")
+    found = lock(pin, "--forward", "--quick", script=f"import pandas\n{line}\n").json["findings"]
+    assert [finding["line"] for finding in found if finding["rule"] == "changed-result"] == [2] * warns

@@ -174,7 +174,7 @@ class OwnModules:
 
     def _roots(self) -> Iterator[Path]:
         for parent in self._parents:
-            yield from (parent, parent / "src")
+            yield from (parent, parent / "src", parent / "lib")
 
     def _search_project(self, name: str) -> Path | None:
         """Look anywhere in the project: scripts put folders on sys.path in ways that only running would show."""

@@ -6,6 +6,7 @@ import contextlib
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 
 from envforge.analysis.adapters import uses_in
@@ -26,7 +27,8 @@ _OUTSIDE_THE_PROJECT = re.compile(r"/(?:site|dist)-packages/|/lib/python3")
 def with_adapters_for(failure: Failure, attempt: Attempt, lock: Lock, *, forward: bool) -> Failure:
     """Fill in the adapters that the lock lacks, whoever raised the error and whoever seems to be at fault."""
     present = {adapter.id for adapter in lock.adapters}
-    fitting = [adapter for adapter in applying_to(lock.versions, lock.target) if adapter.id not in present]
+    # The error itself shows that the code is older than a change, whatever the project's date.
+    fitting = [adapter for adapter in applying_to(lock.versions, lock.target, date.min) if adapter.id not in present]
     fitting = [adapter for adapter in fitting if forward or not adapter.accelerators]  # no silent change of device
     chain = Ending.of(scan(pieces(attempt.output))).chain
     # A message may have several lines, and argparse's has no traceback.
@@ -34,7 +36,12 @@ def with_adapters_for(failure: Failure, attempt: Attempt, lock: Lock, *, forward
     error = "\n".join([*(match.line for match in chain), attempt.output[start:]])
     mending = [adapter for adapter in fitting if adapter.mends(error)]
     is_read = mending or (forward and not attempt.needs)
-    used = {adapter: None for adapter, _ in uses_in(_project_files(attempt.output), fitting)} if is_read else {}
+    safe = [
+        adapter
+        for adapter in applying_to(lock.versions, lock.target, lock.as_of.date if lock.as_of else None)
+        if adapter in fitting
+    ]
+    used = {adapter: None for adapter, _ in uses_in(_project_files(attempt.output), safe)} if is_read else {}
     mending.sort(key=lambda adapter: (adapter not in used, adapter.package not in failure.suspects))
     return replace(failure, mending=tuple(mending), foreseen=tuple(used))
 

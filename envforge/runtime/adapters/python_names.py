@@ -48,6 +48,14 @@ def check_no_signatures(overrides: Any) -> None:
     overrides.overrides.__kwdefaults__["check_signature"] = False
 
 
+def taking_etype(function: Any) -> Any:
+    def call(*arguments: Any, **given: Any) -> Any:
+        first = [given.pop("etype")] if "etype" in given else []
+        return function(*first, *arguments, **given)
+
+    return call
+
+
 def readfp(parser: Any, fp: Any, filename: Any = None) -> None:
     parser.read_file(fp, filename)
 
