@@ -192,6 +192,9 @@ class Catalog:
             return False
         if name in self.policy.freed or (self.policy.has_old_torch and matrix.is_torch_family(name)):
             return False
+        # The later releases under the code's own ceiling may all need what the target rules out.
+        if self.policy.forward and any(known.is_asked_for and known.has_ceiling for known in constraints):
+            return False
         recent = (other for other in self.versions(name) if not matrix.is_older(name, other))
         return any(self._usable(name, recent, [known for known in constraints if not known.is_from_matrix]))
 

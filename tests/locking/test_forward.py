@@ -165,3 +165,10 @@ def test_a_package_for_the_images_cuda_moves_for_an_empty_machine(envforge, inde
     request = Request(lock=LockOptions(forward=True))
     completed, _ = complete_lock(read_lock(Path("requirements.colab-gpu.txt")), request, Reporter())
     assert (completed.versions["bitsandbytes"], completed.versions["torch"]) == ("0.48.0", "2.11.0")
+
+
+def test_a_release_below_the_matrix_is_taken_if_no_later_one_under_the_ceiling_installs(envforge, index):
+    index.add("timm", "0.3.2")
+    index.add("timm", "0.4.5", requires=["native==1.0"])
+    outcome = lock(envforge, "timm<0.5", *ON_312, "--forward")
+    assert (moves(outcome), versions_in(outcome)["timm"]) == ({}, "0.3.2")
