@@ -131,6 +131,7 @@ def offline_builds() -> dict[str, str]:
     """The variables under which a tool can download, and the build code that it starts cannot."""
     return {
         "PYTHONPATH": str(Path(__file__).resolve().with_name("offline")),
+        "GIT_ALLOW_PROTOCOL": os.environ.get("GIT_ALLOW_PROTOCOL", "file"),  # a project's git lines name any host
         "BENCHMARK_PREFIX": sys.prefix,
         "BENCHMARK_NETWORK": os.readlink("/proc/self/ns/net"),
     }

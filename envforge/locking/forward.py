@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from envforge.core.errors import Refusal
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock, Move
 from envforge.core.requirements import Requirement, exact_version
 from envforge.core.versions import floor_of
 from envforge.locking.relax import moved_bounds, relax_forward
+from envforge.matrix.modules import is_well_known
 from envforge.solver.constraints import Candidate, Constraint
 from envforge.solver.policy import Freed
 from envforge.solver.problem import Problem
@@ -25,6 +27,8 @@ _FOR_TODAY = "you asked for today's releases"
 
 def solve_moving_pins(problem: Problem, solver: Solver) -> Solution:
     """Solve a problem as it is, or else with as few moves as will do, if its policy allows any. Raises Unsolvable."""
+    if problem.policy.forward:
+        problem = _without_namesakes(problem, solver)
     try:
         return solver.solve(problem)
     except Unsolvable as failure:
@@ -48,6 +52,26 @@ def solve_moving_pins(problem: Problem, solver: Solver) -> Solution:
         if policy.avoids_compiling:
             return solve_moving_pins(problem.with_policy(avoids_compiling=False), solver)
         raise
+
+
+def _without_namesakes(problem: Problem, solver: Solver) -> Problem:
+    """Keep a pin from moving to a stranger's package.
+
+    A freeze also lists what was installed from elsewhere, such as NVIDIA's apex 0.1. The index then lacks that version.
+    """
+    policy = problem.policy
+    for root in problem.roots:
+        name, line = root.name, root.requirement
+        version = exact_version(line) if line and not (root.optional or root.source or root.extra) else None
+        if not (line and version) or is_well_known(name) or version == policy.image_version(name):
+            continue
+        if not any(other.public == version.public or other == version for other in solver.index.releases(name)):
+            why = f"the index has no {name} {version}, so any {name} there may be another project"
+            if name not in policy.dispensable:
+                hint = "give the package's URL or index, or pin a version that the index has"
+                raise Refusal("missing-version", why, hint=hint, origin=line.origin)
+            problem = problem.leaving_out(name, f"the code does not import it, and {why}")
+    return problem
 
 
 def _ruled_out(failure: Unsolvable) -> Iterator[str]:

@@ -63,6 +63,12 @@ def known_distributions() -> set[str]:
     return {name for names in _distributions().values() for name in names}
 
 
+def is_well_known(name: str) -> bool:
+    """Whether the index's package of this name is surely the one that a project means by it."""
+    elsewhere: set[str] = set(map(canonicalize_name, imports_table()["not-on-the-index"]))
+    return name not in elsewhere and (name in known_distributions() or name in _popular().values())
+
+
 def distribution_meant_by(name: str) -> str | None:
     """The distribution that was meant by a requirement that is a module's name, such as cv2 or sklearn."""
     meant = next((names for module, names in _distributions().items() if canonicalize_name(module) == name), ())

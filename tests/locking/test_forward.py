@@ -172,3 +172,13 @@ def test_a_release_below_the_matrix_is_taken_if_no_later_one_under_the_ceiling_i
     index.add("timm", "0.4.5", requires=["native==1.0"])
     outcome = lock(envforge, "timm<0.5", *ON_312, "--forward")
     assert (moves(outcome), versions_in(outcome)["timm"]) == ({}, "0.3.2")
+
+
+@pytest.mark.parametrize("options", [(), ("--as-of", "now")])
+@pytest.mark.parametrize("name", ["apex", "labtool"])
+def test_a_pin_that_the_index_never_had_does_not_move_to_a_namesake(envforge, index, name, options):
+    index.add(name, "0.9")
+    refused = lock(envforge, f"{name}==0.1", *ON_312, "--forward", *options)
+    assert (refused.status, refused.json["error"]["line"]) == (1, 1)
+    Path("train.py").write_text("import torch\n")
+    assert moves(lock(envforge, f"{name}==0.1", "train.py", *ON_312, "--forward", *options)) == {name: ("0.1", None)}

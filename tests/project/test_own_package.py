@@ -20,6 +20,11 @@ CASES = {
     "pkg_resources": ({"setup.py": "import pkg_resources\n" + SETUP, **PACKAGE}, "import mine", EDITABLE),
     "only neighbours": ({"tools/helper.py": "import os, torch"}, "import helper", OwnPackage()),
     "through a neighbour": ({"tools/helper.py": "import lib.a", "lib/a.py": ""}, "import helper", ON_PATH),
+    "a module named like its folder": (
+        {"tools/utils/utils.py": "", "tools/utils/config.py": "import utils.utils"},
+        "import utils.config",
+        OwnPackage(),
+    ),
     "under lib": ({"lib/core/__init__.py": ""}, "def main():\n import core", OwnPackage((), ("lib",))),
     "not covered": ({"setup.py": SETUP, **PACKAGE, "lib/a.py": ""}, "import mine, lib.a", OwnPackage((".",), (".",))),
     "in a subfolder": ({"mine/setup.py": SETUP, "mine/mine/__init__.py": ""}, "import mine.a", None),

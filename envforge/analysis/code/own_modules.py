@@ -133,7 +133,7 @@ class OwnModules:
         if is_standard(dotted) and not is_standard_in_some_pythons(dotted):
             return None
         is_known = bool(distributions_of(dotted))
-        root = self._root_of_known(parts, taken) if is_known else self._root_of_unknown(parts[0], importer)
+        root = self._root_of_known(parts, taken) if is_known else self._root_of_unknown(parts, importer)
         return self._descend(root, parts, []) if root else None
 
     def _root_of_known(self, parts: list[str], taken: Collection[str]) -> Path | None:
@@ -160,8 +160,10 @@ class OwnModules:
             return False
         return set(names) <= outline(source.encode(), file.stem, is_package=False).names.keys()
 
-    def _root_of_unknown(self, name: str, importer: Path) -> Path | None:
-        if self._is_module(self._folder / name):
+    def _root_of_unknown(self, parts: list[str], importer: Path) -> Path | None:
+        name = parts[0]
+        # A folder with no __init__.py is a package too: utils/utils.py is not the `utils` of `utils.config`.
+        if self._is_module(self._folder / name) or (parts[1:] and self._is_module(self._folder / name / parts[1])):
             return self._folder
         roots = [*self._roots(), importer.parent]
         if is_spelt_like(name, self._requested):
