@@ -17,3 +17,12 @@ def with_squared(mean_squared_error: Function) -> Function:
         return import_module("sklearn.metrics").root_mean_squared_error(*arguments, **given)
 
     return call
+
+
+def one_hot_names(encoder: Any, input_features: Any = None) -> Any:
+    """Unlike `get_feature_names_out`, it ignores the names that the encoder was fitted with."""
+    import copy
+
+    nameless = copy.copy(encoder)
+    vars(nameless).pop("feature_names_in_", None)
+    return nameless.get_feature_names_out(input_features)
