@@ -28,7 +28,7 @@ class Network:
         self.rules = {
             "hosts": [*self._known["hosts"], *_own_addresses()],
             "ports": [*self._known["ports"], *_users_ports()],
-            "proxy_ports": _proxy_ports(),
+            "closed_ports": [*self._known["closed_ports"], *_proxy_ports()],
         }
         self.blocked: str | None = None  # where the trial was about to connect
 

@@ -24,7 +24,7 @@ def is_open(host: str, port: int, rules: "dict[str, Any]") -> bool:
     address = ipaddress.ip_address(host.partition("%")[0])
     address = getattr(address, "ipv4_mapped", None) or address
     is_ours = address.is_loopback or address.is_unspecified or str(address) in rules["hosts"]
-    return port in rules["ports"] or (is_ours and port not in rules["proxy_ports"])
+    return port in rules["ports"] or (is_ours and port not in rules["closed_ports"])
 
 
 def watch_connections(process: Process, rules: "dict[str, Any]", imports: AfterImport) -> None:

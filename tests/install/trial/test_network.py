@@ -8,7 +8,8 @@ import pytest
 
 from envforge.core.errors import InputError
 from envforge.install.command import Command
-from envforge.install.trial.network import only_reads
+from envforge.install.trial.network import Network, only_reads
+from envforge.runtime.trial.connections import is_open
 from support.machines import make_venv
 from support.remote_host import OWN, PORT, REMOTE, trial_beside_a_server
 
@@ -96,3 +97,9 @@ def test_the_user_may_open_a_port(venv, monkeypatch):
 )
 def test_which_commands_only_read(line, reads):
     assert only_reads(shlex.split(line)) == reads
+
+
+@pytest.mark.parametrize(("port", "opened", "is_reached"), [(5432, "", False), (5432, "5432", True), (29500, "", True)])
+def test_a_database_on_this_machine_is_closed_too(tmp_path, monkeypatch, port, opened, is_reached):
+    monkeypatch.setenv("ENVFORGE_TRIAL_PORTS", opened)
+    assert is_open("127.0.0.1", port, Network(tmp_path).rules) is is_reached
