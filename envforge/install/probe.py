@@ -113,9 +113,9 @@ def _events(stream: IO[bytes]) -> Iterator[dict[str, Any]]:
 def probe_archive() -> bytes:
     """envforge.runtime as a zip application. The same sources give the same bytes, on any machine."""
     sources = Path(runtime.__file__).parent
-    files = {
-        f"envforge_runtime/{path.relative_to(sources).as_posix()}": path.read_bytes() for path in sources.rglob("*.py")
-    }
+    paths = (path.relative_to(sources) for path in sources.rglob("*.py"))
+    needed = (path for path in paths if path.parts[0] != "adapters")  # a lock brings its own
+    files = {f"envforge_runtime/{path.as_posix()}": (sources / path).read_bytes() for path in needed}
     files["envforge_runtime/probe/packages.json"] = json.dumps(read_compat("probe.toml"), indent=2).encode()
     files["__main__.py"] = (TEMPLATES_DIR / "probe_main.py").read_bytes()
     # Given a folder, zipapp would record each file's time and mode.

@@ -122,7 +122,7 @@ def test_a_token_in_the_command_is_not_recorded(envforge):
     outcome = envforge(*SETUP, "--", "python", "train.py", token)
     assert outcome.stdout.endswith("envforge run -- COMMAND\n")
     assert token not in Path("envforge.toml").read_text() + LOCK.read_text() + outcome.stdout + outcome.stderr
-    assert "command" not in Path("envforge.toml").read_text()
+    assert 'command = ["python", "train.py", "--fast"]' in Path("envforge.toml").read_text()
 
 
 def test_a_mistyped_script_changes_nothing(envforge):

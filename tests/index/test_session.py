@@ -1,6 +1,7 @@
 import shutil
 import ssl
 import subprocess
+import sys
 import threading
 
 import pytest
@@ -15,9 +16,12 @@ FAULTS = [*PASSING, 400, 401, 403, "login", "garbage", "cut"]
 def pauses(monkeypatch):
     """The waits between tries, recorded and skipped."""
     waited, wait = [], threading.Event.wait
-    monkeypatch.setattr(
-        threading.Event, "wait", lambda event, timeout=None: waited.append(timeout) if timeout else wait(event)
-    )
+
+    def record(event, timeout=None):
+        is_a_pause = timeout and sys._getframe(1).f_globals["__name__"] != "envforge.index.jobs"
+        return waited.append(timeout) if is_a_pause else wait(event, timeout)
+
+    monkeypatch.setattr(threading.Event, "wait", record)
     return waited
 
 

@@ -111,6 +111,7 @@ def test_a_reused_venv_keeps_nothing_of_the_last_trial(verify):
 
 def test_both_sides_of_a_true_rule_hold_no_surprise(verify, monkeypatch):
     use_rules(monkeypatch, TRUE_RULE, {**TRUE_RULE, "id": "on-tpu", "when": {"accelerator": "tpu"}})
+    monkeypatch.setattr(verifying, "adapters", dict)  # their proofs need real releases
     outcome = verify("--jobs", 2)
     assert (outcome.status, list(outcome.json["skipped"])) == (0, ["on-tpu"])
     assert {(*trial["requirements"][1:3], trial["works"]) for trial in outcome.json["trials"]} == {

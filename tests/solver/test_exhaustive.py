@@ -81,4 +81,5 @@ def test_another_python_is_tried_beside_a_moved_pin_only_if_it_could_spare_that_
     index.add("lib", "1", requires=["other>1"])
     index.add("lib", "2", requires_python=">=3.13")
     assert "--python 3.11; that locks" in lock("numbers==1").stderr
-    assert lock("lib", "other==1").stderr.endswith("hint: change other==1 to other==2; that locks\n")
+    hint = lock("lib", "other==1").stderr.partition("hint: ")[2]
+    assert (hint.startswith("change other==1 to other==2; that locks"), "--python" in hint) == (True, False)
