@@ -20,6 +20,7 @@ class Project:
     data: str | None = None
     variables: dict[str, str] = field(default_factory=dict)  # for the data script and the command, such as TORCH_HOME
     loopback: bool = False  # the command talks to its own processes, as torchrun does
+    at_root: str | None = None  # a folder of the clone that the command also sees in /, for a path in the code
 
     @property
     def name(self) -> str:

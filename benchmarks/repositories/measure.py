@@ -28,6 +28,12 @@ from envforge.install.command import Command
 attempt = Command(tuple(sys.argv[2:]), steps=2, unattended=True).run(pathlib.Path(sys.argv[1]))
 sys.exit(0 if attempt.status == 0 and attempt.steps and attempt.steps.trains else 1)
 """
+# Runs a command with the folder $0 added to /. The new root lies in a private mount namespace, so the machine's stays.
+WITH_FOLDER_AT_ROOT = (
+    'root=$(mktemp -d) && mount -t tmpfs none "$root" && for folder in /*/ "$0"; do '
+    'place="$root/$(basename "$folder")"; mkdir -p "$place" && mount --rbind "$folder" "$place" || exit; '
+    'done && exec unshare -R "$root" -w "$PWD" "$@"'
+)
 
 
 class NotPrepared(Exception):
@@ -105,7 +111,9 @@ class Clone:
 
     def _offline_command(self) -> list[str]:
         loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"] if self.project.loopback else []
-        return [*OFFLINE, *loopback, *self.project.words]
+        folder = self.project.at_root
+        mounting = ["unshare", "-m", "sh", "-c", WITH_FOLDER_AT_ROOT, folder] if folder else []
+        return [*OFFLINE, *loopback, *mounting, *self.project.words]
 
     def _head(self, placeholder: str) -> str:
         return subprocess.check_output(

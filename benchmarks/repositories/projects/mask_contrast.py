@@ -11,8 +11,7 @@ import yaml
 from made_up import write_picture, write_resnet, write_text
 from PIL import Image
 
-# The code has this placeholder and no option for it. To leave the code unedited, the data goes there.
-ROOT = Path("/path/to/PASCAL_VOC")
+ROOT = Path("tiny/path/to/PASCAL_VOC")
 DATA = ROOT / "VOCSegmentation"
 
 # Any crop of a chessboard has both foreground and background, which the loader insists on.
