@@ -56,6 +56,7 @@ def _says_the_same(earlier: Lock, lock: Lock, kind: Format, path: Path) -> bool:
     )
     lock = dataclasses.replace(
         lock,
+        target=dataclasses.replace(lock.target, chosen=earlier.target.chosen),
         packages=packages,
         matrix_date=earlier.matrix_date,
         image_versions=earlier.image_versions,
@@ -96,7 +97,8 @@ def with_earlier_choices(request: Request, target: Target, earlier: Lock | None,
     given, before = request.target, earlier.target
     gpus, driver = _hardware_to_keep(before, target, given)
     is_file = given.target not in (None, *TARGET_NAMES)
-    build = None if given.torch_build or is_file or before.torch_build == target.torch_build else before.torch_build
+    keeps_build = "torch-build" in before.chosen or not (is_file or before.torch_build == target.torch_build)
+    build = before.torch_build if keeps_build and not given.torch_build else None
     cutoff = None if request.lock.exclude_newer else earlier.exclude_newer
     kept: list[tuple[str, str | None]] = [("gpu", gpu.name) for gpu in before.gpus if gpus]
     kept += [("driver", driver), ("torch-build", build), ("exclude-newer", cutoff)]
@@ -110,14 +112,23 @@ def with_earlier_choices(request: Request, target: Target, earlier: Lock | None,
 
 
 def _hardware_to_keep(before: Target, now: Target, given: TargetOptions) -> tuple[tuple[str, ...], str | None]:
-    """The earlier GPUs and driver, as options. A target file, and a machine that has GPUs, describe themselves."""
-    if given.target not in (None, *TARGET_NAMES) or before.system != now.system or not before.backend.uses_cuda:
+    """The earlier GPUs and driver, as options.
+
+    A target file, and a machine that has GPUs, describe themselves, but for what an option overruled.
+    """
+    if before.system != now.system or not before.backend.uses_cuda:
         return (), None
     recorded = tuple(map(spell_gpu, before.gpus))
+    chosen = (
+        recorded if "gpu" in before.chosen and not given.gpus else (),
+        before.driver if "driver" in before.chosen and not given.driver else None,
+    )
+    if given.target not in (None, *TARGET_NAMES):
+        return chosen if now.backend.uses_cuda else ((), None)
     gpus = () if given.gpus or before.gpus == now.gpus else recorded
     if now.platform.is_this_machine:  # one without a GPU may be a cluster's login node
         has_own = (load_target(TargetOptions(), broken_ok=True) if given.gpus else now).gpus
-        return ((), None) if has_own else (gpus, None if given.driver else before.driver)
+        return chosen if has_own else (gpus, None if given.driver else before.driver)
     if given.driver or before.driver == now.driver or now.name not in TARGET_NAMES or live_target(now.name):
         return gpus, None
     # A driver that came with the earlier image, or was lowered for its GPUs, was no choice of the user's.

@@ -29,6 +29,7 @@ from envforge.locking.store import StoredLock
 from envforge.matrix.libraries import missing_libraries
 from envforge.project.sources import default_inputs
 from envforge.targets.facts import target_facts
+from envforge.targets.hardware import in_order, spell_gpu
 from envforge.targets.load import load_target
 
 
@@ -125,13 +126,17 @@ def _for_todays_hardware(request: Request) -> Request:
     """Aim a lock that was made for this machine at the GPUs and the driver that it has now.
 
     With no GPU at all the lock stays as it is: its torch runs on the CPU too, and this may be a cluster's login node.
+    GPUs that the user chose stay beside the machine's.
     """
     lock, options = lone_lock(request), request.target
     if lock is None or not lock.target.platform.is_this_machine or options.target or options.gpus:
         return request
     here = dataclasses.replace(options, target=lock.target.name, python=options.python or lock.target.python_minor)
     today = load_target(here, recorded=lock.target, broken_ok=True)
-    has_changed = today.gpus and (today.gpus, today.driver) != (lock.target.gpus, lock.target.driver)
+    gpus = in_order([*today.gpus, *lock.target.gpus]) if "gpu" in lock.target.chosen else today.gpus
+    has_changed = today.gpus and (gpus, today.driver) != (lock.target.gpus, lock.target.driver)
+    if "gpu" in lock.target.chosen:
+        here = dataclasses.replace(here, gpus=tuple(map(spell_gpu, gpus)))
     return dataclasses.replace(request, target=here) if has_changed else request
 
 

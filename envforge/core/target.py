@@ -131,6 +131,8 @@ class Target:
     preinstalled_is_partial: bool = False  # only what a lock recorded: the image has many more
     hardware_problem: Finding | None = None  # why detection could not describe this machine's GPUs
     plugin: str | None = None  # the package of the back end that was asked for, such as torch-xla
+    # Of a target file or this machine: the options, such as "gpu", that overrule what it says of itself.
+    chosen: tuple[str, ...] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "preinstalled", FrozenDict(self.preinstalled))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def header_table(lock: Lock, folder: Path) -> dict[str, Any]:
         **dict(zip(_RECORD_KEYS, map(list, lock.record or InputRecord()), strict=True)),
         "as-of": lock.as_of and str(lock.as_of.date),
         "as-of-outranks-image": lock.as_of and lock.target.overlay and not lock.as_of.is_inferred,
+        "chosen": list(lock.target.chosen),
         "constraints": list(lock.constraints),
         "exclude-newer": lock.exclude_newer,
         "learned": [bound.to_table() for bound in lock.learned],
@@ -95,8 +97,9 @@ def lock_from_header(table: dict[str, Any], packages: list[LockedPackage], origi
             raise damaged(f"it pins {name} twice, as after a merge that kept both sides", origin)
     if not packages:
         raise damaged("it pins no package", origin)
+    target = target_from_facts(field(table, "target", dict, origin), origin)
     return Lock(
-        target=target_from_facts(field(table, "target", dict, origin), origin),
+        target=replace(target, chosen=strings(table, "chosen", origin)),
         packages=tuple(sorted(packages, key=lambda package: package.name)),
         matrix_date=field(table, "matrix", str, origin),
         inputs=strings(table, "inputs", origin),

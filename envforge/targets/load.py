@@ -23,6 +23,9 @@ def load_target(options: TargetOptions, *, recorded: Target | None = None, broke
     machine is the target and its driver cannot say which GPUs it has.
     """
     target = apply_options(_starting_point(options, recorded), options)
+    if target.name not in TARGET_NAMES or target.platform.is_this_machine or _is_path(options.target or LOCAL):
+        given = {"gpu": options.gpus, "driver": options.driver, "torch-build": options.torch_build}
+        target = replace(target, chosen=tuple(name for name in given if given[name] or name in target.chosen))
     return target if broken_ok else require_known_hardware(target)
 
 

@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 from envforge.commands.lock_status import with_earlier_choices
-from envforge.core.options import Request
+from envforge.commands.run_setup import _for_todays_hardware
+from envforge.core.options import InputOptions, Request
 from envforge.core.reporting import Reporter
 from envforge.core.target import TargetOptions
 from envforge.formats.lock_file import read_lock
 from envforge.targets.load import load_target
+from support.machines import T4, Machine
 
 
 @pytest.fixture
@@ -63,3 +65,23 @@ def test_an_edited_target_file_and_the_settings_outrank_the_lock(lock):
         Path("envforge.toml").write_text(f'exclude-newer = "{day}"\n')
         locked = lock("box.toml")
         assert ([card.name for card in locked.target.gpus], locked.exclude_newer[:10]) == ([gpu], day)
+
+
+@pytest.mark.parametrize("target", ["box.toml", "local"])
+def test_an_option_outranks_what_a_file_or_this_machine_says_in_later_locks_too(lock, target, tmp_path, monkeypatch):
+    Machine(tmp_path / "machine", monkeypatch).gpus(T4)
+    Path("box.toml").write_text('format = 1\npython = "3.12"\ngpus = ["T4"]\n')
+    usual = lock(target)
+    chosen = lock(target, "--gpu", "A100", "--driver", "570.86", "--torch-build", "cu128")
+    assert chosen.target != usual.target
+    assert lock(target, "--locked") == lock(target) == lock(target) == chosen
+    assert lock(target, "--gpu", "H100").target.driver == "570.86"
+    assert lock(target, "--force").target == lock(target).target == usual.target
+
+
+def test_run_adds_this_machines_gpu_to_a_chosen_one(lock, tmp_path, monkeypatch):
+    machine = Machine(tmp_path / "machine", monkeypatch)
+    lock("local", "--gpu", "A100")
+    machine.gpus(T4)
+    request = _for_todays_hardware(Request(InputOptions(arguments=("requirements.local.txt",))))
+    assert [gpu.name for gpu in load_target(request.target).gpus] == ["T4", "A100"]
