@@ -88,7 +88,7 @@ def command(
 def show_run(result: RunResult, steps: int, output: Output, *, with_verdict: bool = True) -> None:
     attempt = result.outcome
     _show_causes(attempt if result.ok else result.attempts[-1], output)
-    if result.learned or (result.not_repaired and with_verdict):
+    if with_verdict if result.not_repaired else result.learned:
         output.result(_describe_repair(result))
     if attempt.blocked:
         output.result(_describe_block(attempt.blocked))
@@ -107,10 +107,11 @@ def _show_causes(attempt: Attempt, output: Output) -> None:
 
 def _describe_repair(result: RunResult) -> str:
     attempts = f"{len(result.attempts)} attempt{'s' * (len(result.attempts) > 1)}"
+    bounds = [f"{bound}  for {bound.error}" for bound in result.learned]
     if result.not_repaired:
-        heading = f"Not repaired after {attempts}: {result.not_repaired}. {result.lock} and the venv are unchanged."
-        return "\n  ".join([heading, *result.advice])
-    bounds = (f"{bound}  for {bound.error}" for bound in result.learned)
+        state = "keeps the adapters that got the command further:" if bounds else "and the venv are unchanged."
+        heading = f"Not repaired after {attempts}: {result.not_repaired}. {result.lock} {state}"
+        return "\n  ".join([heading, *bounds, *result.advice])
     return "\n  ".join([f"Repaired in {attempts}. {result.lock} now holds:", *bounds])
 
 

@@ -77,7 +77,7 @@ def command(*, dry_run: bool, output: Output, words: tuple[str, ...], **_: Any) 
             result = setup.carry_out(plan, lambda finding: _announce(finding, output), to_stderr=output.as_json)
     if result.run:
         _show_changes(result.run.kept, output)
-        bounds = tuple(bound for bound in result.run.learned if not bound.adapter)
+        bounds = tuple(bound for bound in result.run.learned if result.run.not_repaired or not bound.adapter)
         show_run(dataclasses.replace(result.run, learned=bounds), STEPS, output, with_verdict=not result.needs)
         _show_next_step(result, output)
         end_with_adapter_edits(result.run.lock, plan.request, output)

@@ -1,4 +1,4 @@
-"""`run --repair`: try other locks in a copy of the venv, and keep one only if the command passes under it."""
+"""`run --repair`: try other locks in a copy of the venv, and keep one if the command passes under it."""
 
 from __future__ import annotations
 
@@ -55,7 +55,7 @@ def repair_command(
     with interruptible():
         result = _search(setup, reporter)
         lock = result.kept
-        if result.not_repaired:
+        if result.not_repaired and lock is setup.lock:
             return result
         with setup.venvs(reporter).holding(lock, setup.venv) as ready:
             if lock is not setup.lock:
@@ -91,14 +91,20 @@ def _search(setup: Setup, reporter: Reporter) -> RunResult:
                 f"your pin {describe_pin(pin)} is a suspect, and was not moved" for pin in search.pinned_suspects
             ]
             advice = tuple(dict.fromkeys(bench.relocker.obstacles or suspects))
-            return RunResult(setup.path, setup.lock, tuple(bench.attempts), first.attempt, (), str(stop), advice)
+            # An adapter changes no result, so those that got the command further stay.
+            return _result(setup, bench, search.furthest_adapted(first), str(stop), advice)
     if first.failure and passed.lock is setup.lock:
         reporter.note("\nThe first failure did not happen again, so there is nothing to repair. The lock is unchanged.")
-    lock = passed.lock
-    if setup.forward and (bounds := stand_in_bounds(passed.attempt, lock)):
-        lock = bench.relocker.lock(lock, Proposal(bounds)) or lock
-    learned = tuple(bound for bound in lock.learned if bound not in setup.lock.learned)
-    return RunResult(setup.path, lock, tuple(bench.attempts), passed.attempt, learned)
+    if setup.forward and (bounds := stand_in_bounds(passed.attempt, passed.lock)):
+        passed = dataclasses.replace(passed, lock=bench.relocker.lock(passed.lock, Proposal(bounds)) or passed.lock)
+    return _result(setup, bench, passed)
+
+
+def _result(
+    setup: Setup, bench: _Bench, kept: Trial, not_repaired: str = "", advice: tuple[str, ...] = ()
+) -> RunResult:
+    learned = tuple(bound for bound in kept.lock.learned if bound not in setup.lock.learned)
+    return RunResult(setup.path, kept.lock, tuple(bench.attempts), kept.attempt, learned, not_repaired, advice)
 
 
 def _direction(setup: Setup) -> Direction:

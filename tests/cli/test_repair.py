@@ -401,3 +401,13 @@ def test_a_guess_gives_way_to_the_bound_that_a_later_error_calls_for(envforge, i
     outcome = repair(envforge, f"{SCRIPT}; gadget.Runner().half", "torch\ngadget\n", "--quick")
     assert (outcome.status, read_lock(LOCK).versions["gadget"]) == (0, "1.19")
     assert len(outcome.json["attempts"]) == 3
+
+
+@pytest.mark.parametrize("options", [(), ("--forward",)])
+def test_a_repair_that_gives_up_keeps_the_adapters_that_got_it_further(envforge, index, options):
+    publish_numpy(index)
+    project("import numpy\ngetattr(numpy, 'flo' + 'at')\nraise KeyError('its own fault')", "torch\nnumpy\n")
+    outcome = envforge(*arguments("--repair", *options))
+    assert (outcome.status, adapter_ids(), read_lock(LOCK).versions["numpy"]) == (1, ["numpy-float"], "2.1.3")
+    assert "keeps the adapters that got the command further" in outcome.stdout
+    assert "its own fault" in envforge(*arguments()).stderr

@@ -96,6 +96,7 @@ class Search:
         self._followed: list[Failure] = []
         self._settled: dict[LearnedBound, dict[str, str]] = {}  # each with the versions that showed the need for it
         self.pinned_suspects: list[Requirement] = []
+        self._adapted: list[tuple[Trial, Trial]] = []  # each trial that adapters helped, and the one with them
 
     def repair(self, start: Trial, day: datetime.date | None = None) -> Trial | None:
         """Find a trial that passes. `day` is where an earlier step back has led."""
@@ -103,6 +104,7 @@ class Search:
         if failure is None:
             return start
         if adapted := self._adapt(start, failure):
+            self._adapted.append((start, adapted))
             passed = self.repair(adapted, day)
             if passed or self._direction is not Direction.BACK:  # else an older release may mend both errors
                 return passed
@@ -127,6 +129,12 @@ class Search:
                 return None
         # Where the script itself asks for a missing name, only a release that has the name will do.
         return None if are_ruled_out and failure.raised_by_user else self._go_back(start, failure, day)
+
+    def furthest_adapted(self, trial: Trial) -> Trial:
+        """The last trial that adapters alone led to from this one."""
+        for before, after in self._adapted:
+            trial = after if before is trial else trial
+        return trial
 
     def settled(self, lock: Lock) -> set[LearnedBound]:
         """The adapters that need no control run: the attempt before each was one, or the project's code uses it."""
@@ -164,7 +172,7 @@ class Search:
             if passed := self._bisect(start, later, None, propose):
                 return passed
         if failure.unbuilt:
-            why = f"the code does not import {failure.unbuilt} ({failure.error})"
+            why = f"the code seems to do without {failure.unbuilt} ({failure.error})"
             trial = self._try(start, Proposal((LearnedBound(failure.unbuilt, NONE, failure.recorded),), why=why))
             return trial and self.repair(trial)
         return None
