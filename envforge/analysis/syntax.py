@@ -161,8 +161,12 @@ def _type_parameter_edits(text: str) -> Iterator[_Edit]:
 
 
 def _statement_edits(text: str) -> Iterator[_Edit]:
-    """For `type X = ...` (3.12), for `except*`, `x[*y]` and `*args: *Ts` (3.11), and for `except A, B:` (3.14)."""
+    """For `type X = ...` (3.12), for `except*`, `x[*y]` and `*args: *Ts` (3.11), for `except A, B:` (3.14), and for
+    an argument called `async` (until 3.6).
+    """
     code = _only_code(text)
+    for keyword in re.finditer(r"\basync(?= *=)", code):
+        yield _Edit(*keyword.span(), "ASYNC")
     for alias in _TYPE_ALIAS.finditer(code):  # its value is evaluated only on demand, as a lambda's is
         line_ends = "\\\n" * alias[0].count("\n")
         yield _Edit(*alias.span(), f"{alias[1]}{alias[2]}=lambda:{line_ends}".ljust(len(alias[0])))

@@ -40,9 +40,10 @@ def with_needs_of(code: Code, inputs: Inputs, target: Target) -> Inputs:
 
 
 def never_imported(code: Code, inputs: Inputs) -> frozenset[str]:
-    """The requested packages that no import in the code seems to be of."""
-    known = {name for use in code.imports for name in distributions_of(use.dotted)}
-    modules = {use.module for use in code.imports}
+    """The requested packages that the code does not seem to import, or only under an `if`."""
+    imports = [use for use in code.imports if not use.place.conditional]
+    known = {name for use in imports for name in distributions_of(use.dotted)}
+    modules = {use.module for use in imports}
     named = {line.name for line in inputs.requirements if line.name and not (line.imported or line.url)}
     return frozenset(name for name in named - known if not any(is_spelt_like(module, {name}) for module in modules))
 

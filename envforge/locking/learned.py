@@ -43,7 +43,7 @@ class Learned:
         """Let each line of the user's that rules out a bound give way to it. Only `--forward` keeps such a bound."""
         for bound in self.bounds if problem.policy.forward else ():
             if bound.versions == NONE:
-                problem = problem.leaving_out(bound.name, f"the code does not import it, and {bound.error}")
+                problem = problem.leaving_out(bound.name, f"the code seems to do without it, and {bound.error}")
             elif in_the_way(bound, problem.written(bound.name)):
                 problem = problem.freeing(bound.name, f"`run --repair` found that it needs {bound} ({bound.error})")
         return problem

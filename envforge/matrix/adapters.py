@@ -80,8 +80,9 @@ class Adapter:
 
     def restores(self, name: str, keyword: str | None = None) -> bool:
         """Whether it gives back a dotted name, or else that callable's keyword."""
-        if keyword:
-            return any((pattern.call, pattern.keyword) == (_dotted(name), keyword) for pattern in self.patterns)
+        if keyword:  # a name that is given back comes with its keywords
+            calls = ((pattern.call, pattern.keyword) for pattern in self.patterns)
+            return name in self._places("names") or (_dotted(name), keyword) in calls
         return any(f"{name}.".startswith(f"{own}.") for own in self.names)
 
     def mends(self, error: str) -> bool:

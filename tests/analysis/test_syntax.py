@@ -15,6 +15,7 @@ NEWER = [
     "class Box[\n    T,  # a ] comment\n    U = int,\n](used): ...",
     "async def first[T: list['é]']](items=used) -> T: ...",
     "try: ...\nexcept* used: ...",
+    "x.cuda(0, async=used)",
     "try: ...\nexcept KeyError, used: ...",
     "def f(*args: *used): ...",
     "x = y[:, *used]",

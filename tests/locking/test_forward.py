@@ -180,5 +180,5 @@ def test_a_pin_that_the_index_never_had_does_not_move_to_a_namesake(envforge, in
     index.add(name, "0.9")
     refused = lock(envforge, f"{name}==0.1", *ON_312, "--forward", *options)
     assert (refused.status, refused.json["error"]["line"]) == (1, 1)
-    Path("train.py").write_text("import torch\n")
+    Path("train.py").write_text(f"import sys, torch\nif sys.argv[1:]:\n    import {name}\n")
     assert moves(lock(envforge, f"{name}==0.1", "train.py", *ON_312, "--forward", *options)) == {name: ("0.1", None)}

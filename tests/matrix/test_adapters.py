@@ -18,6 +18,11 @@ def found_in(source):
     return {adapter.id for adapter, _ in uses_in([Program("a.py", ".", ((None, source),))], list(adapters().values()))}
 
 
+def test_a_name_that_is_given_back_comes_with_its_keywords():
+    restoring = [adapter for adapter in adapters().values() if adapter.restores("scipy.integrate.simps")]
+    assert [adapter.restores("scipy.integrate.simps", "dx") for adapter in restoring] == [True]
+
+
 def test_no_id_or_environment_is_defined_twice():
     files = [read_compat(f"adapters/{path.name}") for path in (COMPAT_DIR / "adapters").glob("*.toml")]
     names = Counter(table["id"] for file in files for table in file.get("adapter", ()))
