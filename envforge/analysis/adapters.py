@@ -32,8 +32,11 @@ def uses_in(
         for adapter in adapters:
             for number, source in program.cells:
                 for found in (found for text in adapter.text for found in re.finditer(text, source)):
-                    start = source.rfind("\n", 0, found.start()) + 1
-                    if not _COMMENT.match(source, start) and not _is_under(adapter.unless, source, start):
+                    # A pattern that looks at the whole file ends at the use. The file may start with a comment.
+                    start = source.rfind("\n", 0, found.end() if r"\A" in found.re.pattern else found.start()) + 1
+                    if not (found[0] and _COMMENT.match(source, start)) and not _is_under(
+                        adapter.unless, source, start
+                    ):
                         yield adapter, Origin(program.file, source.count("\n", 0, start) + 1, number)
 
 

@@ -25,6 +25,8 @@ from envforge.matrix.modules import distributions_of, imports_table, is_spelt_li
 _CLONE = re.compile(r"(?m)^[^#\n]*?\bgit +clone\b(.*)")
 _FETCHED_MODULE = re.compile(r"(?m)^[^#\n]*?\b(?:wget|curl|cp|gdown|urlretrieve|open)\b(.*\.py\b)")
 _COMMENT_LINE = re.compile(r"(?m)^[ \t]*#.*")
+_RUNS_COMMANDS = re.compile(r"\b(?:os\.system|subprocess\.\w+)\(")
+_STARTED = re.compile(r"\bpython3? +(?:-u +)?(?:-m +(\w[\w.]*)|(\w[\w/]*)\.py\b)")
 _UNSEEN = re.compile(r"\bgit +clone\b|\bsys\.path\b|\b(?:unzip|tar) +-?\w|\bos\.chdir\(|(?m:^\s*%?cd +\S)")
 
 
@@ -113,6 +115,10 @@ class _Reader:
             if use.is_import and (found := finder.find(use.dotted, Path(program.file), taken[use.module])):
                 own.add(use.module)
                 self._link(use, found, finder)
+        if not is_imported and _RUNS_COMMANDS.search(text):  # a launcher, whose training is in another script
+            place = Place(Origin(program.file), conditional=True)
+            for module, script in _STARTED.findall(_COMMENT_LINE.sub("", text)):
+                code.loaded_by_name.append(Use(module or script.replace("/", "."), "module", place))
         while code.loaded_by_name:
             use = code.loaded_by_name.pop()
             if found := finder.find(use.dotted, Path(program.file)):
