@@ -11,11 +11,12 @@ from packaging.utils import canonicalize_name
 
 from envforge.core.errors import Origin, Refusal
 from envforge.core.findings import Finding
-from envforge.core.lock import Lock, Locked
+from envforge.core.lock import ADAPTERS, Lock, Locked
 from envforge.core.requirements import Inputs
 from envforge.core.target import Target
 from envforge.critics.matrix import barred_packages
 from envforge.formats.requirement import parse_requirement
+from envforge.matrix.adapters import applying_to
 from envforge.matrix.assess import assess
 from envforge.matrix.load import load_matrix
 from envforge.matrix.modules import known_distributions
@@ -88,6 +89,11 @@ def declared_requirements(interpreter: Interpreter, target: Target) -> Declared:
         except (OSError, KeyError, ValueError, TypeError, AttributeError):  # a half-removed package
             continue
         declared.setdefault(name, list(_applicable(requires or [], markers)))
+    versions = interpreter.installed_versions()
+    for adapter in applying_to(versions, target) if ADAPTERS in versions else ():
+        if adapter.beside:
+            needs = declared.get(adapter.package, ())
+            declared[adapter.package] = [need for need in needs if canonicalize_name(need.name) not in adapter.beside]
     return declared
 
 

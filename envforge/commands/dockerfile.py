@@ -12,6 +12,7 @@ from envforge.core.findings import Finding, worst_first
 from envforge.core.lock import Lock
 from envforge.core.options import ImageOptions, Request
 from envforge.core.reporting import Reporter
+from envforge.formats.lock_adapters import with_wheel
 from envforge.index.settings import default_index_url, pypi_url
 from envforge.install.base_images import Commands, docker_commands
 from envforge.install.dockerfile import render_context, workspace_projects
@@ -51,7 +52,7 @@ def write_dockerfile(
     write_folder(directory, files, force=force)
     return DockerfileResult(
         lock,
-        worst_first([*findings, *assess(lock.versions, lock.target)]),  # a lock may have been edited
+        worst_first([*findings, *assess(with_wheel(lock).versions, lock.target)]),  # a lock may have been edited
         directory,
         tuple(directory / name for name in files),
         docker_commands(lock, str(directory), has_code=bool(project.files), has_command=bool(project.command)),

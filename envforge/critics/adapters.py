@@ -150,6 +150,8 @@ class AdaptersCritic(Critic):
 
 
 def _by_rules(environment: Environment, fitting: Sequence[Adapter]) -> Iterator[AdapterUse]:
+    for uncapping in (adapter for adapter in fitting if adapter.beside):  # it fits only above the package's bound
+        yield AdapterUse(uncapping, f"{uncapping.package} {environment.present[uncapping.package]}")
     for finding in assess(environment.present, environment.target, job=environment.versions):
         if finding.severity == "error" and (adapter := lifting(finding.rule, finding.symptom, fitting)):
             yield AdapterUse(adapter, f"{finding.packages[0]} {environment.present[finding.packages[0]]}")

@@ -62,7 +62,8 @@ def requirement_line(package: LockedPackage, folder: Path) -> str:
 
 
 def _introduction(lock: Lock, enforce: bool) -> Iterator[str]:
-    yield f"{FIRST_WORDS}. Install it with `envforge build`, `pip install -r` or `uv pip install -r`."
+    install = "pip install --no-deps -r" if lock.overrides else "pip install -r"
+    yield f"{FIRST_WORDS}. Install it with `envforge build`, `{install}` or `uv {install}`."
     if lock.overlay:
         yield "# It is an overlay on the target's image, so the CUDA libraries under the image's torch are left out."
         yield "# For an empty machine, lock with --standalone."

@@ -24,6 +24,7 @@ from envforge.core.processes import run_process, start_process
 from envforge.core.reporting import Reporter
 from envforge.core.validation import Stage, ValidationResult
 from envforge.formats.locations import local_path
+from envforge.formats.lock_adapters import with_wheel
 from envforge.index.cache import Cache
 from envforge.index.credentials import Credentials
 from envforge.index.settings import (
@@ -94,7 +95,7 @@ def build_image(
         probe_options=["--json", "--timeout", str(options.timeout)] if options else None,
     )
     secrets = build_secrets(settings)
-    errors = [finding for finding in assess(lock.versions, lock.target) if finding.severity == "error"]
+    errors = [finding for finding in assess(with_wheel(lock).versions, lock.target) if finding.severity == "error"]
     for error in errors:
         reporter.note(f"The matrix says that this lock will not train: {error.message}  [{error.rule}]")
     engine = find_engine()

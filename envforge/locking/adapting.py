@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,7 +19,7 @@ from envforge.index.client import Index
 from envforge.locking.job import LockJob
 from envforge.locking.learned import learned_adapters
 from envforge.locking.today import adapter_edits
-from envforge.matrix.adapters import applying_to
+from envforge.matrix.adapters import adapters, applying_to
 from envforge.matrix.load import load_matrix
 
 if TYPE_CHECKING:
@@ -48,6 +49,19 @@ class Adapting:
         from envforge.critics.code import never_imported
 
         return never_imported(self._code, inputs).difference(load_matrix().stacks["always"])
+
+    @functools.cached_property
+    def kept_old(self) -> frozenset[str]:
+        """The packages that are worth a lock which plain pip refuses: the code reaches into them, or did before."""
+        if not self._job.forward:
+            return frozenset()
+        from envforge.analysis.adapters import uses_in
+
+        previous = self._job.previous
+        earlier = {adapter.id for adapter in previous.adapters} if previous else set()
+        offered = [adapter for adapter in adapters().values() if adapter.beside]
+        used = {adapter.id for adapter, _ in uses_in(self._code.programs if self._code else (), offered)}
+        return frozenset(adapter.package for adapter in offered if adapter.id in used | earlier)
 
     def critics(self, index: Index, reporter: Reporter, imports: ImportsCritic) -> list[AdaptersCritic]:
         job = self._job

@@ -349,6 +349,7 @@ class Locker:
             adapting=job.forward,
             forward=job.forward,
             dispensable=self._adapting.dispensable(inputs),
+            kept_old=self._adapting.kept_old,
             avoids_compiling=job.forward,
         )
         if is_dated and target.overlay and job.options.standalone:

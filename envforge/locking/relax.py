@@ -14,6 +14,7 @@ from envforge.core.requirements import Requirement, exact_version
 from envforge.core.versions import floor_of, without_label
 from envforge.locking.remarks import refused_prereleases
 from envforge.locking.wheels import nearest_with_wheel
+from envforge.matrix.adapters import uncapping
 from envforge.solver.constraints import Conflict, Constraint, Why
 from envforge.solver.explanation import Explanation
 from envforge.solver.policy import Freed
@@ -189,6 +190,8 @@ class _ForwardRelaxation(_Relaxation):
             self._free(max(bounded, key=self._ease), upwards=True)
         elif ceilings:
             self._lift(*ceilings[0])
+        elif adapted := {need.name for need, _ in conflict.edges if uncapping(need.name)} - policy.kept_old:
+            self._problem = self._problem.with_policy(kept_old=policy.kept_old | adapted)
         elif rising:
             self._free(max(rising, key=self._ease), upwards=False)
         elif unused := next((line.name for line in movable if line.name in policy.dispensable), None):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from packaging.version import Version
 from envforge.core.data import COMPAT_DIR, read_compat
 from envforge.core.lock import PYTHON
 from envforge.core.target import Target
-from envforge.core.versions import covers, is_version
+from envforge.core.versions import as_range, covers, is_version
 from envforge.matrix.model import Matrix, Rule
 
 _ACTIONS = ("names", "modules", "ignored", "renamed", "positional", "wrapped", "patched", "variables")
@@ -54,13 +55,16 @@ class Adapter:
     unless: str = ""  # `text` does not count in a line that matches this, or under one
     only_for_older: bool = False  # code that was written after the change may rely on it
     accelerators: Sequence[str] = ()  # of the targets that it is for; by default, all
+    beside: Mapping[str, str] = field(default_factory=dict)  # what replaces the package's bounds; the first needs it
 
     def applies_to(self, versions: Mapping[str, object], target: Target) -> bool:
         """Whether an environment lacks what this gives back."""
         if self.accelerators and target.accelerator not in self.accelerators:
             return False
-        version = target.python_minor if self.package == PYTHON else str(versions.get(self.package, ""))
-        return is_version(version) and covers(self.versions, Version(version))
+        present = {**versions, PYTHON: target.python_minor}
+        wanted = [(self.package, self.versions), *itertools.islice(self.beside.items(), 1)]
+        found = ((str(present.get(name, "")), allowed) for name, allowed in wanted)
+        return all(is_version(version) and covers(allowed, Version(version)) for version, allowed in found)
 
     @functools.cached_property
     def names(self) -> list[str]:
@@ -138,6 +142,12 @@ def applying_to(versions: Mapping[str, object], target: Target, date: datetime.d
     return [adapter for adapter in safe if adapter.applies_to(versions, target)]
 
 
+@functools.cache
+def uncapping(package: str) -> list[Adapter]:
+    """The adapters under which releases of a package work above their own bounds."""
+    return [adapter for adapter in adapters().values() if adapter.beside and adapter.package == package]
+
+
 def rules_mended() -> set[str]:
     return {rule for adapter in adapters().values() for rule in adapter.rules}
 
@@ -151,10 +161,26 @@ def with_adapters(matrix: Matrix) -> Matrix:
     """The matrix without the rules about faults that an adapter mends."""
     about: dict[str, list[Adapter]] = {}
     for adapter in adapters().values():
-        about.setdefault(adapter.package, []).append(adapter)
+        if not adapter.beside:  # its rules still hold, with wider bounds
+            about.setdefault(adapter.package, []).append(adapter)
 
     def binds(rule: Rule) -> bool:
         candidates = (adapter for name in (rule.package, rule.other, PYTHON) for adapter in about.get(name or "", ()))
         return lifting(rule.id, rule.symptom, candidates) is None
 
-    return dataclasses.replace(matrix, rules={name: list(filter(binds, rules)) for name, rules in matrix.rules.items()})
+    rules = with_wider_bounds(matrix).rules
+    return dataclasses.replace(matrix, rules={name: list(filter(binds, own)) for name, own in rules.items()})
+
+
+@functools.cache
+def with_wider_bounds(matrix: Matrix) -> Matrix:
+    """The matrix in which each release accepts the later dependency that an adapter lets it use."""
+
+    def widened(rule: Rule) -> Rule:
+        for adapter in uncapping(rule.package):
+            name, later = next(iter(adapter.beside.items()))
+            if rule.other == name and as_range(rule.versions).is_subset(as_range(adapter.versions)):
+                return rule._replace(allowed=f"{rule.allowed} || {later}")
+        return rule
+
+    return dataclasses.replace(matrix, rules={name: list(map(widened, own)) for name, own in matrix.rules.items()})

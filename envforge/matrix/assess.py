@@ -8,6 +8,7 @@ from collections.abc import Collection, Container, Iterator, Mapping
 from packaging.version import InvalidVersion, Version
 
 from envforge.core.findings import Finding, Remedy, RemedyKind, worst_first
+from envforge.core.lock import ADAPTERS
 from envforge.core.target import Target
 from envforge.core.versions import NONE, as_requirement, covers
 from envforge.matrix.builds import MIXED_CUDA, cuda_of, label_clash, label_of, names_a_torch, prebuilt_for
@@ -26,6 +27,10 @@ def assess(
     imports when it finds them. A fault that needs a bystander to be used, and not only imported, is spared.
     """
     matrix = matrix or load_matrix()
+    if ADAPTERS in environment:
+        from envforge.matrix.adapters import with_wider_bounds
+
+        matrix = with_wider_bounds(matrix)
     installed: dict[str, Version] = {}
     for name, version in environment.items():
         with contextlib.suppress(InvalidVersion):  # system packages have versions such as 2.4.0ubuntu1

@@ -191,7 +191,8 @@ def require_declared_fit(plan: Plan, scratch: Path) -> None:
     kept = [name for name in plan.pins if name not in plan.install]
     after = {name: version for name, version in plan.installed.items() if name not in plan.remove}
     after.update({name: plan.pins[name].version for name in plan.install})
-    (scratch / "plan.json").write_text(json.dumps([kept, plan.install, after]), encoding="utf-8")
+    question = [kept, plan.install, after, plan.lock.get("overrides", [])]
+    (scratch / "plan.json").write_text(json.dumps(question), encoding="utf-8")
     failure = f"the image has moved on, and this lock does not fit it. Nothing was changed. {plan.matrix['way-out']}"
     run_python(failure, [declared.__file__, str(scratch), str(scratch / "plan.json")], {})
 

@@ -6,6 +6,7 @@ It is a script, so that the kernel does not import pip, whose copy of `packaging
 from __future__ import annotations
 
 import json
+import re
 import sys
 import zipfile
 from collections.abc import Iterator
@@ -13,10 +14,13 @@ from importlib import import_module, metadata
 from pathlib import Path
 
 
-def conflicts(wheels: list[Path], kept: list[str], arriving: list[str], versions: dict[str, str]) -> Iterator[str]:
+def conflicts(
+    wheels: list[Path], kept: list[str], arriving: list[str], versions: dict[str, str], overrides: list[str]
+) -> Iterator[str]:
     """Describe each unmet dependency that involves an arriving package. `versions` are those after the change."""
     parse = import_module("pip._vendor.packaging.requirements").Requirement
     normalised = import_module("pip._vendor.packaging.utils").canonicalize_name
+    overridden = {normalised(re.split(r"[^\w.-]", line)[0]) for line in overrides}
     folders = [
         entry for wheel in wheels for entry in zipfile.Path(wheel).iterdir() if entry.name.endswith(".dist-info")
     ]
@@ -24,7 +28,7 @@ def conflicts(wheels: list[Path], kept: list[str], arriving: list[str], versions
         name = normalised(package.metadata["Name"])
         for need in map(parse, package.requires or ()):
             other = normalised(need.name)
-            applies = need.marker is None or need.marker.evaluate({"extra": ""})
+            applies = other not in overridden and (need.marker is None or need.marker.evaluate({"extra": ""}))
             is_met = other in versions and need.specifier.contains(versions[other], prereleases=True)
             if applies and not is_met and (name in arriving or other in arriving):
                 found = versions.get(other, "absent")

@@ -7,19 +7,21 @@ import functools
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from urllib.parse import unquote, urlsplit
 
 from packaging.markers import Marker, UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.distributions import BuildNeeded, DirectSource, DistFile, Metadata, UnusableFile
 from envforge.core.errors import Refusal
 from envforge.core.rejection import Rejection, RejectionKind
-from envforge.core.versions import floor_of
+from envforge.core.versions import covers, floor_of
 from envforge.index.releases import date_among
+from envforge.matrix.adapters import uncapping
 from envforge.matrix.assess import depends_on_torch_build
 from envforge.matrix.model import Rule
 from envforge.solver.catalog import Catalog, Releases, timeline
@@ -105,9 +107,26 @@ class DependencyReader:
             except UnusableFile as error:
                 reason = f"requires {declared.name} from a URL that is no use: {error}"
                 return self._withdraw(candidate, Rejection(RejectionKind.UNUSABLE, reason))
+        if candidate.name in self._policy.kept_old and (beside := self._adapted_bounds(candidate, constraints)):
+            constraints = [self._uncap(candidate, need, beside) for need in constraints]
         for constraint in constraints:
             self.prefetch(constraint)
         return constraints
+
+    def _adapted_bounds(self, parent: Candidate, needs: Sequence[Constraint]) -> Mapping[str, str]:
+        """The bounds that an adapter has for this release, if one of the `needs` that they replace has no wheel."""
+        for adapter in uncapping(parent.name):
+            if parent.version and covers(adapter.versions, parent.version):
+                allowed = (self.catalog.candidates(need.name, [need]) for need in needs if need.name in adapter.beside)
+                if any(all(map(self.catalog.needs_compiler, releases)) for releases in allowed):
+                    return adapter.beside
+        return {}
+
+    def _uncap(self, parent: Candidate, need: Constraint, beside: Mapping[str, str]) -> Constraint:
+        if need.name not in beside or not need.has_ceiling or need.name in self._policy.overrides:
+            return need
+        self.uncapped[parent, need.name] = need.versions
+        return dataclasses.replace(need, versions=specified(SpecifierSet(beside[need.name])))
 
     def _withdraw(self, candidate: Candidate, rejection: Rejection) -> list[Constraint]:
         assert candidate.version

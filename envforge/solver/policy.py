@@ -79,6 +79,7 @@ class Policy:
     avoids_compiling: bool = False  # refuse to compile a release if a later one has a wheel
     dispensable: frozenset[str] = frozenset()  # requested packages to leave out, if no release can be installed
     uncapped: frozenset[tuple[str, str]] = frozenset()  # a package, and a dependency whose upper bound is ignored
+    kept_old: frozenset[str] = frozenset()  # packages whose bounds give way to an adapter's, if no wheel meets them
     freed: Mapping[str, Freed] = field(default_factory=dict)
 
     def image_version(self, name: str) -> Version | None:

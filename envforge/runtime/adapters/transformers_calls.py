@@ -5,6 +5,7 @@ from __future__ import annotations
 import dis
 import os
 import sys
+import typing
 from typing import Any
 from urllib.parse import urljoin
 
@@ -108,3 +109,15 @@ def without_a_rank(training_args: Any) -> None:
         vars(arguments)["local_rank"] = rank
 
     training_args.TrainingArguments.local_rank = property(get, store)
+
+
+def optional_fields(add_arguments: Function) -> Function:
+    """The parser knows `Optional[int]` only as Python 3.8 printed it, and then takes it for `int`."""
+    plain: list[Any] = [int, float, str, typing.List[int], typing.List[float], typing.List[str]]  # noqa: UP006
+
+    def call(parser: Any, dataclass: Any) -> Any:
+        for field in dataclass.__dataclass_fields__.values():
+            field.type = next((kind for kind in plain if field.type == typing.Optional[kind]), field.type)  # noqa: UP045
+        return add_arguments(parser, dataclass)
+
+    return call
