@@ -44,6 +44,7 @@ _ITEM = re.compile(rf"(?i)(?P<name>{_NAME}(?: [A-Za-z]+){{0,2}}?)(?:{_GAP}(?:{_V
 _MENTION = re.compile(
     rf"(?i)(?<![\w/.-])(?P<name>python|[A-Za-z][\w-]*?[A-Za-z\d])(?:(?<=python)|(?<=torch)|\b){_GAP}(?:{_VERSIONS})"
 )
+_VERSION_FIRST = re.compile(rf"(?i)\b(?:version ({_NUMBER})|({_NUMBER}) version) of ({_NAME})")
 _TESTED = re.compile(r"(?i)[\s,;(]*tested (?:on|with) v?([0-9]{1,9}(?:\.[0-9]{1,9}){1,2})")
 _BADGE = re.compile(r"shields\.io/badge/-?(\w+)-([^-/?\s)]+)")
 _SEPARATOR = re.compile(r"(?i)(?:[,;&]|\band\b(?! (?:later|higher|newer|above|greater|up)))\s*(?=[A-Za-z])(?![^()]*\))")
@@ -132,7 +133,7 @@ def _may_be_a_package(word: str) -> bool:
 
 def _mentions(text: str, origin: Origin, is_imported: Callable[[str], bool]) -> Iterator[Statement]:
     """The versions in a sentence. Only the torch family is sure to be needed because it is mentioned."""
-    for mention in _MENTION.finditer(text):
+    for mention in _MENTION.finditer(_VERSION_FIRST.sub(r"\3 \1\2", text)):
         word = canonicalize_name(mention["name"])
         if "." not in (mention["clauses"] or mention["number"]):
             continue

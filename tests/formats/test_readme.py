@@ -153,6 +153,8 @@ def test_its_commands_outrank_an_earlier_input_which_is_read_once(read):
         ("It needs python3.7+ and torch 1.8 or later.", ["torch>=1.8"], {}, [">=3.7"]),
         ("| A | Oldest | Best |\n|-|-|-|\n| timm | 0.3 | 0.5 |\n\nOptional:\n- wandb", ["timm"], {"timm": "0.5"}, []),
         ("Tested with PyTorch \u0661.\u0662", [], {}, []),
+        ("We recommend the 1.7.1 version of PyTorch.", ["torch"], {"torch": "1.7.1"}, []),
+        ("Tested with version 1.8 of PyTorch.", ["torch"], {"torch": "1.8"}, []),
         ("Python 3.8-3.10", [], {}, ["<3.11,>=3.8"]),
         ("![a](https://img.shields.io/badge/python-3.9%2B-blue)", [], {}, [">=3.9"]),
         (fenced("timm==0.3.2", "datasets"), ["timm"], {"timm": "0.3.2"}, []),
