@@ -25,9 +25,9 @@ def missing_package(output: str, preferred: Collection[str] = ()) -> str | None:
     """The package for want of which a build failed, if that is certain. A module may be in several."""
     if asked := _ASKED_OF_PIP.search(output):
         return canonicalize_name(asked[1])
-    if modules := _MISSING_MODULE.findall(output):
-        choices = distributions_of(modules[-1])  # the earlier ones were caught
-        return next((choice for choice in choices if choice in preferred), next(iter(choices), None))
+    modules = _MISSING_MODULE.findall(output)
+    if modules and (choices := distributions_of(modules[-1])):  # the earlier ones were caught
+        return next((choice for choice in choices if choice in preferred), next(iter(choices)))
     signs: dict[str, str] = read_compat("source-builds.toml")["lacks"]
     return next((name for name, pattern in signs.items() if re.search(pattern, output)), None)
 
