@@ -261,7 +261,9 @@ class _Confirmer:
 
 def _mends(adapter: Adapter, suspect: Suspect) -> bool:
     need = suspect.need
-    return not need.is_refusal and adapter.restores(need.name, need.detail if need.kind == "keyword" else None)
+    if need.is_refusal:
+        return bool(adapter.beside) and adapter.package == suspect.package and adapter.mends(need.symptom)
+    return adapter.restores(need.name, need.detail if need.kind == "keyword" else None)
 
 
 def _is_same(one: Need, other: Need) -> bool:
