@@ -360,7 +360,10 @@ class Catalog:
             return chosen
         matrix = self.policy.matrix
         if self.policy.obey_matrix and not chosen[0].is_wheel and matrix.is_older(name, version):
-            return _OLD_SOURCE
+            # `--forward` tries one that needs no compiler, and moves on if it does not build.
+            wheel = self.next_wheel(name, version) if self.policy.forward else None
+            if not (wheel and wheel.filename.endswith("-any.whl")):
+                return _OLD_SOURCE
         found = Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
         return _MUST_COMPILE if self.policy.avoids_compiling and self._is_compiled_needlessly(found) else found
 

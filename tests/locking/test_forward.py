@@ -150,6 +150,12 @@ def test_a_package_moves_past_a_dependency_that_no_longer_builds(envforge, index
     assert moves(lock(envforge, "tracker==1.0", "-t", "cpu", "--forward")) == {"tracker": ("1.0", "1.1")}
 
 
+def test_an_old_source_release_of_plain_python_keeps_its_pin(envforge, index):
+    index.add("timm", "0.1", sdist=True)
+    index.add("timm", "0.9")
+    assert moves(lock(envforge, "timm==0.1", "-t", "cpu", "--forward")) == {}
+
+
 def test_a_refusal_names_what_no_move_can_mend(envforge, index):
     index.add("relic", "0.1", tag=CP39)
     outcome = lock(envforge, "native==1.0 relic", *ON_312, "--forward")
