@@ -120,7 +120,10 @@ def _differences(lock: Lock, inputs: Inputs, folder: Path) -> list[str]:
     # What only an import asks for is recorded by its bare name, and is not among the requirements.
     before = [text for text in lock.inputs if not (inputs.programs and text in lock.versions) or text in now]
     now += spelled([*written, *inputs.overrides], folder)
-    before += [text for text in (*lock.constraints, *lock.overrides) if recorded_bound(text) is None]
+    # `--forward` records a lifted bound as an override, which no input has.
+    lifted = {f"{name}=={version}" for name, version in lock.versions.items() if lock.forward}.difference(now)
+    overrides = (text for text in lock.overrides if text not in lifted)
+    before += [text for text in (*lock.constraints, *overrides) if recorded_bound(text) is None]
     added = [*(text for text in now if text not in before), *_unmet_by_the_code(lock, inputs)]
     return [*(f"+{text}" for text in added), *(f"-{text}" for text in before if text not in now)]
 

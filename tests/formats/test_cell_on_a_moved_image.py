@@ -59,6 +59,15 @@ def test_a_lock_that_is_tied_to_the_old_torch_changes_nothing(lock, asked, torch
     assert "runtime version" not in done.stdout
 
 
+def test_a_bound_that_the_lock_lifted_is_no_misfit(lock, stack):
+    stack.add("native", "1.0", tag="cp37-cp37m-manylinux_2_17_x86_64")
+    stack.add("native", "1.1")
+    stack.add("toolkit", "0.9", requires=["torch", "native<1.1"])
+    lock("toolkit", "--forward")
+    live = LiveEnvironment(NEWER)
+    assert (live.run(CELL).returncode, live.versions.get("native")) == (0, "1.1")
+
+
 def test_a_lock_for_xla_stops_on_an_image_without_it(lock):
     image = {"torch": "2.9.0+cpu", "torch-xla": "2.9.0", "libtpu": "0.0.21.1"}
     lock("torch", image=image, target="colab-tpu")

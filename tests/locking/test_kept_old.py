@@ -1,5 +1,6 @@
 """`--forward` keeps an old transformers above its bound on tokenizers, for code that is tied to that release."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -63,5 +64,5 @@ def test_other_commands_accept_such_a_lock(envforge):
     for command in (["check", LOCK, "--quick"], ["dockerfile", LOCK], ["lock", LOCK, "--quick"]):
         outcome = envforge(*map(str, command), "--json")
         assert outcome.status == 0, outcome.stderr
-        assert not [rule for rule in rules_in(outcome) if "tokenizers" in rule or "conflict" in rule]
+        assert not [rule for rule in rules_in(outcome) if re.search("tokenizers|conflict|out-of-date", rule)]
     assert read_lock(LOCK).versions["transformers"] == "4.28.1"
