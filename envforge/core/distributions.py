@@ -21,6 +21,7 @@ class DistFile(NamedTuple):
     has_metadata_file: bool = False
     metadata_sha256: str | None = None
     is_private: bool = False  # the public index is in use too, and is not where this release comes from
+    is_hidden_from_uv: bool = False  # uv passes over a file that the index lists for a Python such as >=3.5.*
 
     @property
     def is_wheel(self) -> bool:

@@ -21,6 +21,7 @@ Entry = dict[str, Any]  # a file, as the JSON Simple API lists it
 
 SOURCE_SUFFIXES = (".tar.gz", ".zip", ".tar.bz2", ".tgz", ".tar.xz", ".tar")
 _SHA256 = re.compile(r"[0-9a-fA-F]{64}")
+_ORDERED_WILDCARD = re.compile(r"[<>]=? *[\d.]+\*")
 
 
 class Page(NamedTuple):
@@ -172,6 +173,7 @@ def _dist_file(entry: Entry, base: str) -> DistFile:
         uploaded if isinstance(uploaded, str) else None,
         metadata is True or isinstance(metadata, dict),
         _sha256(metadata),
+        is_hidden_from_uv=isinstance(python, str) and _ORDERED_WILDCARD.search(python) is not None,
     )
 
 

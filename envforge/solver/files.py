@@ -68,6 +68,9 @@ class FileSelector:
         misfit = next(filter(None, (self.python_misfit(file.requires_python) for file in files)), None)
         if misfit:
             yield (lambda file: not self.python_misfit(file.requires_python)), misfit
+        if policy.forward:
+            unread = Rejection(RejectionKind.UNUSABLE, "has a Requires-Python that uv cannot read")
+            yield (lambda file: not file.is_hidden_from_uv), unread
         if _names(policy.only_binary, name) and name not in policy.no_binary:
             yield (lambda file: file.is_wheel), _ONLY_BINARY
         elif _names(policy.no_binary, name):

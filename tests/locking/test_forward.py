@@ -156,6 +156,12 @@ def test_an_old_source_release_of_plain_python_keeps_its_pin(envforge, index):
     assert moves(lock(envforge, "timm==0.1", "-t", "cpu", "--forward")) == {}
 
 
+def test_a_pin_that_uv_would_not_find_moves(envforge, index):
+    index.add("toolkit", "0.9", requires_python=">=3.5.*")
+    index.add("toolkit", "1.0", requires_python=">=3.6,!=3.7.*")
+    assert moves(lock(envforge, "toolkit==0.9", "-t", "cpu", "--forward")) == {"toolkit": ("0.9", "1.0")}
+
+
 def test_a_refusal_names_what_no_move_can_mend(envforge, index):
     index.add("relic", "0.1", tag=CP39)
     outcome = lock(envforge, "native==1.0 relic", *ON_312, "--forward")
