@@ -68,6 +68,9 @@ class Relocker:
             lock = make_lock(job).lock
             return None if self._forward and _is_ruled_out(lock, before) else lock
         except Unsolvable as failure:
+            if bounds[0].added:
+                lines = failure.explanation.lines(with_requests=False)
+                self.obstacles.append("\n    ".join([f"{bounds[0].name} is missing, and cannot be installed:", *lines]))
             if not proposal.day:
                 self._blame((line for line in failure.conflict.culprits if line.specifier), bounds[0])
         except Refusal:

@@ -9,6 +9,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from envforge.analysis.code.evidence import Evidence
 from envforge.analysis.releases import ReleaseStore
 from envforge.commands.run import RunResult
@@ -23,6 +25,7 @@ from envforge.core.lock import PYTHON, Lock
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
 from envforge.core.validation import AddPackage
+from envforge.formats.folder import source_files
 from envforge.formats.lock_file import lock_format_of, render_lock, with_users_additions, write_lock
 from envforge.index.client import Index
 from envforge.index.selection import indexes_of
@@ -37,6 +40,7 @@ from envforge.locking.repair.names import with_name_looked_up
 from envforge.locking.repair.search import Direction, GaveUp, Proposal, Search, Trial
 from envforge.logs.repairs import MISSING_MODULE
 from envforge.matrix.load import load_matrix
+from envforge.solver.prebuilt import extension_mirror, is_only_prebuilt
 
 MAX_ATTEMPTS = 12
 MAX_MINUTES = 60.0  # from the first failure; the control runs get as many again
@@ -270,10 +274,21 @@ class _Bench:
             return failure
         script = Path(next((program.file for program in self._setup.inputs.programs), "script.py"))
         evidence = Evidence(self._index, self._reporter, lock.as_of.date if lock.as_of else None)
-        lead = evidence.for_missing_module(missing[1], script).lead
-        if lead is None or lead.distribution in lock.versions:
-            return failure
-        return dataclasses.replace(failure, repairs=(AddPackage(lead.distribution),))
+        verdict, module = evidence.for_missing_module(missing[1], script), missing[1].partition(".")[0]
+        name = verdict.lead.distribution if verdict.lead else self._prebuilt_supplier(module, lock)
+        if name and name not in lock.versions:
+            return dataclasses.replace(failure, repairs=(AddPackage(name),))
+        if verdict.doubt and not failure.suspects:
+            return dataclasses.replace(failure, beyond_repair=f"nothing installs the module {module}: {verdict.doubt}")
+        return failure
+
+    def _prebuilt_supplier(self, module: str, lock: Lock) -> str | None:
+        """The extension that spares compiling it by hand, unless the project has its own copy."""
+        name = canonicalize_name(module)
+        is_offered = (
+            self._setup.forward and lock.target.backend.uses_cuda and extension_mirror() and is_only_prebuilt(name)
+        )
+        return name if is_offered and not any(module in file.parts for file in source_files(Path())) else None
 
 
 def _versions(lock: Lock) -> dict[str, str]:

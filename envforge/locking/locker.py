@@ -22,7 +22,7 @@ from envforge.core.target import AUTO, Target
 from envforge.critics.age import AgeCritic
 from envforge.critics.binaries import BinariesCritic
 from envforge.critics.critic import Critic, Environment
-from envforge.critics.extensions import ExtensionsCritic
+from envforge.critics.extensions import ExtensionsCritic, with_wheels_for_the_sourceless
 from envforge.critics.imports import ImportsCritic
 from envforge.critics.matrix import MatrixCritic
 from envforge.critics.shared_folders import SharedFoldersCritic
@@ -62,11 +62,13 @@ from envforge.locking.remarks import ABOUT_THE_IMAGE, own_torch_lost, remarks
 from envforge.locking.solve import judge, solve
 from envforge.locking.stale import without_stale_lines
 from envforge.locking.today import held_by_code
+from envforge.locking.wheel_pages import pages_for_one_torch, with_pages_for
 from envforge.matrix.adapters import rules_mended
+from envforge.matrix.builds import CPU
 from envforge.matrix.load import load_matrix
 from envforge.matrix.scope import uncovered
 from envforge.solver.policy import policy_for
-from envforge.solver.prebuilt import extension_index
+from envforge.solver.prebuilt import extension_index, with_chosen_wheels
 from envforge.solver.problem import Problem, problem_for
 from envforge.solver.solver import Solution, Solver, Unsolvable
 from envforge.targets.markers import effective
@@ -165,12 +167,13 @@ class Locker:
         chosen, about_adapters = self._adapting.chosen(adapters, Environment.of(solution))
         findings += about_adapters
         findings += held_by_code(solution) if job.options.upgrade or job.wants_today else ()
+        has_other_wheels = solution.problem.policy.extension_index or inputs.find_links != job.inputs.find_links
         is_on_another_python = job.python is None and target.python != job.target.python
         lock = dataclasses.replace(
             with_import_notes(with_move_notes(lock, findings, self._kept), self._import_notes()),
             as_of=self._as_of,
             learned=self._learned.bounds,
-            forward=job.forward and bool(moved or lifted or chosen or is_on_another_python),
+            forward=job.forward and bool(moved or lifted or chosen or is_on_another_python or has_other_wheels),
             adapters=chosen,
             moved=moved,
             record=job.record,
@@ -198,6 +201,7 @@ class Locker:
             exclude_newer=overlay.exclude_newer,
             extension_index=extension_index(asked=False, previous=overlay),
         )
+        policy = with_chosen_wheels(policy, asked=False, previous=overlay)
         settings, hinted_build = choose_indexes(indexes_of(overlay, self.job.index), inputs)
         solver = self._solver(settings, target)
         try:
@@ -223,6 +227,29 @@ class Locker:
         return None if previous.overlay and options.standalone and options.as_of and self._as_of else previous
 
     def _lock_on(self, target: Target, inputs: Inputs, *, with_hints: bool) -> Locked:
+        if not (self.job.forward and (pages := pages_for_one_torch(inputs))):
+            return self._lock_inputs(target, inputs, with_hints=with_hints)
+        # The pages must be chosen before the solve that chooses torch, so a small one tells which it is likely to be.
+        matrix, known = load_matrix(), self.job.previous.find_links if self.job.previous else ()
+        family = [line for line in inputs.requirements if matrix.is_torch_family(line.name or "")]
+        others = [url for url in inputs.find_links if url not in pages]
+        small = dataclasses.replace(inputs, requirements=family, find_links=others)
+        settings, hinted_build = choose_indexes(self.job.index, small)
+        solver = self._solver(settings, target)
+        try:
+            likely = solve_moving_pins(self._problem(small, target, solver.index, hinted_build), solver)
+        except Unsolvable:  # the attempt meets it again, and explains it
+            return self._lock_inputs(target, inputs, with_hints=with_hints)
+
+        def beside(torch: Version) -> Inputs:
+            return with_pages_for(inputs, torch, matrix.torch.build_of(torch, target) or CPU, solver.index, known)
+
+        first = beside(likely.job.versions["torch"])
+        locked = self._lock_inputs(target, first, with_hints=with_hints)
+        second = beside(Version(locked.lock.versions["torch"]))
+        return locked if second == first else self._lock_inputs(target, second, with_hints=with_hints)
+
+    def _lock_inputs(self, target: Target, inputs: Inputs, *, with_hints: bool) -> Locked:
         if self._code:
             from envforge.critics.code import with_needs_of
 
@@ -352,6 +379,7 @@ class Locker:
             kept_old=self._adapting.kept_old,
             avoids_compiling=job.forward,
         )
+        policy = with_chosen_wheels(policy, asked=job.options.prebuilt, previous=job.previous)
         if is_dated and target.overlay and job.options.standalone:
             policy = dataclasses.replace(policy, target=_without_image(policy.target))
         bounded = dataclasses.replace(
@@ -360,7 +388,7 @@ class Locker:
             constraints=[*without_implied_bounds(inputs.constraints), *upgrades],
         )
         problem = problem_for(bounded, policy, index, hinted_build, self._learned.of_packages)
-        problem = self._learned.moving_pins(problem)
+        problem = with_wheels_for_the_sourceless(self._learned.moving_pins(problem), index)
         is_for_today = job.forward and job.wants_today
         problem = brought_to_today(problem) if is_for_today else with_earlier_moves(problem, self._kept)
         return problem.dated(as_of.date, outranks_image=True) if as_of and is_dated else problem

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.lock import Lock, LockedPackage
 from envforge.core.mirrors import mirror
 from envforge.core.rejection import Rejection, RejectionKind
-from envforge.core.versions import covers
+from envforge.core.versions import ANY, covers
 from envforge.index.client import Index
 from envforge.matrix.builds import cuda_of, prebuilt_for
 from envforge.matrix.modules import imports_table
@@ -36,6 +37,36 @@ def built_against_torch() -> Mapping[str, list[str]]:
     return table
 
 
+def compiles_on_install(name: str, version: Version) -> bool:
+    """Whether installing this release's source compiles it against torch."""
+    if name in extensions():
+        return covers(extensions()[name].get("compiles", ANY), version)
+    return name in built_against_torch()
+
+
+def is_only_prebuilt(name: str) -> bool:
+    """Whether the extension index has it, and the default index has not even its source."""
+    return bool(extensions().get(name, {}).get("no-source"))
+
+
+def extension_mirror() -> str | None:
+    return mirror("ENVFORGE_EXTENSION_INDEX", EXTENSION_INDEX)
+
+
+def with_chosen_wheels(policy: Policy, *, asked: bool, previous: Lock | None) -> Policy:
+    """With every extension prebuilt if `--prebuilt` asks now, and else those that the earlier lock has so."""
+    earlier = (package.name for package in (previous.packages if previous else ()) if is_prebuilt(package))
+    return with_prebuilt(policy, extensions() if asked else earlier) if policy.extension_index else policy
+
+
+def with_prebuilt(policy: Policy, names: Iterable[str]) -> Policy:
+    """The `--forward` policy that takes these from the extension index too, as far as that is on and builds them."""
+    wanted = frozenset(names).intersection(extensions())
+    if not (wanted and policy.forward and policy.target.backend.uses_cuda and (url := extension_mirror())):
+        return policy
+    return dataclasses.replace(policy, extension_index=url, only_binary=policy.only_binary | wanted)
+
+
 def is_prebuilt(package: LockedPackage) -> bool:
     return package.name in extensions() and prebuilt_for(Version(package.version)) is not None
 
@@ -45,7 +76,7 @@ def extension_index(*, asked: bool, previous: Lock | None) -> str | None:
     named = " ".join(previous.inputs) if previous else ""  # a wheel that the user named by URL asks for no index
     wheels = (package for package in (previous.packages if previous else ()) if is_prebuilt(package))
     used = any(wheel.url and wheel.url not in named for wheel in wheels)
-    url = mirror("ENVFORGE_EXTENSION_INDEX", EXTENSION_INDEX) if asked or used else None
+    url = extension_mirror() if asked or used else None
     if asked and url is None:
         hint = "set ENVFORGE_EXTENSION_INDEX to its address or to a mirror's"
         raise InputError("usage", "--prebuilt needs the extension index, which is switched off", hint=hint)
@@ -61,7 +92,9 @@ class PrebuiltWheels:
 
     def serves(self, name: str) -> bool:
         policy = self._policy
-        return bool(policy.extension_index) and policy.target.backend.uses_cuda and name in extensions()
+        # `--forward` takes some wheels unasked, which asks for no others.
+        is_wanted = name in extensions() and (name in policy.only_binary or not policy.forward)
+        return bool(policy.extension_index) and policy.target.backend.uses_cuda and is_wanted
 
     def files(self, name: str, version: Version) -> Sequence[DistFile] | Rejection:
         served = extensions()[name]["gpus"]
@@ -90,7 +123,11 @@ class PrebuiltWheels:
                 message = f"no prebuilt wheel of {', '.join(lacking)} fits the image's torch {torch.replaces}"
                 finding = Finding("prebuilt-replaces-torch", "warning", (*lacking, "torch"), message)
                 yield finding.with_remedies(self.alternatives(lacking), "; ")
-        if series < newest_torch.release[:2] and series == max(set.intersection(*map(self._series, names)), default=()):
+        if (
+            not self._policy.forward
+            and series < newest_torch.release[:2]
+            and series == max(set.intersection(*map(self._series, names)), default=())
+        ):
             message = f"torch is held at {torch.version}, the newest release with prebuilt wheels of {', '.join(names)}"
             yield Finding("prebuilt-holds-torch", "info", ("torch", *names), message)
 

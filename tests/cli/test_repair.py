@@ -411,3 +411,27 @@ def test_a_repair_that_gives_up_keeps_the_adapters_that_got_it_further(envforge,
     assert (outcome.status, adapter_ids(), read_lock(LOCK).versions["numpy"]) == (1, ["numpy-float"], "2.1.3")
     assert "keeps the adapters that got the command further" in outcome.stdout
     assert "its own fault" in envforge(*arguments()).stderr
+
+
+@pytest.mark.parametrize("case", ["a wheel", "no index", "its own copy"])
+def test_forward_takes_a_prebuilt_wheel_for_what_the_readme_compiles(envforge, index, monkeypatch, case):
+    project("__import__('pytorch' + '3d')")
+    Path("README.md").write_text("# Optional\n```\ngit clone https://example.invalid/pytorch3d.git\n```\n")
+    if case == "its own copy":
+        Path("fork/pytorch3d").mkdir(parents=True)
+        Path("fork/pytorch3d/ops.py").touch()
+    index.add("pytorch3d", "0.7.8+cu.12.8.torch.2.9", files={"pytorch3d/__init__.py": ""}, variant="cu128")
+    monkeypatch.setenv("ENVFORGE_EXTENSION_INDEX", "off" if case == "no index" else index.url)
+    words = arguments("--repair", "--json", "--forward", "--gpu", "A100", "--python", "3.11")
+    outcome = envforge(*("gcp-vm" if word == "cpu" else word for word in words))
+    assert outcome.status == (case != "a wheel"), outcome.stderr
+    if case == "no index":
+        assert "README.md:3 builds it from source" in outcome.json["not_repaired"]["reason"]
+        assert "lock with --prebuilt" in outcome.stderr
+
+
+def test_it_says_why_a_missing_package_cannot_be_added(envforge, index):
+    index.add("einops", "0.8", requires=["absent"])
+    advice = repair(envforge, "__import__('ein' + 'ops')", "torch\n").json["not_repaired"]["advice"]
+    assert advice[0].startswith("einops is missing, and cannot be installed:")
+    assert "requires absent" in advice[0]

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from envforge.formats.lock_file import read_lock
+from envforge.solver import prebuilt
 from support.index_server import LoopbackIndex
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
 
@@ -132,3 +134,90 @@ def test_such_a_lock_is_clean_and_downloads_from_a_private_mirror(extensions, en
     assert [rule for rule in rules_in(envforge("check", file, "--json")) if "flash" in rule or "wheel" in rule] == []
     assert envforge("download", file, "-o", "house").status == 0
     assert Path("house/flash_attn-2.8.3+cu.13.0.torch.2.11-py3-none-any.whl").is_file()
+
+
+@pytest.fixture
+def old_project(extensions, stack):
+    """Its torch has no kernels for an H100, on which it becomes 2.8."""
+    stack.add("torch", "1.7.1", tag="cp38-cp38-manylinux1_x86_64")
+    stack.add("deepspeed", "0.9", sdist=True)
+    for version in ("2.0.7", "2.1.2"):
+        stack.add("torch-scatter", version, sdist=True)
+    publish(extensions, "deepspeed", "0.17.5", "12.8", "2.8")
+    Path("requirements.txt").write_text("torch==1.7.1\ntorch-scatter==2.0.7\ndeepspeed==0.9\n")
+    return "lock", "requirements.txt", "-t", "gcp-vm", "--gpu", "H100", "--python", "3.12", "--quick", "--json"
+
+
+def test_forward_takes_the_wheel_for_the_torch_that_it_moved_to(old_project, extensions, envforge):
+    publish(extensions, "torch-scatter", "2.1.2", "12.8", "2.8")
+    outcome = envforge(*old_project, "--forward")
+    expected = {"torch": "2.8.0", "torch-scatter": "2.1.2+cu.12.8.torch.2.8", "deepspeed": "0.9"}
+    assert expected.items() <= versions_in(outcome).items()
+    assert [move["name"] for move in outcome.json["moved"]] == ["torch", "torch-scatter"]
+    assert {"must-compile", "prebuilt-holds-torch"}.isdisjoint(rules_in(outcome))
+    assert envforge(*old_project, "--locked").status == 0
+    assert versions_in(envforge(*old_project, "-U")) == versions_in(outcome)
+
+
+@pytest.mark.parametrize("obstacle", ["another torch", "another major version", "a fault", "ENVFORGE_ONLY_INDEX"])
+def test_else_forward_says_what_is_compiled_and_with_what(old_project, extensions, envforge, monkeypatch, obstacle):
+    version = "3.0" if obstacle == "another major version" else "2.1.2"
+    publish(extensions, "torch-scatter", version, "12.8", "2.9" if obstacle == "another torch" else "2.8")
+    if obstacle == "a fault":
+        extensions.fail("", 401)
+    if obstacle == "ENVFORGE_ONLY_INDEX":
+        monkeypatch.setattr(prebuilt, "EXTENSION_INDEX", extensions.url)
+        monkeypatch.delenv("ENVFORGE_EXTENSION_INDEX")
+        monkeypatch.setenv(obstacle, "1")
+    outcome = envforge(*old_project, "--forward")
+    assert (versions_in(outcome)["torch"], "+" in versions_in(outcome)["torch-scatter"]) == ("2.8.0", False)
+    message = outcome.json["findings"][rules_in(outcome).index("must-compile")]["message"]
+    assert "compiles torch-scatter against torch 2.8.0" in message
+    assert "nvcc of CUDA 12.8" in message
+    assert bool(extensions.requests) == (obstacle != "ENVFORGE_ONLY_INDEX")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("/whl/torch-1.7.1+cu110.html", "/whl/torch-2.8.0+cu128.html"),
+        ("/dist/cu110/torch1.7/index.html", "/dist/cu128/torch2.8/index.html"),
+        ("/whl/torch-2.8.0+cu126.html", "/whl/torch-2.8.0+cu126.html"),
+        ("/whl/torch-1.7.1+cu110.html", None),
+    ],
+)
+def test_a_page_of_wheels_for_one_torch_follows_the_locked_one(old_project, envforge, old, new):
+    with LoopbackIndex() as pages:
+        for path, version in {old: "2.0.7", **({new: "2.0.7+pt28"} if new else {})}.items():
+            pages.static[path] = f'<a href="{pages.add("torch-scatter", version).url}">wheel</a>'.encode()
+        Path("requirements.txt").write_text(f"-f {pages.origin}{old}\ntorch==1.7.1\ntorch-scatter==2.0.7\n")
+        outcome = envforge(*old_project, "--forward")
+        assert envforge(*old_project, "--locked").status == 0
+        assert envforge("lock", "requirements.gcp-vm.txt", "--quick", "--locked").status == 0
+    assert read_lock(Path("requirements.gcp-vm.txt")).find_links == ((pages.origin + new,) if new else ())
+    assert versions_in(outcome)["torch-scatter"] == ("2.0.7+pt28" if new else "2.0.7")
+    assert ("page-moved" in rules_in(outcome), "must-compile" in rules_in(outcome)) == (old != new, not new)
+
+
+def test_forward_on_an_image_takes_the_wheel_for_the_images_torch(old_project, extensions, envforge):
+    for cuda in ("12.8", "13.0"):
+        publish(extensions, "torch-scatter", "2.1.2", cuda, "2.11")
+    image = ("-t", "colab-gpu", "--preinstalled", write_freeze(IMAGE), "--forward", "--quick", "--json")
+    overlay, whole = (
+        versions_in(envforge("lock", "requirements.txt", *image, *more)) for more in ([], ["--standalone"])
+    )
+    assert (overlay["torch"], overlay["torch-scatter"]) == ("2.11.0", "2.1.2+cu.12.8.torch.2.11")
+    assert (whole["torch"], whole["torch-scatter"]) == ("2.11.0", "2.1.2+cu.13.0.torch.2.11")
+
+
+def test_forward_takes_the_wheel_of_an_extension_that_no_other_index_has(old_project, extensions, envforge):
+    publish(extensions, "pytorch3d", "0.7.8", "12.8", "2.9")
+    versions = versions_in(envforge(*old_project, "pytorch3d", "--forward"))
+    assert (versions["torch"], versions["pytorch3d"]) == ("2.9.0", "0.7.8+cu.12.8.torch.2.9")
+    assert envforge(*old_project, "pytorch3d", "--locked").status == 0
+
+
+def test_the_flag_still_asks_for_every_wheel_under_forward(old_project, extensions, envforge):
+    publish(extensions, "torch-scatter", "2.1.2", "12.8", "2.8")
+    assert versions_in(envforge(*old_project, "--forward", "--prebuilt"))["deepspeed"] == "0.17.5+cu.12.8.torch.2.8"
+    assert envforge(*old_project, "--locked").status == 0
