@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: setup lint test test-quick test-images bench repositories picture demo clean
+.PHONY: setup lint test test-quick test-images bench repositories notebooks picture demo clean
 
 setup: $(READY)
 
@@ -38,6 +38,10 @@ bench: $(READY)
 # BENCH="--only PURE --keep logs" narrows it.
 repositories: $(READY)
 	$(BIN)/python -m benchmarks.repositories --source "$(SOURCE)" $(BENCH)
+
+# The same for public Colab notebooks, on a stand-in for Colab. Needs Python 3.13, FFmpeg and 20 GB of disk.
+notebooks: $(READY)
+	$(BIN)/python -m benchmarks.notebooks --source "$(SOURCE)" $(BENCH)
 
 # An empty cache keeps your own derived rules out of the picture.
 picture: $(READY)
