@@ -17,6 +17,7 @@ from envforge.core.lock import Lock
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import LIVE, Target
 from envforge.formats.inputs import read_inputs
+from envforge.formats.lock_file import relock_words
 from envforge.formats.lock_inputs import add_recorded_options
 from envforge.index.selection import index_inputs, with_login
 from envforge.locking.packages import pin_of
@@ -79,7 +80,7 @@ def misfits(lock: Lock, path: Path, target: Target) -> Iterator[Finding]:
 
 def relock_command(path: Path, target: Target) -> str:
     image = f" --image {target.image}" if target.image not in (None, LIVE) and target.overlay else ""
-    return f"lock again, with the same target options: envforge lock {shlex.quote(str(path))} -t {target.name}{image}"
+    return f"lock again, with the same target options: {shlex.join(relock_words(path))} -t {target.name}{image}"
 
 
 def requested_by(lock: Lock) -> frozenset[str]:

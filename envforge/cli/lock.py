@@ -28,12 +28,15 @@ CHANGES_SHOWN = 15
     "-o", "--output", "file", type=click.Path(allow_dash=True), help="Default: requirements.TARGET.txt. `-` prints it."
 )
 @click.option("--format", "kind", type=click.Choice(get_args(Format)), help="Default: requirements, or by -o's name.")
+@click.option("--embed", is_flag=True, help="Put the lock into the notebook that is the input, as its first cell.")
 @lock_options
 @click.option("--locked", is_flag=True, help="Write nothing, and exit 1 if the file is out of date.")
 @click.option("--force", is_flag=True, help="Replace a file that envforge did not write.")
 @index_options
 @output_options
-def command(*, add: tuple[str, ...], remove: tuple[str, ...], locked: bool, output: Output, **_: Any) -> int:
+def command(
+    *, add: tuple[str, ...], remove: tuple[str, ...], locked: bool, embed: bool, output: Output, **_: Any
+) -> int:
     """Pin an environment that trains on a target, or on several: -t a,b.
 
     INPUT is a requirements file, pyproject.toml, notebook, earlier lock, `-` for stdin, or a requirement such as
@@ -41,14 +44,16 @@ def command(*, add: tuple[str, ...], remove: tuple[str, ...], locked: bool, outp
     """
     if locked and (add or remove):
         raise click.UsageError("--locked writes nothing, so it excludes --add and --remove")
+    context = click.get_current_context()
+    if embed and (context.params["file"] or context.params["kind"] not in (None, "cell")):
+        raise click.UsageError("--embed writes a cell into the notebook, so it excludes -o and other formats")
     asked = [
-        (request_of(values), SaveOptions(values["file"], values["kind"], locked, values["force"]))
+        (request_of(values), SaveOptions(values["file"], values["kind"], locked, values["force"], embed))
         for values in each_target()
     ]
     from envforge.commands.input_edits import InputEdits
     from envforge.commands.lock_targets import lock_targets
 
-    context = click.get_current_context()
     groups = context.params["groups"] if add else ()  # the settings' groups are not among these
     results = lock_targets(asked, InputEdits(add, remove, groups), output)
     options = asked[0][0].lock

@@ -25,7 +25,8 @@ Values = dict[str, Any]  # by the name of click's parameter
 T = TypeVar("T", InputOptions, TargetOptions, IndexSettings, LockOptions)
 
 # Each of these asks for something once. As a default it would happen at every run, unasked.
-_NO_SETTINGS = {"upgrade", "upgrade-package", "add", "remove", "fix", "fix-code", "force", "json", "help", "version"}
+_NO_SETTINGS = {"upgrade", "upgrade-package", "add", "remove", "embed", "fix", "fix-code", "force"}
+_NO_SETTINGS |= {"json", "help", "version"}
 _OF_THE_PROJECTS_INPUTS = {"requirement", "editable", "extra", "group"}
 _USERS_COMMAND = "command"  # what `run` takes after `--`
 _EACH_TARGET = "envforge.each_target"

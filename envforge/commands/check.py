@@ -17,7 +17,7 @@ from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.commands.lock_trust import changed_inputs, missing_pins, with_logins
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
-from envforge.core.findings import Finding, worst_first
+from envforge.core.findings import SKIPPED, Finding, worst_first
 from envforge.core.frozen import FrozenDict
 from envforge.core.options import CheckOptions, InputOptions, Request
 from envforge.core.reporting import Reporter
@@ -36,7 +36,6 @@ from envforge.targets.load import load_target
 
 # Only the source that did not answer can settle these, so its fault stands: it must not pass for "not found".
 ABSENCES = ("missing-package", "missing-version")
-SKIPPED = ("not-judged", "code-not-read", "command-not-read", "input-not-found", "interpolated-argument")
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,8 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
     if options.env is not None and not request.inputs.named:
         return _check_installed(request, options, reporter)
     given = read_command_inputs(request, reporter)
+    if embedded := given.embedded:  # its cell decides what is installed
+        given = dataclasses.replace(given, lock=embedded, lock_path=Path(given.inputs.sources[0]))
     target = _target(request, options, given, reporter)
     if target.preinstalled_note and target.overlay and not target.platform.is_this_machine:
         reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
@@ -84,7 +85,8 @@ def run_check(request: Request, options: CheckOptions, reporter: Reporter) -> Ch
     if given.lock and given.lock_path:
         if misfits := list(locks.misfits(given.lock, given.lock_path, target)):
             return _result(misfits, {}, target, options)
-        inputs = locks.inputs_of(with_logins(given.lock, inputs, request), given.lock_path)
+        pins = locks.inputs_of(with_logins(given.lock, inputs, request), given.lock_path)
+        inputs = dataclasses.replace(pins, programs=inputs.programs) if embedded else pins
 
     indexes = choose_indexes(dataclasses.replace(request.index, like_pip=True), inputs)
     if request.target.python == AUTO and not given.lock:

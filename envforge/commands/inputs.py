@@ -24,7 +24,7 @@ from envforge.formats import lock_inputs
 from envforge.formats.folder import means_folder
 from envforge.formats.inputs import read_inputs
 from envforge.formats.lock_adapters import without_adapters
-from envforge.formats.lock_file import is_lock, read_lock
+from envforge.formats.lock_file import embedded_lock, is_lock, read_lock
 from envforge.formats.requirement import parse_requirement
 from envforge.project.sources import default_inputs
 from envforge.targets.tags import marker_environment, wheel_rank, wheel_tags
@@ -40,6 +40,12 @@ class CommandInputs:
     files: InputOptions | None = None  # the files that were read, if all of them can be read again
     arguments: tuple[Requirement, ...] = ()  # the requirements that are in none of those
     replaced: tuple[str, ...] = ()  # packages whose lines in the files give way to `arguments`
+
+    @property
+    def embedded(self) -> Lock | None:
+        """The lock in the notebook that is the only input file."""
+        sources = self.inputs.sources
+        return embedded_lock(Path(sources[0])) if len(sources) == 1 and not self.lock else None
 
     def inputs_on(self, target: Target) -> Inputs:
         """The inputs, less what holds only on other machines."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,10 +25,12 @@ from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.target import Target
 from envforge.formats.lock_file import (
+    NOTEBOOK,
     default_path,
     is_lock,
     lock_format_of,
     read_lock,
+    relock_words,
     render_lock,
     with_users_additions,
     write_lock,
@@ -99,9 +103,21 @@ class LockResult:
 class LockFile:
     """One lock on its way to a file. Several are locked, and brought to agree, before any is written."""
 
-    def __init__(self, given: CommandInputs, request: Request, save: SaveOptions, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        given: CommandInputs,
+        request: Request,
+        save: SaveOptions,
+        reporter: Reporter,
+        in_notebook: Lock | None = None,
+    ) -> None:
+        """Under `save.embed`, the earlier lock is `in_notebook`."""
+
+        def earlier_at(path: Path) -> Lock | None:
+            return in_notebook if save.embed else _earlier(path, request)
+
         named = None if save.output in (None, STDOUT) else Path(str(save.output))
-        recorded = given.lock or (_earlier(named, request) if named and request.target.target is None else None)
+        recorded = given.lock or (earlier_at(named) if named and request.target.target is None else None)
         known = recorded.target if recorded else None
         if save.locked:
             target = load_target(request.target, recorded=known)
@@ -109,12 +125,13 @@ class LockFile:
             target = current_target(request.target, request.index, reporter, recorded=known)
         kind = self.kind = save.format or lock_format_of(named or given.lock_path)
         path = self.path = None if save.output == STDOUT else named or _usual_path(given, target, kind)
-        if path and not save.locked:
+        if path and not (save.locked or save.embed):
             _require_replaceable(path, force=save.force)
-        self.earlier = _earlier(path or default_path(target.name, kind), request)
+        self.earlier = earlier_at(path or default_path(target.name, kind))
+        start = self.earlier or (None if save.embed else _from_its_cell(given, target))
         if not (given.lock or save.force):
-            request, target = _as_earlier(given, request, target, self.earlier, reporter)
-        target = with_image_of(given.lock or self.earlier, target, request.target, always=save.locked)
+            request, target = _as_earlier(given, request, target, start, reporter)
+        target = with_image_of(given.lock or start, target, request.target, always=save.locked)
         if target.preinstalled and target.preinstalled_note and not target.platform.is_this_machine:
             reporter.note(f"Preinstalled packages: {target.preinstalled_note}")
         if not save.locked:
@@ -125,7 +142,7 @@ class LockFile:
             index=dataclasses.replace(request.index, needs_urls=kind == "pylock"),
             lock=dataclasses.replace(request.lock, standalone=request.lock.standalone or was_completed),
         )
-        self.job = job_for(given, target, self.request, given.lock or self.earlier, path.parent if path else Path())
+        self.job = job_for(given, target, self.request, given.lock or start, path.parent if path else Path())
         self.given, self.save = given, save
 
     def lock(self, reporter: Reporter, preferred: Mapping[str, str] | None = None) -> Locked:
@@ -261,7 +278,18 @@ def _earlier(path: Path, request: Request) -> Lock | None:
         raise
 
 
+def _from_its_cell(given: CommandInputs, target: Target) -> Lock | None:
+    """A notebook's first lock file starts from the notebook's own cell."""
+    with contextlib.suppress(InputError):
+        lock = given.embedded
+        return lock if lock and lock.target.name == target.name else None
+    return None
+
+
 def _require_replaceable(path: Path, *, force: bool) -> None:
+    if path.suffix == NOTEBOOK:
+        hint = f"to put a lock in it, run {shlex.join(relock_words(path))}"
+        raise InputError("would-overwrite", f"{path} is a notebook", hint=hint)
     if path.exists() and not path.is_file():
         raise InputError("would-overwrite", f"{path} is not a plain file", hint="give -o a file's name, or `-`")
     if not force and is_users_file(path):

@@ -15,9 +15,8 @@ from envforge.core.lock import ADAPTERS, InputRecord, Lock, LockedPackage
 from envforge.core.options import Format, Request
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target, TargetOptions
-from envforge.core.text import read_text
 from envforge.formats.locations import portable
-from envforge.formats.lock_file import render_lock, upgraded
+from envforge.formats.lock_file import lock_text, relock_words, render_lock, upgraded
 from envforge.targets.builtin import TARGET_NAMES, images_of, live_target
 from envforge.targets.colab import with_choices_of
 from envforge.targets.facts import target_facts
@@ -86,7 +85,7 @@ def _essence(lock: Lock, kind: Format, path: Path) -> str:
 def _has_todays_program(path: Path, lock: Lock) -> bool:
     from envforge.formats.lock_edits import generated_parts
 
-    old, new = (generated_parts(text, path) for text in (read_text(path), render_lock(lock, "cell", path.parent)))
+    old, new = (generated_parts(text, path) for text in (lock_text(path), render_lock(lock, "cell", path.parent)))
     return all(old.get(name) == new[name] for name in new if name != "ENVFORGE_LOCK")
 
 
@@ -149,7 +148,7 @@ def dropped_settings(earlier: Lock, lock: Lock, path: Path, request: Request) ->
     ]
     if words:
         message = f"this drops what the earlier lock was made with: {shlex.join(words)}"
-        fix = f"to keep that, run {shlex.join(['envforge', 'lock', str(path), *words])}"
+        fix = f"to keep that, run {shlex.join([*relock_words(path), *words])}"
         yield Finding("settings-dropped", "warning", (), message, fix, origin=Origin(str(path)))
 
 

@@ -54,6 +54,13 @@ class LockResults:
 
 def lock_targets(asked: Sequence[tuple[Request, SaveOptions]], edits: InputEdits, reporter: Reporter) -> LockResults:
     """Lock each target. No lock is written, and no input stays edited, unless every target locks."""
+    if asked[0][1].embed:
+        from envforge.commands.embed import lock_notebook
+
+        if asked[1:]:
+            raise InputError("usage", "a notebook holds the lock of one target", hint="choose it with -t")
+        with edited_inputs(asked[0][0], edits, reporter) as with_edits:
+            return LockResults((lock_notebook(*asked[0], with_edits, reporter),))
     asked = with_locks_as_inputs(asked) if any(edits) else asked
     with edited_inputs(asked[0][0], edits, reporter) as with_edits:
         read: dict[InputOptions, CommandInputs] = {}  # standard input can be read only once

@@ -18,6 +18,7 @@ from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.text import shortened
 from envforge.core.versions import covers
+from envforge.formats.lock_file import relock_words
 from envforge.formats.lock_inputs import (
     add_recorded_indexes,
     add_recorded_options,
@@ -148,4 +149,4 @@ def _unmet_by_the_code(lock: Lock, inputs: Inputs) -> list[str]:
 
 
 def _lock_again(path: Path) -> str:
-    return f"run {shlex.join(['envforge', 'lock', str(path)])}"
+    return f"run {shlex.join(relock_words(path))}"

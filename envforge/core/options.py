@@ -76,6 +76,7 @@ class SaveOptions:
     format: Format | None = None  # None goes by the file's name
     locked: bool = False  # only compare
     force: bool = False  # replace a file that envforge did not write
+    embed: bool = False  # the lock goes into the notebook that is its input
 
 
 @dataclass(frozen=True)

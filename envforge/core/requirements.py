@@ -109,6 +109,7 @@ class Inputs:
     requirements: list[Requirement] = field(default_factory=list)
     constraints: list[Requirement] = field(default_factory=list)
     uninstalls: list[Requirement] = field(default_factory=list)
+    pip_lines: list[Origin] = field(default_factory=list)  # where a notebook installs or uninstalls
     index_url: str | None = None
     extra_index_urls: list[str] = field(default_factory=list)
     command_index_urls: list[str] = field(default_factory=list)  # the `--index-url` of every install command

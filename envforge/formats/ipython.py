@@ -7,7 +7,7 @@ import shlex
 
 from envforge.core.errors import Origin
 from envforge.core.requirements import Edit
-from envforge.formats.pip_command import NothingLeft, edit_command, read_shell
+from envforge.formats.pip_command import NothingLeft, edit_command, pip_commands, read_shell
 from envforge.formats.python_calls import CALL, call_end, called_source, edit_call
 from envforge.formats.reading import Reading
 from envforge.formats.requirements_file import edit_requirements
@@ -48,6 +48,9 @@ _COLAB_TEST = re.compile(
 _COMMAND_PREFIX = re.compile(r" *(?:%time +|(?P<assigned>\w[\w, ]*= *)(?=[!%]))?(?:(?P<shell>!!?|%(?:sx|system) )|%)?")
 # A bare `# !pip install` is how an exported script spells a live command.
 REMOVED = "removed: "
+# How `--embed` switches a pip command off: a whole line becomes a comment, and a part of one the shell's `:`.
+_LINE_MARK, _COMMAND_MARK = "# locked by envforge: ", ": locked-by-envforge "
+MARKS = re.compile(rf"(?:\bpass  |:  )?{_LINE_MARK}|{_COMMAND_MARK}")
 _WRITTEN_INSTALL = re.compile(r"%pip install( ('[^'\n]*'|\w[\w.=-]*))+(?=\n)")
 NO_INSTALL_LINE = "there is no install line or requirements file to add it to"
 
@@ -212,3 +215,28 @@ def edit_line(line: str, offset: int, edit: Edit, *, in_shell: bool) -> list[Spl
         if in_shell or escape["shell"]:
             return [left.placeholder]
         raise Unwritable(NOTHING_TO_INSTALL) from None
+
+
+def superseding(text: str, number: int) -> list[Splice]:
+    """The marks that switch off the pip commands of a cell's line. There are none if more than those would be lost."""
+    magics = [line.text for line in joined_lines(text, Origin()) if line.text.startswith("%%")]
+    in_shell, start = any(map(SHELL_CELL.match, magics)), line_start(text, number)
+    statement = text[start:].lstrip(" ")
+    if any(map(WRITE_FILE.fullmatch, magics)):
+        return []
+    if not in_shell and CALL.match(statement):
+        end = call_end(text, start)
+        source = called_source(text[start:end].strip()) or ""
+        is_used = re.match(r"\w+ *=", statement) or "\n" in source
+        starts, is_whole = [], not is_used and pip_commands(source.lstrip("!%"))[1]
+    else:
+        end = continued_end(text, start)
+        escape = _COMMAND_PREFIX.match("" if in_shell else text[start:end])
+        assert escape
+        places, is_whole = pip_commands(blanked(r"\\ *(\n|$)", text[start:end])[escape.end() :])
+        starts = [start + escape.end() + place for place in places if in_shell or escape["shell"]]
+        is_whole = is_whole and not escape["assigned"]
+    if is_whole:
+        stand_in = ":  " if in_shell else "pass  " if text[start] == " " else ""  # it may be all that its block holds
+        return commented_out(text, start, end, stand_in + _LINE_MARK, _LINE_MARK)
+    return [insertion(place, _COMMAND_MARK) for place in starts]

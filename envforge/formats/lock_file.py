@@ -10,7 +10,7 @@ from envforge.core.errors import InputError, Origin
 from envforge.core.files import clear_abandoned_drafts, sha256_of, write_atomically
 from envforge.core.lock import ADAPTERS, Lock
 from envforge.core.options import Format
-from envforge.core.text import read_text
+from envforge.core.text import MAX_NOTEBOOK_BYTES, read_text
 from envforge.formats.lock_adapters import remove_unused_wheels, wheel_of, without_wheel, write_wheel
 from envforge.formats.lock_requirements import CELL_TITLE, FIRST_WORDS, parse_requirements_lock, render_requirements
 
@@ -20,7 +20,8 @@ _MARKS = {
     "pylock": r'^created-by = "envforge"',
     "cell": r"^ENVFORGE_LOCK = \{$",
 }
-_SUFFIXES: dict[str, Format] = {".toml": "pylock", ".py": "cell"}
+NOTEBOOK = ".ipynb"
+_SUFFIXES: dict[str, Format] = {".toml": "pylock", ".py": "cell", NOTEBOOK: "cell"}
 _LATER_FIELDS = ("record", "prereleases", "only_binary", "no_binary")
 _FROM_TOOL_TABLES = (
     "constraints",
@@ -35,7 +36,7 @@ _FROM_TOOL_TABLES = (
 
 def is_lock(path: Path) -> bool:
     """Did envforge write this file?"""
-    if not path.is_file() or path.suffix == ".ipynb":
+    if not path.is_file() or path.suffix == NOTEBOOK:
         return False
     try:
         return _has_mark(read_text(path), path)
@@ -49,8 +50,36 @@ def _has_mark(text: str, path: Path) -> bool:
     return text.lstrip().startswith((FIRST_WORDS, CELL_TITLE)) or re.search(mark, text, re.MULTILINE) is not None
 
 
+def lock_text(path: Path) -> str:
+    """A lock's text, with a packed cell unpacked. A notebook's is that of its cell, or empty."""
+    text = read_text(path, MAX_NOTEBOOK_BYTES) if path.suffix == NOTEBOOK else read_text(path)
+    if lock_format_of(path) != "cell":
+        return text
+    from envforge.formats.notebook import lock_cells
+    from envforge.formats.packed_cell import unpacked
+
+    number, text = next(iter(lock_cells(text, str(path))), (None, "")) if path.suffix == NOTEBOOK else (None, text)
+    return unpacked(text, Origin(str(path), cell=number))
+
+
+def embedded_lock(notebook: Path) -> Lock | None:
+    """The lock in a notebook's cell. It is about that notebook, even if it was made under another name."""
+    if notebook.suffix != NOTEBOOK or not notebook.is_file() or not lock_text(notebook):
+        return None
+    lock = read_lock(notebook)
+    if lock.record is None:
+        return lock
+    files = tuple(notebook.name if file.endswith(NOTEBOOK) else file for file in lock.record.files)
+    return dataclasses.replace(lock, record=lock.record._replace(files=files))
+
+
+def relock_words(path: Path) -> list[str]:
+    """The command that makes a lock again."""
+    return ["envforge", "lock", str(path), *(["--embed"] if path.suffix == NOTEBOOK else [])]
+
+
 def read_lock(path: Path) -> Lock:
-    text = read_text(path)
+    text = lock_text(path)
     if not _has_mark(text, path):
         raise InputError(
             "not-a-lock",

@@ -11,13 +11,15 @@ from typing import Any, NamedTuple
 from envforge.core.errors import InputError, Origin
 from envforge.core.requirements import Program
 from envforge.core.text import MAX_NOTEBOOK_BYTES, normalise_newlines, plain_spaces, read_text
-from envforge.formats.ipython import read_cell
+from envforge.formats.ipython import MARKS, read_cell
+from envforge.formats.lock_requirements import CELL_TITLE
 from envforge.formats.notebook_record import read_record
 from envforge.formats.reading import Reading
 from envforge.formats.splices import AnchorNotFound, Splice, View
 
 _CELL_TYPES = ("code", "markdown", "raw", "heading")  # nbformat 3 has the last
 _SOURCE_KEYS = ("source", "input")  # nbformat 3 has the second
+_LOCK = re.compile(rf"(?m)^({CELL_TITLE}|ENVFORGE_LOCK = \{{$|ENVFORGE_PINS = )")
 _TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{},:]', re.DOTALL)
 _CHARACTER = re.compile(r"\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u....|\\.|.", re.DOTALL)
 
@@ -27,14 +29,43 @@ class Cell(NamedTuple):
     source: str
 
 
+class CellSpans(NamedTuple):
+    opening: int  # just after the `[` of the list of cells
+    cells: list[tuple[int, int]]
+
+
 def code_cells(path: Path) -> list[Cell]:
-    return _code_cells(_parse_json(read_text(path, MAX_NOTEBOOK_BYTES), str(path)), str(path))
+    return _as_written(_code_cells(parse_json(read_text(path, MAX_NOTEBOOK_BYTES), str(path)), str(path)))
+
+
+def lock_cells(notebook: str, file: str) -> list[Cell]:
+    """The cells that envforge wrote, whether it embedded them or someone pasted them."""
+    return [cell for cell in _code_cells(parse_json(notebook, file), file) if _LOCK.search(cell.source)]
+
+
+def marked_cells(notebook: str) -> list[int]:
+    """The numbers of the cells in which `--embed` switched a line off."""
+    return [cell.number for cell in _code_cells(parse_json(notebook, ""), "") if MARKS.search(cell.source)]
+
+
+def _as_written(cells: list[Cell]) -> list[Cell]:
+    """The author's cells: without envforge's own code, and with the install lines that it switched off."""
+
+    def written(source: str) -> str:
+        if _LOCK.search(source):
+            from envforge.formats.lock_edits import users_code
+
+            source = users_code(source)
+        return MARKS.sub("", source)
+
+    sources = ((cell, written(cell.source)) for cell in cells)
+    return [cell._replace(source=source) for cell, source in sources if source.strip() or source == cell.source]
 
 
 def read_notebook(text: str, file: str, folder: Path, reading: Reading) -> None:
     folders: tuple[Path, ...] = (Path(), folder)
-    document = _parse_json(text, file)
-    cells = _code_cells(document, file)
+    document = parse_json(text, file)
+    cells = _as_written(_code_cells(document, file))
     record = read_record(document, document.get("cells") or ())
     reading.inputs.programs.append(Program(file, str(folder), tuple(cells), record))
     for cell in cells:
@@ -59,12 +90,12 @@ def _code_cells(document: Any, file: str) -> list[Cell]:
         raise _not_a_notebook("its JSON has no list of cells, each with a type and a source", Origin(file)) from None
 
 
-def _parse_json(text: str, file: str) -> Any:
+def parse_json(text: str, file: str) -> Any:
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as error:
         if (plain := plain_spaces(text)) != text:
-            return _parse_json(plain, file)
+            return parse_json(plain, file)
         if not text.strip():
             cause = "the file is empty"
         elif text.lstrip().startswith("<") and not text.lstrip().startswith("<<<"):
@@ -88,15 +119,19 @@ def _not_a_notebook(cause: str, origin: Origin) -> InputError:
 
 
 class CellView(View):
-    """The source of one cell, inside the notebook's JSON."""
+    """The source of one cell, inside the notebook's JSON. Its install lines seem live, even if they are marked."""
 
     def __init__(self, notebook: str, number: int) -> None:
-        if number not in (sources := _sources(notebook)):
+        if number not in (sources := _layout(notebook)[0]):
             raise AnchorNotFound
         self._notebook = notebook
         self._strings, self._is_list = sources[number]
         units = (unit for start, end in self._strings for unit in _CHARACTER.finditer(notebook, start + 1, end - 1))
-        super().__init__((json.loads(f'"{unit[0]}"', strict=False), *unit.span()) for unit in units)
+        pieces = [(json.loads(f'"{unit[0]}"', strict=False), *unit.span()) for unit in units]
+        marks = [mark.span() for mark in MARKS.finditer("".join(character for character, _, _ in pieces))]
+        self.marks = [Splice(pieces[start][1], pieces[end - 1][2]) for start, end in marks]  # what removes them
+        hidden = {position for span in marks for position in range(*span)}
+        super().__init__(piece for position, piece in enumerate(pieces) if position not in hidden)
 
     def locate(self, splice: Splice) -> Splice:
         start, end, new = super().locate(splice)
@@ -112,22 +147,28 @@ class CellView(View):
         return "," + before[len(before.rstrip()) :]
 
 
+def cell_spans(notebook: str) -> CellSpans:
+    return _layout(notebook)[1]
+
+
 @functools.lru_cache(maxsize=2)  # the notebook before and after the edits, for each of its cells
-def _sources(notebook: str) -> dict[int, tuple[list[tuple[int, int]], bool]]:
-    """By the cell's number: where the strings of its source are, and whether they are in a list."""
+def _layout(notebook: str) -> tuple[dict[int, tuple[list[tuple[int, int]], bool]], CellSpans]:
+    """Where the cells are. First, by a cell's number: the strings of its source, and whether they are in a list."""
     path: list[str | None] = []  # each open object's current key; None for a list
     sources: dict[int, tuple[list[tuple[int, int]], bool]] = {}
-    count, previous = 0, ""
+    starts, ends, opening, previous = [], [], 0, ""
     for token in _TOKEN.finditer(notebook):
         inside = path[2:] if path[:1] == ["worksheets"] else path
         if token[0] in ("{", "["):
-            count += token[0] == "{" and inside == ["cells", None]
+            starts += [token.start()] if token[0] == "{" and inside == ["cells", None] else []
+            opening = token.end() if inside == ["cells"] else opening
             path.append("" if token[0] == "{" else None)
         elif token[0] in ("}", "]"):
+            ends += [token.end()] if token[0] == "}" and inside[:-1] == ["cells", None] else []
             path.pop()
         elif token[0][0] == '"' and path[-1] is not None and previous != ":":
             path[-1] = json.loads(token[0], strict=False)
         elif token[0][0] == '"' and inside[:3] in (["cells", None, key] for key in _SOURCE_KEYS):
-            sources.setdefault(count, ([], path[-1] is None))[0].append(token.span())
+            sources.setdefault(len(starts), ([], path[-1] is None))[0].append(token.span())
         previous = token[0]
-    return sources
+    return sources, CellSpans(opening, list(zip(starts, ends, strict=False)))

@@ -204,6 +204,7 @@ def _read_pip(
             reading.leave_out(error)
     if dict(options).get("--index-strategy", "unsafe-best-match") != "unsafe-best-match":
         reading.inputs.first_index |= any(folder_on_torch_index(url) is None for url in own.inputs.extra_index_urls)
+    reading.inputs.pip_lines += [origin] if origin.cell else []
     if action == "install":
         record_install(own.inputs, flags, origin, reading)
     else:
@@ -294,6 +295,19 @@ def edit_command(line: str, offset: int, edit: Edit, quote: str = '"') -> list[S
         raise NothingLeft(Splice(offset + first.start, offset + words[-1].end, "true"), alone=len(commands) == 1)
     start = before.start if before.value in ("-e", "--editable") else word.start
     return [Splice(offset + len(line[:start].rstrip()), offset + word.end)]
+
+
+def pip_commands(line: str) -> tuple[list[int], bool]:
+    """Where each install or uninstall starts in a shell line, and whether the rest only filters what they print."""
+    starts, is_only_pip, in_pipe = [], True, False
+    for operator, words in _commands(line):
+        program = list(itertools.dropwhile(lambda word: word.value in _KEYWORDS, words))
+        action, options = _pip_action([word.value for word in program], Origin(), {})
+        is_pip = bool(action) and Option("--dry-run") not in options
+        starts += [program[0].start] if is_pip else []
+        in_pipe = is_pip or (in_pipe and operator in ("|", "|&"))
+        is_only_pip &= (in_pipe and program == words) or (not words and operator in ("", ";"))
+    return starts, is_only_pip
 
 
 def asks_for_one(words: list[str], edit: Edit) -> bool:

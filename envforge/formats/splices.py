@@ -122,10 +122,10 @@ def blanked(pattern: str, text: str) -> str:
     return re.sub(pattern, lambda match: " " * len(match[0]), text)
 
 
-def commented_out(text: str, start: int, end: int, first: str = "# ") -> list[Splice]:
-    """Comment out these lines, with `first` before the first of them and `# ` before the others."""
+def commented_out(text: str, start: int, end: int, first: str = "# ", later: str = "# ") -> list[Splice]:
+    """Comment out these lines, with `first` before the first of them and `later` before the others."""
     places = [start + match.end() for match in re.finditer(r"(?m)^ *(?=\S)", text[start:end])]
-    return [insertion(place, "# " if index else first) for index, place in enumerate(places)]
+    return [insertion(place, later if index else first) for index, place in enumerate(places)]
 
 
 def quoted_like(literal: str, text: str) -> str:
