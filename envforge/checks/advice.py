@@ -11,6 +11,7 @@ from envforge.core.requirements import Requirement, without_marker
 from envforge.core.target import Target
 from envforge.critics.critic import Prediction
 from envforge.critics.matrix import barred_packages, keep_the_images_torch
+from envforge.locking.remarks import needs_restart
 from envforge.locking.wheels import other_python
 from envforge.matrix.load import load_matrix
 
@@ -81,7 +82,8 @@ def condensed(findings: Sequence[Finding], prediction: Prediction, target: Targe
     def is_uncertain_import(finding: Finding) -> bool:
         return (finding.rule, finding.severity) == ("import-not-installed", "warning")
 
-    merged = list(findings)
+    installs = not any(finding.severity == "error" for finding in findings)
+    merged = [*findings, *needs_restart(prediction.versions if installs else {}, target)]
     merged = _merged(merged, lacks_wheel, lambda some: _other_python(some, prediction, target), MANY_WITHOUT_WHEELS)
     merged = _merged(merged, is_stranded, lambda some: _stranded(some, prediction, target))
     return _merged(merged, is_uncertain_import, _imports)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -74,13 +76,13 @@ def _check(request: Request, options: CheckOptions, output: Output, *, each: boo
     """The exit status and the JSON object, for one target."""
     if not (each and request.inputs.named):
         result = run_check(request, options, output)
-        _show(result, output)
+        _show(result, output, _proof(request.inputs.named, request))
         return 0 if result.ok else 1, result.to_json()
     checked = []
     for file in check_each(request, options, output):
         checked.append(file)
         if file.is_readable:
-            _show(file.result, output, f"{file.name}: ")
+            _show(file.result, output, _proof([file.name], request), f"{file.name}: ")
         else:
             output.result(render_finding(file.result.findings[0]))
     merged = merge_results([file.result for file in checked], request)
@@ -89,21 +91,30 @@ def _check(request: Request, options: CheckOptions, output: Output, *, each: boo
     return int(not merged.ok) if is_readable else InputError.exit_status, {**merged.to_json(), "files": files}
 
 
-def _show(result: CheckResult, output: Output, label: str = "") -> None:
+def _proof(inputs: Sequence[str], request: Request) -> str:
+    """What `check` leaves unproved, and the command that proves it."""
+    notebook = next((name for name in inputs if name.endswith(".ipynb")), None)
+    if notebook is None:
+        return "Nothing was run: `envforge build` proves that it trains."
+    target = ["-t", request.target.target] if request.target.target else []
+    return f"The notebook was not run: `envforge setup {shlex.join([notebook, *target])}` tries it."
+
+
+def _show(result: CheckResult, output: Output, proof: str, label: str = "") -> None:
     for line in result.diff.splitlines():
         output.result(click.style(line, fg=_DIFF_COLOURS.get(line[:1])))
     for finding in result.findings:
         if not (output.quiet and finding.severity == "info"):
             output.result(render_finding(finding))
     output.detail("Judged: " + " ".join(f"{name}=={version}" for name, version in sorted(result.versions.items())))
-    output.result(label + _verdict(result))
+    output.result(label + _verdict(result, proof))
 
 
-def _verdict(result: CheckResult) -> str:
+def _verdict(result: CheckResult, proof: str) -> str:
     counts = Counter(finding.severity for finding in result.findings)
     errors, warnings = (f"{counts[kind] or 'no'} {kind}{'s' * (counts[kind] != 1)}" for kind in ("error", "warning"))
     edited = f"Made {len(result.edits)} edit{'s' * (len(result.edits) != 1)}. " if result.edits else ""
-    unproved = "" if counts["error"] else " Nothing was run: `envforge build` proves that it trains."
+    unproved = "" if counts["error"] else f" {proof}"
     if result.not_inspected and not counts["error"]:
         unproved = f" {describe_not_inspected(result.not_inspected)}.{unproved}"
     partial = "" if result.complete else ", but not everything was judged"

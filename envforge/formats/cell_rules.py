@@ -14,6 +14,7 @@ from packaging.version import InvalidVersion, Version
 
 from envforge.core.lock import Lock
 from envforge.core.versions import alternatives, covers
+from envforge.matrix.adapters import adapted_on_import
 from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.builds import BUILD_MISMATCH, CPU
 from envforge.matrix.load import load_matrix
@@ -40,6 +41,7 @@ def matrix_for_cell(lock: Lock) -> dict[str, Any]:
         "ruled-out": {name: ranges for name in bystanders if (ranges := ruled_out(name, lock, matrix))},
         "tied-to-torch": [name for name in (*family, *lock.backend.packages) if name in lock.versions],
         "ruled-out-if-moved": dict(_ruled_out_if_moved(lock, bystanders, matrix)) if lock.overlay else {},
+        **({"adapted-on-import": late} if (late := adapted_on_import(lock.adapter_ids)) else {}),
         "way-out": _way_out(lock),
     }
 
@@ -47,7 +49,10 @@ def matrix_for_cell(lock: Lock) -> dict[str, Any]:
 def _way_out(lock: Lock) -> str:
     """Advice for a machine that the cell's lock does not fit."""
     target = lock.target
-    again = "save this cell as cell.py, run `envforge lock cell.py{}`, and paste that file here"
+    again = (
+        "run `envforge lock NOTEBOOK --embed{0}` on this notebook's file. If you pasted this cell, "
+        "save it as cell.py, run `envforge lock cell.py{0}`, and paste that file here"
+    )
     if target.image in runtime_versions_of(target.name):
         menu = f"Choose runtime version {target.image} under Runtime > Change runtime type"
         return f"{menu}, or {again.format(' --image latest')}."

@@ -18,6 +18,7 @@ from envforge.critics.imports import ImportsCritic
 from envforge.index.client import Index
 from envforge.locking.job import LockJob
 from envforge.locking.learned import learned_adapters
+from envforge.locking.remarks import needs_restart
 from envforge.locking.today import adapter_edits
 from envforge.matrix.adapters import adapters, applying_to
 from envforge.matrix.load import load_matrix
@@ -83,4 +84,5 @@ class Adapting:
             fitting = {adapter.id for adapter in applying_to(present, target, self._date)}
             found |= {adapter.id: adapter for adapter in job.previous.adapters if adapter.id in fitting}
         chosen = tuple(sorted(found.values()))
-        return chosen, [*adapter_edits(chosen, uses), *adapter_cautions(chosen)]
+        restart = needs_restart(environment.versions, target, found)
+        return chosen, [*adapter_edits(chosen, uses), *adapter_cautions(chosen), *restart]

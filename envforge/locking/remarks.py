@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from envforge.core.distributions import Metadata
 from envforge.core.findings import Finding
 from envforge.core.lock import Lock
+from envforge.core.target import Target
 from envforge.critics.matrix import misfits_in_the_image
 from envforge.index.build_needs import built_elsewhere
+from envforge.matrix.adapters import adapted_on_import
 from envforge.matrix.assess import assess
 from envforge.matrix.model import Matrix
+from envforge.runtime.pins import meets
 from envforge.solver.catalog import Catalog
 from envforge.solver.constraints import Candidate, Graph
 from envforge.solver.prebuilt import compile_remarks
 from envforge.solver.solver import Solution
+from envforge.targets.colab import colab_settings
 
 OWN_TORCH = "images-own-torch"
-ABOUT_THE_IMAGE = ("platform-pin", "replaces-torch", OWN_TORCH)  # rules that say nothing of an empty machine
+# The rules that say nothing of an empty machine.
+ABOUT_THE_IMAGE = ("platform-pin", "replaces-torch", "needs-restart", OWN_TORCH)
 UNREADABLE_SHOWN = 3
 OLD_PINS_SHOWN = 2  # more share one finding
 
@@ -65,6 +70,16 @@ def remarks(lock: Lock, solution: Solution) -> Iterator[Finding]:
     yield from _older_than_matrix(solution)
     yield from passed_over(solution)
     yield from surprises(solution)
+
+
+def needs_restart(versions: Mapping[str, str], target: Target, adapters: Iterable[str] = ()) -> Iterator[Finding]:
+    """Name the packages that change under Colab's kernel, which has imported them before the first cell."""
+    image = target.preinstalled if target.overlay and target.platform.is_colab else {}
+    replaced = (name for name, version in versions.items() if name in image and not meets(image[name], version))
+    changed = {*replaced, *adapted_on_import(adapters)} & image.keys()
+    if names := tuple(sorted(changed.intersection(colab_settings()["loaded-at-start"]["names"]))):
+        message = f"each new runtime needs one restart after the install: Colab has already loaded {', '.join(names)}"
+        yield Finding("needs-restart", "info", names, message)
 
 
 def _undated(lock: Lock, solution: Solution) -> Iterator[Finding]:

@@ -134,6 +134,21 @@ def _adapter(table: Mapping[str, Any]) -> Adapter:
     return Adapter(**fields, actions={kind: table[kind] for kind in _ACTIONS if kind in table})
 
 
+def adapted_on_import(ids: Iterable[str]) -> list[str]:
+    """The packages for which these adapters come too late in a Python that has imported them.
+
+    By then a variable has been read, and a package has copied the functions of its inner modules.
+    """
+
+    def is_late(kind: str, place: str) -> bool:
+        module, _, path = place.partition(":")
+        return kind == "variables" or (kind not in ("names", "modules") and "." in module and "." not in path)
+
+    known = (adapters()[name] for name in ids if name in adapters())
+    places = ((one.package, kind, place) for one in known for kind, table in one.actions.items() for place in table)
+    return sorted({package for package, kind, place in places if package != PYTHON and is_late(kind, place)})
+
+
 def applying_to(versions: Mapping[str, object], target: Target, date: datetime.date | None = None) -> list[Adapter]:
     """Those for an environment, and for a project of that date."""
     safe = (

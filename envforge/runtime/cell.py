@@ -1,4 +1,4 @@
-"""What the notebook cell does: check the machine, change only what differs from the lock with pip, and train."""
+"""What the notebook cell does: check the machine, change only what differs from the lock, and train."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,11 +18,13 @@ from typing import Any, NoReturn
 
 from . import declared, hardware, pins, training
 
+SECONDS_PER_DOT = 2
+
 
 def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> None:
     """Install `lock` in this kernel's environment, and train once.
 
-    `stale` holds the replaced packages that this kernel has loaded. It lasts from one run to the next.
+    `stale` holds the packages that this kernel loaded before they changed. It lasts from one run to the next.
     """
     try:
         cards = hardware.visible_gpus()
@@ -31,13 +34,18 @@ def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> No
     require_same_platform(lock["target"], accelerator, matrix["way-out"])
     plan = Plan(lock, matrix, cards)
     plan.show()
-    loaded = loaded_packages([*plan.remove, *plan.install])
+    unadapted = [] if "_envforge_adapters" in sys.modules else matrix.get("adapted-on-import", [])
+    loaded = loaded_packages([*plan.remove, *plan.install, *unadapted])
     with tempfile.TemporaryDirectory() as scratch:
         fetch_wheels(plan, Path(scratch))
         stale |= loaded
         apply_plan(plan, Path(scratch))
     if stale:
-        print(f"Restart the kernel before you go on: it has the old {', '.join(sorted(stale))} loaded.")
+        advice = f"Restart the kernel before you go on: it has the old {', '.join(sorted(stale))} loaded."
+        if "IPython" in sys.modules:  # only an error keeps "Run all" from the next cell
+            menu = "Choose Runtime > Restart session and run all (in Jupyter, Kernel > Restart)."
+            stop(f"{advice} {menu} Nothing is wrong: the packages are installed, so this cell will then pass quickly.")
+        print(advice)
     train(lock, matrix["device"], accelerator)
 
 
@@ -172,19 +180,22 @@ def loaded_packages(changing: list[str]) -> set[str]:
 
 
 def fetch_wheels(plan: Plan, scratch: Path) -> None:
-    """Put the wheels in `scratch`. pip must install a URL itself to record its origin, and it too downloads first."""
+    """Put the wheels in `scratch` with pip, since uv would not know of this machine's mirror.
+
+    pip must install a URL itself to record its origin, and it too downloads first.
+    """
     direct = [name for name in plan.install if plan.pins[name].url and "+" not in plan.pins[name].version]
     if indexed := [name for name in plan.install if name not in direct]:
         wanted, here = plan.lock["target"].get("glibc"), platform.libc_ver()[1] or "not glibc"
         failure = "pip could not fetch the locked files, so nothing was changed. "
         failure += f"The lock is for glibc {wanted}, and this is {here}."
         arguments = write_requirements(plan.lock, indexed, scratch)
-        run_pip(failure, "wheel", "--require-hashes", "--wheel-dir", str(scratch), *arguments)
+        run_pip("Downloading", failure, "wheel", "--require-hashes", "--wheel-dir", str(scratch), *arguments)
     if plan.has_moved:
         require_declared_fit(plan, scratch)
     for name in direct:
         arguments = write_requirements(plan.lock, [name], scratch)
-        run_pip(f"pip could not install {name}.", "install", "--force-reinstall", *arguments)
+        run_pip(f"Installing {name}", f"pip could not install {name}.", "install", "--force-reinstall", *arguments)
 
 
 def require_declared_fit(plan: Plan, scratch: Path) -> None:
@@ -194,7 +205,7 @@ def require_declared_fit(plan: Plan, scratch: Path) -> None:
     question = [kept, plan.install, after, plan.lock.get("overrides", [])]
     (scratch / "plan.json").write_text(json.dumps(question), encoding="utf-8")
     failure = f"the image has moved on, and this lock does not fit it. Nothing was changed. {plan.matrix['way-out']}"
-    run_python(failure, [declared.__file__, str(scratch), str(scratch / "plan.json")], {})
+    run_python("Comparing with the image", failure, [declared.__file__, str(scratch), str(scratch / "plan.json")], {})
 
 
 def write_requirements(lock: dict[str, Any], names: list[str], scratch: Path) -> list[str]:
@@ -211,18 +222,23 @@ def write_requirements(lock: dict[str, Any], names: list[str], scratch: Path) ->
 
 
 def apply_plan(plan: Plan, scratch: Path) -> None:
+    def stuck(removed: set[str]) -> list[str]:
+        wanted = {name: plan.pins[name].version for name in plan.install}
+        return pins.shadowed(wanted, sorted(removed), plan.installed, pins.installed_versions())
+
     on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)  # half a change is worse than either end of it
     try:
         if plan.remove:
-            run_pip("pip could not remove those packages.", "uninstall", "--yes", *sorted(plan.remove))
+            run_pip("Removing", "pip could not remove those packages.", "uninstall", "--yes", *sorted(plan.remove))
         if wheels := sorted(map(str, scratch.glob("*.whl"))):
-            run_pip("pip could not install.", "install", "--no-deps", "--no-index", "--force-reinstall", *wheels)
+            arguments = ["install", "--no-deps", "--no-index", "--force-reinstall", *wheels]
+            if not run_uv(arguments, scratch) or stuck(set()):  # uv does not look in the user's own site-packages
+                run_pip("Installing with pip", "pip could not install.", *arguments)
     finally:
         signal.signal(signal.SIGINT, on_interrupt)
     importlib.invalidate_caches()  # so that the kernel's next import finds the new packages
-    wanted = {name: plan.pins[name].version for name in plan.install}
-    if stuck := pins.shadowed(wanted, sorted(plan.remove), plan.installed, pins.installed_versions()):
-        stop(f"pip finished, but Python still finds another {', '.join(stuck)}: look on sys.path for a second copy.")
+    if names := ", ".join(stuck(plan.remove)):
+        stop(f"pip finished, but Python still finds another {names}: look on sys.path for a second copy.")
 
 
 def train(lock: dict[str, Any], locked_device: str, accelerator: str) -> None:
@@ -238,20 +254,55 @@ def train(lock: dict[str, Any], locked_device: str, accelerator: str) -> None:
     elif locked_device == "tpu":
         print(f"Note: {obstacle}, and TorchTPU has no stand-in for one, so the TPU step is not proved.")
         variables.update(hardware.WITHOUT_TORCH_TPU if accelerator == "tpu" else {})
-    method = "LoRA" if "peft" in lock["packages"] else "plain torch"
+    method = "LoRA" if {"peft", "transformers"} <= lock["packages"].keys() else "plain torch"
     failure = "the lock is installed, but the training step failed."
-    print(run_python(failure, [training.__file__, device, method], variables))
+    print(run_python("Training a tiny model", failure, [training.__file__, device, method], variables))
 
 
-def run_pip(failure: str, *arguments: str) -> None:
-    run_python(failure, ["-m", "pip", "--no-input", *arguments], {"PIP_CONSTRAINT": os.devnull})
+def run_uv(arguments: list[str], scratch: Path) -> bool:
+    """Whether there is a uv, and it did this. It gets no settings: Colab's have named files that do not exist."""
+    uv = shutil.which("uv", path=os.pathsep.join([os.path.dirname(sys.executable), *os.get_exec_path()]))
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+    options = ["--no-config", "--cache-dir", str(scratch / "uv"), "--python", sys.executable]
+    return bool(uv and not run("Installing with uv", [uv, "pip", *arguments, *options], variables).returncode)
 
 
-def run_python(failure: str, arguments: list[str], variables: dict[str, str]) -> str:
-    """Run this Python and return what it printed. If it fails, the cell stops with `failure`."""
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, errors="replace")
+def run_pip(title: str, failure: str, *arguments: str) -> None:
+    command = [sys.executable, "-m", "pip", "--no-input", *arguments]
+    variables = {**os.environ, "PIP_CONSTRAINT": os.devnull}
+    done = run(title, command, variables)
+    if done.returncode and "invalid metadata" in done.stderr:  # such as torch>=1.7.*, which only this resolver skips
+        done = run(f"{title} again, for an old wheel", [*command, "--use-deprecated=legacy-resolver"], variables)
+    output_of(done, failure)
+
+
+def run_python(title: str, failure: str, arguments: list[str], variables: dict[str, str]) -> str:
+    return output_of(run(title, [sys.executable, *arguments], {**os.environ, **variables}), failure)
+
+
+def output_of(done: subprocess.CompletedProcess[str], failure: str) -> str:
+    """What a program printed. If it failed, the cell stops with `failure`."""
     if done.returncode:
         print((done.stdout + done.stderr)[-4000:])
         stop(failure)
     return done.stdout.strip()
+
+
+def run(title: str, command: list[str], variables: dict[str, str]) -> subprocess.CompletedProcess[str]:
+    """Run a program, and print its progress, since a kernel shows only what Python prints."""
+    print(title, end=" ...", flush=True)
+    shown, pipe = 0, subprocess.PIPE
+    with subprocess.Popen(command, env=variables, stdout=pipe, stderr=pipe, errors="replace") as process:
+        try:
+            while True:
+                try:
+                    printed = process.communicate(timeout=SECONDS_PER_DOT)
+                    break
+                except subprocess.TimeoutExpired as so_far:
+                    names = re.findall(rb"(?m)^(?:Collecting|  Building wheel for) ([\w.-]+)[= ]", so_far.output or b"")
+                    print(f" {names[-1].decode()} ." if names[shown:] else ".", end="", flush=True)
+                    shown = len(names)
+        finally:
+            process.kill()  # if the user interrupts
+    print(" failed" if process.returncode else " done", flush=True)
+    return subprocess.CompletedProcess(command, process.returncode, *printed)

@@ -26,7 +26,8 @@ def conflicts(
     ]
     for package in [*map(metadata.PathDistribution, folders), *map(metadata.distribution, kept)]:
         name = normalised(package.metadata["Name"])
-        for need in map(parse, package.requires or ()):
+        for line in package.requires or ():
+            need = parse(re.sub(r"([<>]=?\s*[\d.]+)\.\*", r"\1", line))  # old wheels say torch>=1.7.*
             other = normalised(need.name)
             applies = other not in overridden and (need.marker is None or need.marker.evaluate({"extra": ""}))
             is_met = other in versions and need.specifier.contains(versions[other], prereleases=True)

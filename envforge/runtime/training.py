@@ -110,12 +110,20 @@ def main(device_type: str, method: str) -> None:
     device = (
         xla_device() if device_type == "xla" else mps_device() if device_type == "mps" else torch.device(device_type)
     )
-    run = train_lora(device)[0] if method == "LoRA" else train_regression(device)
+    run = None
+    if method == "LoRA":
+        import_module("peft")  # whatever stops this would stop the notebook too
+        try:
+            run = train_lora(device)[0]
+        except (TypeError, AttributeError, LookupError, ValueError) as error:  # as old releases answer a newer call
+            print(f"Warning: LoRA is not proved. These releases refuse the check's own model: {error!r}")
+    if run is None:
+        method, run = "plain torch", train_regression(device)
     try:
         run.expect_learning()
     except NotLearning as error:
         sys.exit(str(error))
-    print(f"It trains on {run.device}: {method} {run.loss_summary()}.")
+    print(f"The environment trains on {run.device}: {method} {run.loss_summary()}. Your own code was not run.")
 
 
 if __name__ == "__main__":

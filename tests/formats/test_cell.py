@@ -1,16 +1,19 @@
 import ast
 import dataclasses
+import os
 from pathlib import Path
 
 import nbformat
 import pytest
 from packaging.version import Version
+from uv import find_uv_bin
 
 from envforge.core.errors import InputError
 from envforge.core.lock import LockedPackage
 from envforge.formats.cell import render_cell
 from envforge.formats.cell_rules import matrix_for_cell
 from envforge.formats.lock_file import read_lock, render_lock
+from envforge.matrix.adapters import adapted_on_import
 from envforge.matrix.assess import misfit_bystanders
 from envforge.matrix.load import load_matrix
 from support.fake_stack import lock_of, torch_files
@@ -38,10 +41,70 @@ def test_it_installs_the_difference_once_and_asks_for_a_restart(overlay):
     first = live.run(CELL, before="import requests.loaded").stdout
     assert "filelock is 2.0, not 3.0" in first
     assert "Restart the kernel before you go on: it has the old requests loaded" in first
-    assert "It trains on cpu" in first
+    assert "The environment trains on cpu" in first
     assert live.versions == IMAGE | {"requests": "2.33.0"}
     after, second = live.records(), live.run(CELL).stdout
     assert ("Nothing to change" in second, "Restart" in second, live.records()) == (True, False, after)
+
+
+def test_a_kernel_with_a_replaced_module_stops_until_it_is_restarted(overlay):
+    live = LiveEnvironment(IMAGE)
+    (live.site / "requests/loaded.py").touch()
+    with next(live.site.glob("requests-*/RECORD")).open("a") as record:
+        record.write("requests/loaded.py,,\n")
+    kernel = "import sys; sys.modules['IPython'] = sys"
+    again = f"try: exec(open({str(CELL)!r}).read())\nexcept SystemExit as stop: print(stop)"
+    done = live.run(CELL, before=f"{kernel}; import requests.loaded\n{again}")
+    assert (done.returncode, done.stdout.count("Runtime > Restart session and run all")) == (1, 2)
+    assert "trains" not in done.stdout
+    assert "The environment trains" in live.run(CELL, before=kernel).stdout
+
+
+def test_an_old_wheel_with_a_requirement_that_pip_now_refuses_is_installed(overlay, stack, envforge):
+    stack.add("extra", "1.0", requires=["torch (>=1.7.*)"])
+    assert envforge(*overlay, "extra").status == 0
+    live = LiveEnvironment(IMAGE | {"torch": "2.14.1+cu130"})
+    (live.root / "bin/uv").symlink_to(find_uv_bin())
+    assert (live.run(CELL).returncode, live.versions["extra"]) == (0, "1.0")
+
+
+def test_the_adapters_that_come_too_late_for_a_loaded_package_are_known():
+    assert adapted_on_import(["numpy-float", "numpy-copy", "python-async-argument", "pandas-fill-method"]) == []
+    assert adapted_on_import(["numpy-stack-iterator", "protobuf-generated-code"]) == ["numpy", "protobuf"]
+
+
+@pytest.mark.parametrize(("uv", "installer"), [(find_uv_bin(), "uv"), ("/bin/false", "pip"), (None, "pip")])
+def test_it_installs_with_uv_if_that_works(overlay, monkeypatch, uv, installer):
+    live = LiveEnvironment(IMAGE)
+    if uv:
+        (live.root / "bin/uv").symlink_to(uv)
+    colabs = {"UV_CONSTRAINT": "missing.txt", "UV_PRERELEASE": "", "UV_SYSTEM_PYTHON": "true", "PATH": os.devnull}
+    for name, value in colabs.items():
+        monkeypatch.setenv(name, value)
+    printed = live.run(CELL).stdout
+    steps = [line.partition(" ...")[0] for line in printed.splitlines() if line.endswith(" done")]
+    assert steps == ["Downloading", f"Installing with {installer}", "Training a tiny model"]
+    assert (live.site / "requests-2.33.0.dist-info/INSTALLER").read_text().strip() == installer
+
+
+@pytest.mark.parametrize(("peft", "status"), [("", 0), ("import absent", 1)])
+def test_a_peft_that_is_too_old_for_the_check_passes_and_a_broken_one_fails(peft, status):
+    versions = {"torch": "2.9.0", "peft": "0.0.1", "transformers": "4.0.0"}
+    CELL.write_text(render_cell(lock_of(*map("==".join, versions.items())), folder=Path()))
+    live = LiveEnvironment(versions)
+    (live.site / "peft/__init__.py").write_text(peft)
+    done = live.run(CELL)
+    assert done.returncode == status
+    assert ("LoRA is not proved" in done.stdout, "trains on cpu: plain torch" in done.stdout) == (not status,) * 2
+
+
+@pytest.mark.parametrize("command", ["lock", "check"])
+def test_a_restart_is_foretold(stack, envforge, command):
+    stack.add("numpy", "2.0.0")
+    options = [command, "-t", "colab-gpu", *HERE, "--preinstalled", write_freeze(IMAGE), "torch"]
+    kept, replaced = (envforge(*options, numpy) for numpy in ("numpy", "numpy==2.0.0"))
+    assert "restart" not in kept.stdout + kept.stderr
+    assert "Colab has already loaded numpy" in replaced.stdout + replaced.stderr
 
 
 @pytest.mark.parametrize(
@@ -164,4 +227,4 @@ def test_it_leaves_the_kernel_as_it_found_it():
     )
     printed = LiveEnvironment({"torch": "2.9.0"}).run("twice.py").stdout
     names = ["ENVFORGE_LOCK", "ENVFORGE_MATRIX", "__builtins__", "_envforge_stale", "envforge_install"]
-    assert (printed.count("It trains on cpu"), printed.splitlines()[-1]) == (2, f"True [] {names}")
+    assert (printed.count("The environment trains on cpu"), printed.splitlines()[-1]) == (2, f"True [] {names}")

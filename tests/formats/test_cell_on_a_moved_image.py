@@ -30,7 +30,7 @@ def lock(stack, envforge):
 def test_it_keeps_the_new_image_and_adds_its_own_pins(lock):
     lock("extra")
     live = LiveEnvironment(NEWER | {"torch-xla": "2.9.0"})
-    assert "It trains on cpu" in live.run(CELL).stdout
+    assert "The environment trains on cpu" in live.run(CELL).stdout
     assert live.versions == NEWER | {"extra": "1.0"}
 
 

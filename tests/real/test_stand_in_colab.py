@@ -9,6 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
+from uv import find_uv_bin
 
 from envforge.core.errors import EnvforgeError
 from envforge.install.uv import find_python
@@ -110,8 +111,10 @@ def test_an_example_notebook_builds_in_place_and_trains(stand_in, name):
 def test_the_cell_mends_the_image_once(stand_in, envforge):
     assert envforge(*LOCK, "--format", "cell").status == 0
     cell, python = Path("cell.colab-gpu.py").read_text(), stand_in()
+    python.with_name("uv").symlink_to(find_uv_bin())
     before = torch_record(python)
     first, second = run_cells(cell, cell)
+    assert re.search(r"Installing with uv \.+ done", first)
     assert "remove   torch-xla" in first
     assert "Nothing to change" in second
     assert_learned(first)

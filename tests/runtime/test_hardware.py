@@ -29,7 +29,7 @@ def test_the_probe_the_local_target_and_the_cell_agree_on_a_tpu(tmp_path, monkey
 
     assert detect_local().accelerator == accelerator
     assert run_probe(live.python, "--only=versions")[1]["accelerator"] == accelerator
-    assert ("this machine has a TPU" if accelerator == "tpu" else "It trains on cpu") in live.run("cell.py").stdout
+    assert ("this machine has a TPU" if accelerator == "tpu" else "trains on cpu") in live.run("cell.py").stdout
 
 
 def test_which_kernels_run_on_which_card():

@@ -60,7 +60,7 @@ def test_without_a_chip_the_cpu_trains_and_the_tpu_step_is_not_proved(on_tpu):
     live = LiveEnvironment(IMAGE)
     (live.site / "torch_tpu/__init__.py").touch()
     printed = live.run("cell.py").stdout
-    assert ("the TPU step is not proved" in printed, "It trains on cpu" in printed) == (True, True)
+    assert ("the TPU step is not proved" in printed, "The environment trains on cpu" in printed) == (True, True)
     for how in (["--lock", "requirements.colab-tpu.txt"], ["--accelerator", "tpu"]):
         options = [*how, "--only", "accelerator", "--only", "train"]
         stages, summary = run_probe(live.python, *options)
