@@ -94,6 +94,10 @@ def show_run(result: RunResult, steps: int, output: Output, *, with_verdict: boo
         output.result(_describe_block(attempt.blocked))
     elif attempt.steps and not attempt.interrupted_by and with_verdict:
         output.result(_describe_steps(attempt.steps, attempt.status, steps))
+    if attempt.reached and not attempt.interrupted_by:
+        from envforge.cli.notebook import show_cells
+
+        show_cells(attempt, attempt.reached, result.kept.target, output)
     if attempt.stand_in and not attempt.interrupted_by:
         output.result(f"The code asks for CUDA, which is not here, so the {attempt.stand_in.upper()} stood in for it.")
 

@@ -19,8 +19,10 @@ from envforge.cli.run import TakesCommand, show_run
 from envforge.cli.settings import each_target, request_of
 from envforge.core.errors import InputError, printable
 from envforge.core.host import relative_path, require_unix
+from envforge.core.text import missing_file_hint
 
 if TYPE_CHECKING:
+    from envforge.commands.run import RunResult
     from envforge.commands.setup import Plan, SetupResult
     from envforge.core.findings import Finding
     from envforge.core.lock import Lock
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
 SHOWN = 12  # packages, or candidates for the command
 CHANGES_SHOWN = 6  # moves, or adapters
 _PATH_OPTIONS = ("target", "preinstalled", "find_links", "requirement_files", "constraint_files", "editables")
-_START = "envforge.start"
+_START, _NOTEBOOK = "envforge.start", "envforge.notebook"
 
 
 class _InProject(TakesCommand):
@@ -38,10 +40,11 @@ class _InProject(TakesCommand):
         require_unix("setup")
         locations, ctx.params["arguments"] = ctx.params["arguments"], ()
         if locations[1:]:
-            raise click.UsageError("name one folder or git URL. The training command goes after `--`", ctx)
+            raise click.UsageError("name one folder, notebook or git URL. The training command goes after `--`", ctx)
         start = ctx.meta[_START] = Path.cwd()
         if locations:
-            folder = _folder(locations[0], ctx)
+            is_notebook = ctx.meta[_NOTEBOOK] = locations[0].endswith(".ipynb") and not os.path.isdir(locations[0])
+            folder = _notebooks_folder(Path(locations[0]), ctx) if is_notebook else _folder(locations[0], ctx)
             for name in _PATH_OPTIONS:
                 if ctx.get_parameter_source(name) is ParameterSource.COMMANDLINE:
                     ctx.params[name] = _seen_from(folder, ctx.params[name])
@@ -50,7 +53,7 @@ class _InProject(TakesCommand):
         return super().invoke(ctx)
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return ["[OPTIONS]", "[FOLDER | GIT_URL]", "[-- COMMAND...]"]
+        return ["[OPTIONS]", "[FOLDER | NOTEBOOK | GIT_URL]", "[-- COMMAND...]"]
 
 
 @click.command("setup", cls=_InProject)
@@ -64,13 +67,13 @@ def command(*, dry_run: bool, output: Output, words: tuple[str, ...], **_: Any) 
     """Make a project train on this machine.
 
     It reads the project's README and files, finds the training command unless you give one, builds the environment, and
-    tries two steps. Afterwards `envforge run` starts the training.
+    tries two steps. Afterwards `envforge run` starts the training. A notebook is tried in a stand-in of its target.
     """
     from envforge.commands.setup import STEPS, ProjectSetup, SetupResult
 
     setup = ProjectSetup(request_of(each_target()[0]), request_of(click.get_current_context().params), words, output)
     with output.heartbeat():
-        plan = setup.plan()
+        plan = setup.plan_notebook() if click.get_current_context().meta.get(_NOTEBOOK) else setup.plan()
         _show_plan(plan, output, with_findings=dry_run)
         result = SetupResult(plan)
         if plan.words and not dry_run:
@@ -79,10 +82,23 @@ def command(*, dry_run: bool, output: Output, words: tuple[str, ...], **_: Any) 
         _show_changes(result.run.kept, output)
         bounds = tuple(bound for bound in result.run.learned if result.run.not_repaired or not bound.adapter)
         show_run(dataclasses.replace(result.run, learned=bounds), STEPS, output, with_verdict=not result.needs)
-        _show_next_step(result, output)
-        end_with_adapter_edits(result.run.lock, plan.request, output)
+        if plan.is_notebook:
+            _show_next_step_of_notebook(result, result.run, output)
+        else:
+            _show_next_step(result, output)
+            end_with_adapter_edits(result.run.lock, plan.request, output)
     output.json(result.to_json())
     return 0 if result.ok else 1
+
+
+def _notebooks_folder(notebook: Path, context: click.Context) -> Path:
+    """Make the notebook the command."""
+    if context.params["words"]:
+        raise click.UsageError("a notebook is its own command, so nothing goes after `--`", context)
+    if not os.path.isfile(notebook):
+        raise InputError("file-not-found", f"there is no file {notebook}", hint=missing_file_hint(notebook))
+    context.params["words"] = (f"./{notebook.name}" if notebook.name.startswith("-") else notebook.name,)
+    return notebook.parent
 
 
 def _folder(location: str, context: click.Context) -> Path:
@@ -162,19 +178,42 @@ def _show_changes(lock: Lock, output: Output) -> None:
             output.note("\n  ".join([heading, *shown, *more]))
 
 
-def _show_next_step(result: SetupResult, output: Output) -> None:
+def _entering() -> str:
     folder = relative_path(Path.cwd(), click.get_current_context().meta[_START])
-    enter = "" if folder == "." else f"cd {shlex.quote(folder)} && "
-    again = " -- COMMAND" if result.plan.secret else ""
+    return "" if folder == "." else f"cd {shlex.quote(folder)} && "
+
+
+def _show_next_step(result: SetupResult, output: Output) -> None:
+    enter, again = _entering(), " -- COMMAND" if result.plan.secret else ""
     if result.ok:
         needs_gpu = result.run and result.run.outcome.stand_in and result.run.kept.target.accelerator == "gpu"
         where = ", on a machine with a GPU" if needs_gpu else ""
         output.result(f"To start the training{where}: {enter}envforge run{again}")
-    elif needs := result.needs:
+    else:
+        _show_needs(result, f"{enter}envforge setup{again}", output)
+
+
+def _show_next_step_of_notebook(result: SetupResult, run: RunResult, output: Output) -> None:
+    target, typed = run.kept.target, click.get_current_context().params["target"]
+    notebook = f"{shlex.quote(result.plan.words[0])} -t {shlex.quote(typed or target.name)}"
+    if not result.ok:
+        _show_needs(result, f"{_entering()}envforge setup {notebook}", output)
+    elif target.platform.variable:
+        output.note(
+            "The trial had the image's versions of what the notebook uses. It had not the image's GPU, memory limit or "
+            "system packages, nor TensorFlow, JAX or RAPIDS unless the notebook imports them."
+        )
+        output.result(f"To put these versions in the notebook: {_entering()}envforge lock {notebook} --embed")
+    else:
+        output.result(f"To run all of it: {_entering()}envforge run {notebook}")
+
+
+def _show_needs(result: SetupResult, again: str, output: Output) -> None:
+    if needs := result.needs:
         is_ready = all(need.kind != "system" for need in needs)
         output.result("The environment is ready as far as the command ran. It needs:" if is_ready else "It needs:")
         for need in needs:
-            output.result(f"  {need.kind:<7}{printable(need.what)}")
+            output.result(f"  {need.kind:<7}{printable(need.what)}" + (f"  (cell {need.cell})" if need.cell else ""))
             if line := need.documented:
                 output.result(f"  {'':<7}{line.origin}: {printable(line.text)}")
-        output.result(f"Training is not proved yet. Once that is there: {enter}envforge setup{again}")
+        output.result(f"Training is not proved yet. Once that is there: {again}")

@@ -42,6 +42,7 @@ class RunResult:
             "cuda_stand_in": self.outcome.stand_in,
             "finite_gradients": steps.finite if steps else None,
             "weights_changed": steps.changed if steps else None,
+            **({"cell": self.outcome.reached.cell} if self.outcome.reached else {}),
             "blocked_write": self.outcome.blocked,
             **self.kept.forward_json(),
             "learned": [bound.to_table() for bound in self.learned],
@@ -56,10 +57,5 @@ def run_command(
     """Run the command once. `announce` hears a new lock's findings, before anything is installed."""
     setup = set_up(request, command, venv, reporter, announce)
     with setup.venvs(reporter).holding(setup.lock, setup.venv) as ready:
-        reporter.clear_status()
-        attempt = command.moved(setup.venv, ready).run(ready)
-        if attempt.status and not attempt.interrupted_by:
-            from envforge.commands.run_causes import with_causes
-
-            attempt = with_causes(attempt, ready)
+        attempt = setup.attempt(setup.lock, ready, reporter)
     return RunResult(setup.path, setup.lock, (attempt,), attempt)

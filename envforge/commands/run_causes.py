@@ -20,6 +20,17 @@ def with_causes(attempt: Attempt, venv: Path) -> Attempt:
     lock = read_lock(venv / LOCK_NAME)
     versions = installed_versions([str(site_packages(venv, lock))])
     causes = explain_log(attempt.output, versions=versions, target=lock.target)
+    if attempt.reached and (need := attempt.reached.need):
+        causes = (
+            Cause(
+                "not-supplied",
+                "user-code",
+                (),
+                "the notebook asks its user for something",
+                f"supply {need.what}",
+                need=need,
+            ),
+        )
     if attempt.stand_in == "cpu":
         causes = tuple(dict.fromkeys(map(_under_the_stand_in, causes)))
     # Alone, a warning would pass for the reason that the command failed.

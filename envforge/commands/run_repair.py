@@ -236,10 +236,9 @@ class _Bench:
             raise GaveUp(f"it reached its limit of {MAX_MINUTES:g} minutes")
 
     def _trial(self, lock: Lock, venv: Path, changes: tuple[Change, ...]) -> Trial:
-        self._reporter.clear_status()
         self.has_run = True
-        command = self._setup.command.moved(self._setup.venv, venv)
-        attempt = dataclasses.replace(command.run(venv, self._deadline - time.monotonic()), changes=changes)
+        attempt = self._setup.attempt(lock, venv, self._reporter, self._deadline - time.monotonic())
+        attempt = dataclasses.replace(attempt, changes=changes)
         if attempt.interrupted_by:
             raise KeyboardInterrupt
         if attempt.ok:
@@ -248,7 +247,6 @@ class _Bench:
             return Trial(lock, attempt, Failure("blocked", beyond_repair=f"a trial may not change {attempt.blocked}"))
         if not (attempt.status or attempt.timed_out):
             return Trial(lock, attempt, without_training(attempt, is_first=not self.attempts))
-        attempt = with_causes(attempt, venv)
         if lock is not self._setup.lock and any(need.kind != "system" for need in attempt.needs):
             return Trial(lock, attempt, None)  # it got past the first error, and no lock could take it further
         failure = with_adapters_for(read_failure(attempt, lock), attempt, lock, forward=self._setup.forward)

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 import os
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envforge.commands.inputs import read_command_inputs
 from envforge.commands.lock import LockFile, complete_lock, job_of_lock, lacks_python, lock_here, lone_lock
 from envforge.commands.lock_trust import trusted, with_logins
 from envforge.commands.pythons import with_python_at_hand
+from envforge.core.attempts import Attempt
 from envforge.core.data import stack
 from envforge.core.errors import InputError
 from envforge.core.findings import Finding
@@ -20,9 +25,10 @@ from envforge.core.options import Request, SaveOptions
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Inputs
 from envforge.core.text import shortened
+from envforge.formats.lock_file import default_path, is_lock, read_lock
 from envforge.install.command import Command
 from envforge.install.sync import VenvSync
-from envforge.install.venv_record import site_packages
+from envforge.install.venv_record import metadata_folders, site_packages
 from envforge.locking.fingerprint import read_with_snapshot
 from envforge.locking.job import LockJob
 from envforge.locking.store import StoredLock
@@ -31,6 +37,9 @@ from envforge.project.sources import default_inputs
 from envforge.targets.facts import target_facts
 from envforge.targets.hardware import in_order, spell_gpu
 from envforge.targets.load import load_target
+
+if TYPE_CHECKING:
+    from envforge.commands.run_image import Image
 
 
 @dataclass(frozen=True)
@@ -51,11 +60,50 @@ class Setup:
     def forward(self) -> bool:
         return self.job.forward or self.lock.forward
 
+    @functools.cached_property
+    def image(self) -> Image | None:
+        """What the venv stands in for, if the command is a notebook for a hosted image."""
+        if not (self.command.is_notebook and self.lock.overlay and self.lock.target.platform.variable):
+            return None
+        from envforge.analysis.code.read import read_code
+        from envforge.commands.run_image import Image
+
+        return Image.of(self.job.target, (use.dotted for use in read_code(self.inputs).imports))
+
     def venvs(self, reporter: Reporter) -> VenvSync:
-        tools = stack("notebook") if self.command.is_notebook else ()
+        image, kernel = self.image, stack("notebook") if self.command.is_notebook else []
+
+        def complete(lock: Lock) -> Lock:
+            return complete_lock(image.with_torch_family(lock) if image else lock, self.request, reporter).lock
+
+        if image is None:
+            return VenvSync(self.request.index, reporter, complete, lambda _: kernel)
         return VenvSync(
-            self.request.index, reporter, lambda lock: complete_lock(lock, self.request, reporter).lock, tools
+            self.request.index, reporter, complete, lambda lock: [*{*kernel, *image.beside(lock)}], image.versions
         )
+
+    def attempt(self, lock: Lock, venv: Path, reporter: Reporter, seconds: float = math.inf) -> Attempt:
+        """Run the command in a venv with `lock`. A trial that misses a package of the image starts again with it."""
+        command = self.command.moved(self.venv, venv)
+        if self.lock.target.platform.variable and command.is_notebook:
+            command = dataclasses.replace(command, host=self.lock.target.platform)
+        deadline, tried = time.monotonic() + seconds, set[str]()
+        while True:
+            reporter.clear_status()
+            attempt = command.run(venv, deadline - time.monotonic())
+            if attempt.interrupted_by or not attempt.status:
+                return attempt
+            from envforge.commands.run_causes import with_causes
+
+            attempt = with_causes(attempt, venv)
+            if not (self.image and attempt.reached):
+                return attempt
+            tried |= metadata_folders(site_packages(venv, lock)).keys()
+            if not (missed := sorted(self.image.missed_by(attempt, lock) - tried)):
+                return attempt
+            reporter.note(f"\nThe image has {', '.join(missed)}, so the trial starts again with that.")
+            self.venvs(reporter).add(missed, venv)
+            tried.update(missed)
 
 
 def set_up(
@@ -93,7 +141,8 @@ def _set_up(request: Request, command: Command, venv: Path | None, reporter: Rep
     as_it_is = _lock_as_it_is(request)
     if as_it_is and lacks_python(as_it_is, request) and not _has_python(as_it_is, venv):
         as_it_is = None
-    job, path = _job(request, as_it_is)
+    output = _lock_of_notebook(request) if command.is_notebook and request.inputs.named == command.words else None
+    job, path = _job(request, as_it_is, output)
     stored = StoredLock(job)
     if stored.is_current:
         assert job.previous
@@ -108,7 +157,7 @@ def _set_up(request: Request, command: Command, venv: Path | None, reporter: Rep
     if usable and (is_named or not usable.findings):
         lock, findings = usable
     else:
-        (lock, findings), job, path = _lock_anew(request, reporter)
+        (lock, findings), job, path = _lock_anew(request, output, reporter)
     return Setup(request, command, job, lock, path, _venv_for(lock, venv), findings)
 
 
@@ -149,18 +198,30 @@ def _lock_as_it_is(request: Request) -> Lock | None:
     return dataclasses.replace(lock, target=target) if target_facts(target) == target_facts(lock.target) else None
 
 
-def _job(request: Request, as_it_is: Lock | None) -> tuple[LockJob, Path]:
+def _lock_of_notebook(request: Request) -> str | None:
+    """Where its lock goes, if not to the usual file: a folder may hold several notebooks, and each has its own."""
+    notebook, target = Path(request.inputs.named[0]), load_target(request.target).name
+    usual = default_path(target)
+    own = usual.with_name(f"requirements.{notebook.stem}.{target}.txt")
+    record = read_lock(usual).record if is_lock(usual) else None
+    is_free = record.files == (Path(os.path.relpath(notebook)).as_posix(),) if record else not usual.exists()
+    return None if is_free and not own.exists() else str(own)
+
+
+def _job(request: Request, as_it_is: Lock | None, output: str | None) -> tuple[LockJob, Path]:
     """What the lock would be made from today, and where it lies. This writes nothing, and fetches no image's list."""
     if as_it_is:
         path = Path(request.inputs.named[0])
         return job_of_lock(as_it_is, path, request), path
-    file = LockFile(read_command_inputs(request, Reporter()), request, SaveOptions(locked=True), Reporter())
+    file = LockFile(
+        read_command_inputs(request, Reporter()), request, SaveOptions(output=output, locked=True), Reporter()
+    )
     assert file.path
     return file.job, file.path
 
 
-def _lock_anew(request: Request, reporter: Reporter) -> tuple[Locked, LockJob, Path]:
-    file = LockFile(read_command_inputs(request, reporter), request, SaveOptions(), reporter)
+def _lock_anew(request: Request, output: str | None, reporter: Reporter) -> tuple[Locked, LockJob, Path]:
+    file = LockFile(read_command_inputs(request, reporter), request, SaveOptions(output=output), reporter)
     result = file.result(file.lock(reporter))
     file.write(result)
     assert file.path

@@ -56,6 +56,7 @@ class Missing(NamedTuple):
     kind: str  # "data", "system", "login" or "command"
     what: str
     documented: DocumentLine | None = None
+    cell: int | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Plan:
     paths: tuple[str, ...]  # folders for Python's path
     found: tuple[Found, ...]
     findings: tuple[Finding, ...]  # about the text of the inputs
+    is_notebook: bool = False  # it alone is the project, so nothing is recorded for its folder
 
     @property
     def words(self) -> tuple[str, ...]:
@@ -95,6 +97,8 @@ class SetupResult:
                 Missing("command", "the command that trains")
             ]
         lacking = self.run.outcome.needs if self.run else ()
+        if self.run and (reached := self.run.outcome.reached):
+            return [Missing(need.kind, need.what, cell=reached.cell) for need in lacking]
         return [Missing(need.kind, need.what, line_about(need.kind, need.what)) for need in lacking]
 
     def to_json(self) -> dict[str, Any]:
@@ -140,6 +144,14 @@ class ProjectSetup:
         read = read_command_inputs(request, self.reporter).inputs if inputs.named or inputs.editables else Inputs()
         return Plan(request, training, paths, tuple(_found(training, read, paths)), tuple(read.findings))
 
+    def plan_notebook(self) -> Plan:
+        """Read the notebook that is the command, and no file beside it that it does not name: its host has none."""
+        inputs = dataclasses.replace(self.typed.inputs, arguments=self.words)
+        target = dataclasses.replace(self.request.target, python=self.request.target.python or AUTO)
+        request = Request(inputs, target, self.request.index, dataclasses.replace(self.request.lock, forward=True))
+        training, read = _training(self.words, None), read_command_inputs(request, self.reporter).inputs
+        return Plan(request, training, (), tuple(_found(training, read, ())), tuple(read.findings), is_notebook=True)
+
     def carry_out(self, plan: Plan, announce: Callable[[Finding], None], *, to_stderr: bool) -> SetupResult:
         """Record the plan, lock, build, and try the training. All of that stays if the training fails."""
         from envforge.commands.run_repair import repair_command
@@ -150,7 +162,8 @@ class ProjectSetup:
             findings.append(finding)
             announce(finding)
 
-        _record(plan, self.typed, self.reporter)
+        if not plan.is_notebook:
+            _record(plan, self.typed, self.reporter)
         command = Command(plan.words, STEPS, to_stderr=to_stderr, paths=plan.paths)
         try:
             run = repair_command(plan.request, command, None, self.reporter, hear)

@@ -34,6 +34,24 @@ class Change(NamedTuple):
         return f"{self.name} {self.old or '(new)'} -> {self.new or '(dropped)'}"
 
 
+class Event(NamedTuple):
+    """Something that a notebook did in a trial, and that will be different on its host."""
+
+    kind: str  # as runtime/notebook.py and runtime/trial/hosted.py name it
+    what: str
+    cell: int
+
+
+class Reached(NamedTuple):
+    """How far a notebook's trial got."""
+
+    file: str
+    cell: int
+    left: tuple[int, ...]  # the code cells that were not run
+    events: tuple[Event, ...]
+    need: Need | None = None  # what the cell failed for lack of, where no signature could tell
+
+
 @dataclass(frozen=True)
 class Attempt:
     status: int
@@ -43,6 +61,7 @@ class Attempt:
     timed_out: bool = False
     blocked: str | None = None  # a file: the trial stopped before a write that it could not redirect
     stand_in: str | None = None  # the device that took the place of CUDA, if the code asked for that
+    reached: Reached | None = None
     causes: tuple[Cause, ...] = ()  # likeliest first
     changes: tuple[Change, ...] = ()  # since the attempt before
     why: str = "the lock as it is"  # why these versions were chosen

@@ -15,6 +15,7 @@ from pathlib import Path
 from envforge import runtime
 from envforge.core.attempts import Attempt
 from envforge.core.foreground import run_in_foreground
+from envforge.core.target import Platform
 from envforge.install.import_paths import set_import_paths
 from envforge.install.programs import CommandNotExecutable, CommandNotFound, search_path
 from envforge.install.scratch import scratch_folder
@@ -31,6 +32,7 @@ class Command:
     unattended: bool = False  # it gets no input
     trial: bool = False  # it is a trial even without `steps`, and then runs to its own end
     paths: tuple[str, ...] = ()  # folders to import from, after the standard library and what is installed
+    host: Platform | None = None  # where a notebook is meant to run, which a trial stands in for
 
     @property
     def is_notebook(self) -> bool:
@@ -52,9 +54,10 @@ class Command:
             if self.steps or self.trial:
                 from envforge.install.trial.session import start_trial
 
-                trial = cleanup.enter_context(start_trial(venv, self.words, self.steps))
+                trial = cleanup.enter_context(start_trial(venv, self.words, self.steps, self.host))
             scratch = cleanup.enter_context(scratch_folder()) if trial is None else trial.folder
-            words = self._words(venv, scratch)
+            cells = self._cells()
+            words = self._words(venv, scratch, cells)
             variables = {name: value for name, value in os.environ.items() if name != "PYTHONHOME"}
             variables |= {"VIRTUAL_ENV": str(venv), "PATH": search_path(words[0], venv, scratch)}
             run = functools.partial(run_in_foreground, to_stderr=self.to_stderr, unattended=self.unattended)
@@ -72,17 +75,26 @@ class Command:
                     before_start=trial.enter,
                     hidden=trial.view.hidden,
                 )
-            return trial.outcome(ended)
+            if not self.is_notebook:
+                return trial.outcome(ended)
+            from envforge.install.trial.cells import with_cell
 
-    def _words(self, venv: Path, scratch: Path) -> Sequence[str]:
+            return with_cell(trial.outcome(ended), self.words[0], [number for number, _ in cells], trial.events)
+
+    def _cells(self) -> Sequence[tuple[int, str]]:
+        if not self.is_notebook:
+            return ()
+        from envforge.formats.notebook import code_cells
+
+        return [cell for cell in code_cells(Path(self.words[0])) if cell.source.strip()]
+
+    def _words(self, venv: Path, scratch: Path, cells: Sequence[tuple[int, str]]) -> Sequence[str]:
         first, python = self.words[0], str(venv / "bin/python")
         if self.is_notebook:
-            from envforge.formats.notebook import code_cells
-
-            cells = scratch / "notebook/cells.json"
-            cells.parent.mkdir()
-            cells.write_text(json.dumps(code_cells(Path(first))))
-            return [python, str(RUNTIME / "notebook.py"), first, str(cells)]
+            file = scratch / "notebook/cells.json"
+            file.parent.mkdir()
+            file.write_text(json.dumps(cells))
+            return [python, str(RUNTIME / "notebook.py"), first, str(file)]
         return [python, *self.words] if first.endswith(".py") and os.path.isfile(first) else self.words
 
 

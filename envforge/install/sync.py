@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from envforge.core.distributions import IndexSettings
 from envforge.core.lock import Lock
 from envforge.core.reporting import Reporter
-from envforge.install.venv_locks import VenvInUse, background_job, hold, one_change_at_a_time
+from envforge.install.venv_locks import VenvInUse, background_job, hold, one_change_at_a_time, without_jobs
 from envforge.install.venv_record import lock_digest, metadata_folders, read_record, site_packages
 
 
@@ -25,7 +25,8 @@ class VenvSync:
     index: IndexSettings  # the command line's; the lock's own indexes are added
     reporter: Reporter
     complete: Callable[[Lock], Lock]  # makes an overlay whole; called only if something has to be installed
-    tools: Sequence[str] = ()  # names of packages that go beside the lock, and change none of its pins
+    tools: Callable[[Lock], Sequence[str]] = lambda _: ()  # names of packages that go beside it, and change no pin
+    image: Mapping[str, str] = field(default_factory=dict)  # their versions, if they stand in for an image's
 
     def is_current(self, lock: Lock, venv: Path) -> bool:
         """Whether the venv holds the files that the lock names, and the present source of its local projects."""
@@ -36,7 +37,7 @@ class VenvSync:
                 record.asked == lock_digest(lock)
                 and (venv / "bin/python").exists()
                 and all(package.is_intact(installed.get(name)) for name, package in record.packages.items())
-                and installed.keys() >= set(self.tools)
+                and installed.keys() >= set(self.tools(lock))
                 and installed.keys().isdisjoint(lock.remove)
             )
         except OSError:
@@ -91,4 +92,13 @@ class VenvSync:
         from envforge.install.venv import update_venv
 
         whole = self.complete(lock) if lock.overlay else lock
-        update_venv(whole, venv, indexes_of(whole, self.index), self.reporter, asked=lock, tools=self.tools)
+        update_venv(whole, venv, indexes_of(whole, self.index), self.reporter, asked=lock)
+        if tools := self.tools(lock):  # also if they are there: what they need may just have been removed
+            with without_jobs(venv):
+                self.add(tools, venv)
+
+    def add(self, tools: Sequence[str], venv: Path) -> None:
+        """Install these beside the venv's lock."""
+        from envforge.install.tools import install_tools
+
+        install_tools(tools, self.image, venv, self.index, self.reporter)

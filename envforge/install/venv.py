@@ -50,9 +50,7 @@ def build_venv(lock: Lock, directory: Path, settings: IndexSettings, reporter: R
     return directory.absolute() / "bin" / "python"
 
 
-def update_venv(
-    lock: Lock, directory: Path, settings: IndexSettings, reporter: Reporter, *, asked: Lock, tools: Sequence[str]
-) -> None:
+def update_venv(lock: Lock, directory: Path, settings: IndexSettings, reporter: Reporter, *, asked: Lock) -> None:
     """Like `build_venv`, but change only what differs. The caller is inside `one_change_at_a_time`.
 
     `asked` is the overlay that `lock` completes, or else `lock`.
@@ -65,9 +63,6 @@ def update_venv(
             count, python = len(lock.packages), lock.target.python_minor
             reporter.note(f"Building {directory.name}: {count} packages on Python {python}")
             _build(lock, asked, directory, settings, reporter)
-    if tools:  # also if they are there: what they need may just have been removed
-        with without_jobs(directory):
-            _install_tools(tools, lock, directory, settings, reporter)
 
 
 @contextlib.contextmanager
@@ -157,15 +152,6 @@ def _to_install(lock: Lock, venv: Path, removed: Sequence[str]) -> tuple[LockedP
 
 def _may_be_compiled(package: LockedPackage, metadata: Path) -> bool:
     return package.editable or any(file.suffix in COMPILED for file in installed_files(metadata))
-
-
-def _install_tools(
-    tools: Sequence[str], lock: Lock, directory: Path, settings: IndexSettings, reporter: Reporter
-) -> None:
-    with tempfile.NamedTemporaryFile("w", suffix=".txt") as pins:
-        pins.writelines(f"{name}=={version}\n" for name, version in lock.versions.items())
-        pins.flush()
-        run_uv(["pip", "install", f"--python={directory}", f"--constraint={pins.name}", *tools], settings, reporter)
 
 
 def _require_replaceable(home: Path, shown: Path) -> None:

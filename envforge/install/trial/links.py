@@ -43,6 +43,8 @@ class Links:
         self._tree = ScratchTree(root, shared, temporary, partial)
         self._tree.fill(root, "/")
         self._start = self._copy_project()
+        if places.alias:
+            self._add_alias(*places.alias)
         self._created: dict[str, None] = {}
         self.launcher = () if has_guard else seatbelt.launcher(self._tree, scratch, places.venv)
         self.is_guarded = has_guard or bool(self.launcher)
@@ -68,6 +70,13 @@ class Links:
                             folders.append(path)
                             left -= len(os.listdir(path))
         return start
+
+    def _add_alias(self, name: Path, folder: Path) -> None:
+        self._tree.expand(str(name.parent))
+        link = Path(self._tree.root + str(name))
+        link.parent.mkdir(parents=True, exist_ok=True)
+        link.unlink(missing_ok=True)  # the stand-in for a real one
+        link.symlink_to(self._tree.root + str(folder))
 
     def _is_worth_copying(self, place: str) -> bool:
         original = original_of(place)

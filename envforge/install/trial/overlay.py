@@ -83,6 +83,10 @@ class Overlay:
                 self._protect(point, points)
         if os.access(project, os.W_OK) and not os.access(self._inside(project), os.W_OK):
             raise OSError(errno.EROFS, "the project's file system takes no overlay")
+        if self._places.alias:
+            name, folder = map(self._inside, self._places.alias)
+            name.mkdir(parents=True, exist_ok=True)
+            _mount(folder, name, flags=_BIND | _RECURSIVE)
         os.chdir(self._root)
         _mount(".", "/", flags=_MOVE)
         os.chroot(".")

@@ -21,9 +21,10 @@ class Places:
     venv: Path
     shared: tuple[Path, ...]  # caches, and the trial's own folder
     temporary: tuple[Path, ...]  # what they hold is protected, and new names in them are shared
+    alias: tuple[Path, Path] | None = None  # a name that only the trial has, such as /content, and its folder
 
 
-def find_places(venv: Path, own: Path) -> Places:
+def find_places(venv: Path, own: Path, alias: tuple[Path, Path] | None) -> Places:
     project, settings = Path.cwd(), read_compat("trial.toml")
     temporary = {Path(name).resolve() for name in (tempfile.gettempdir(), "/tmp", "/var/tmp", "/dev/shm")}
     caches = list(_paths(settings["caches"]))
@@ -42,7 +43,7 @@ def find_places(venv: Path, own: Path) -> Places:
     ]
     temporary |= {home for home in homes if not project.is_relative_to(home)}
     listable = (folder for folder in temporary - {project} if os.path.isdir(folder) and os.access(folder, os.R_OK))
-    return Places(project, venv.resolve(), tuple(shared), tuple(sorted(listable)))
+    return Places(project, venv.resolve(), tuple(shared), tuple(sorted(listable)), alias)
 
 
 def _paths(names: list[str]) -> Iterator[Path]:

@@ -19,6 +19,7 @@ class Reports:
     def __init__(self, file: Path) -> None:
         self._file, self._read = file, 0
         self._processes: dict[int, Facts] = {}
+        self.events: list[Any] = []  # of a notebook, in order
 
     def update(self) -> None:
         with self._file.open("rb") as file:
@@ -27,7 +28,16 @@ class Reports:
         for line in lines:
             self._read += len(line) + 1
             report = json.loads(line)
+            if event := report.pop("event", None):
+                self.events.append(event)
+                self._excuse_commands()
             self._processes.setdefault(report["pid"], {}).update(report)
+
+    def _excuse_commands(self) -> None:
+        """A notebook goes on after a command that failed. Only one that had begun to train still counts."""
+        for facts in self._processes.values():
+            if "status" in facts and "steps" not in facts:
+                facts["excused"] = True
 
     def values(self, key: str) -> list[Any]:
         return [facts[key] for facts in self._processes.values() if facts.get(key) is not None]

@@ -11,6 +11,7 @@ import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -19,6 +20,7 @@ from envforge.core.data import read_compat
 from envforge.core.errors import DiskError, InputError
 from envforge.core.files import write_atomically
 from envforge.core.foreground import Ended
+from envforge.core.target import Platform
 from envforge.install.scratch import scratch_folder
 from envforge.install.trial.guard import Guard
 from envforge.install.trial.links import Links
@@ -43,8 +45,8 @@ _PTH_LINE = (
 
 
 @contextlib.contextmanager
-def start_trial(venv: Path, words: Sequence[str], steps: int | None) -> Iterator[Trial]:
-    """Without `steps`, the command runs to its own end."""
+def start_trial(venv: Path, words: Sequence[str], steps: int | None, host: Platform | None = None) -> Iterator[Trial]:
+    """Without `steps`, the command runs to its own end. `host` is what to stand in for, if it is a notebook."""
     for site_packages in venv.glob("lib/python*/site-packages"):
         pth = site_packages / _PTH_NAME
         if not pth.exists() or pth.read_text() != _PTH_LINE:
@@ -55,16 +57,22 @@ def start_trial(venv: Path, words: Sequence[str], steps: int | None) -> Iterator
             folder = scratch / "trial"
             folder.mkdir()
             fcntl.flock(cleanup.enter_context((folder / hook.IN_USE).open("w")), fcntl.LOCK_EX)
-            places = find_places(venv, folder)
+            places = find_places(venv, folder, _alias(host, Path(words[0])) if host else None)
             network, has_guard = Network(folder), Guard.works()
             view = cleanup.enter_context(contextlib.closing(_view(places, scratch, words, has_guard)))
             guard = cleanup.enter_context(contextlib.closing(Guard(network.judge, view.judge))) if has_guard else None
-            trial = Trial(folder, places, view, network, guard, steps)
+            trial = Trial(folder, places, view, network, guard, steps, host)
         except OSError as error:
             hint = "set TMPDIR to a folder with free space"
             raise DiskError("cannot-write", f"cannot set up the trial: {error}", hint=hint) from error
         cleanup.callback(trial.kill)
         yield trial
+
+
+def _alias(host: Platform, notebook: Path) -> tuple[Path, Path] | None:
+    """The host's working folder means the notebook's, unless we are at work in the real one."""
+    name, folder = Path(read_compat("hosted.toml")["platforms"][host.name]["folder"]), notebook.parent.resolve()
+    return None if any(path.is_relative_to(name) for path in (folder, Path.cwd())) else (name, folder)
 
 
 def _view(places: Places, scratch: Path, words: Sequence[str], has_guard: bool) -> Overlay | Links:
@@ -108,6 +116,7 @@ class Trial:
         network: Network,
         guard: Guard | None,
         steps: int | None,
+        host: Platform | None,
     ) -> None:
         self._network, self._guard = network, guard
         self.folder, self.view, self._steps, self._venv = folder, view, steps, places.venv
@@ -122,6 +131,12 @@ class Trial:
         settings["stands_in"] = not (has_any_gpu() or has_tpu())
         settings["network"] = network.rules | {"is_guarded": bool(guard)}
         self.variables = {name: value.format(scratch=folder) for name, value in uploads["variables"].items()}
+        settings["host"] = None
+        if host:
+            hosted = read_compat("hosted.toml")
+            hidden = os.fsdecode(view.hidden) if places.alias else ""
+            settings["host"] = hosted | hosted["platforms"][host.name] | {"is_colab": host.is_colab, "hidden": hidden}
+            self.variables |= hosted["platforms"][host.name]["variables"]
         settings["variables"] = self.variables
         (folder / hook.SETTINGS).write_text(json.dumps(settings))
         (folder / hook.REPORTS).touch()
@@ -216,6 +231,10 @@ class Trial:
             for process in self._processes():
                 with contextlib.suppress(psutil.Error):
                     action(process)
+
+    @property
+    def events(self) -> Sequence[Any]:
+        return self._reports.events
 
     def outcome(self, ended: Ended) -> Attempt:
         self._reports.update()

@@ -14,6 +14,7 @@ from envforge.core.attempts import Attempt
 from envforge.core.lock import LearnedBound, Lock
 from envforge.core.requirements import Program
 from envforge.core.versions import ANY
+from envforge.formats.notebook import code_cells
 from envforge.locking.repair.failure import Failure
 from envforge.logs.ending import Ending
 from envforge.logs.reading import pieces
@@ -41,7 +42,7 @@ def with_adapters_for(failure: Failure, attempt: Attempt, lock: Lock, *, forward
         for adapter in applying_to(lock.versions, lock.target, lock.as_of.date if lock.as_of else None)
         if adapter in fitting
     ]
-    used = {adapter: None for adapter, _ in uses_in(_project_files(attempt.output), safe)} if is_read else {}
+    used = {adapter: None for adapter, _ in uses_in(_project_files(attempt), safe)} if is_read else {}
     mending.sort(key=lambda adapter: (adapter not in used, adapter.package not in failure.suspects))
     return replace(failure, mending=tuple(mending), foreseen=tuple(used))
 
@@ -56,9 +57,12 @@ def stand_in_bounds(attempt: Attempt, lock: Lock) -> tuple[LearnedBound, ...]:
     )
 
 
-def _project_files(output: str) -> Iterator[Program]:
+def _project_files(attempt: Attempt) -> Iterator[Program]:
     """Yield the project's files in a traceback. A trial may have seen the project in another place."""
-    for name in dict.fromkeys(_FRAME.findall(output)):
+    if attempt.reached:
+        notebook = Path(attempt.reached.file)
+        yield Program(str(notebook), str(notebook.parent), tuple(code_cells(notebook)))
+    for name in dict.fromkeys(_FRAME.findall(attempt.output)):
         parts = () if _OUTSIDE_THE_PROJECT.search(name) else Path(name).parts
         paths = (Path(*parts[start:]) for start in range(len(parts)))
         with contextlib.suppress(OSError):

@@ -4,15 +4,19 @@ import functools
 import json
 import os
 import sys
+import types
 from typing import Any
 
 from . import uploads
 from .connections import watch_connections
+from .hosted import Host
 from .patching import AfterImport, Function, replace
 from .process import OTHER_PYTHON, OUTSIDE_VIEW, SETTINGS, UNGUARDED_PROGRAM, VARIABLE, Process
 from .redirect import Redirection, rename_across_mounts, replace_in_os
 from .steps import StepCounter
 from .tree import ScratchTree
+
+this_trial = types.SimpleNamespace()  # its `process` and `settings`, for runtime/notebook.py
 
 
 def install() -> None:
@@ -59,6 +63,9 @@ def _set_up(folder: str) -> None:
         StandIn(lambda device: process.report(stand_in=device)).install(imports)
     watch_connections(process, settings["network"], imports)
     uploads.switch_off(settings["uploads"], imports, folder)
+    if settings["host"]:
+        Host(process, settings["host"]).install(imports)
+    this_trial.process, this_trial.settings = process, settings
 
 
 def _refuse_programs(names: "list[str]", shells: bool, process: Process, imports: AfterImport) -> None:
