@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import datetime
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from typing import NamedTuple
 
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-from envforge.core.dates import YEAR, ProjectDate, is_recent
+from envforge.core.dates import RECENT, YEAR, ProjectDate, is_recent
 from envforge.core.errors import Origin, Refusal
 from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.rejection import RejectionKind
@@ -16,11 +17,12 @@ from envforge.core.requirements import exact_version
 from envforge.critics.critic import Critic, Environment, Objection, Prediction
 from envforge.index.releases import release_date
 from envforge.matrix.load import load_matrix
+from envforge.matrix.model import Matrix
 from envforge.solver.constraints import Candidate, Constraint, Inspected, Strength, Why, hold
 from envforge.solver.explanation import untried_remedies
 from envforge.solver.problem import Problem
 from envforge.solver.solver import Solution, Unsolvable
-from envforge.solver.versions import at_least
+from envforge.solver.versions import NO_VERSIONS, at_least
 
 ANTIQUES_TRIED = 5
 CAUSES_SHOWN = 4
@@ -47,6 +49,8 @@ class AgeCritic(Critic):
     def objections(self, solution: Solution) -> Iterator[Objection]:
         if self._as_of and solution.problem.policy.dating is None:
             yield Objection("the project's date", [_dated_around_the_image(solution, self._as_of.date)])
+        if self._as_of and (dates := _dates_of_companions(solution, self._as_of.date)):
+            yield Objection(frozenset(dates.items()), _with_companions_dated(solution, dates))
         if solution.problem.policy.forward and (dates := _dates_below_newer_packages(solution)):
             yield Objection(frozenset(dates), [solution.problem.redated(dates)])
         antiques = _antiques(solution)
@@ -58,6 +62,9 @@ class AgeCritic(Critic):
                 yield objection
         if self._as_of is None and not self._wants_today and (old_pins := dict(_old_pins(solution))):
             yield Objection(frozenset(old_pins), _dated_by_old_pins(solution, old_pins))
+        for pin in solution.whole.pins.values() if solution.problem.policy.dating else ():
+            if pin.version != solution.problem.policy.previous.get(pin.name) and solution.catalog.is_compiled(pin):
+                yield Objection((pin, "compiled"), [_without_compiling(pin, solution)])
 
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:
         solution = environment.solution
@@ -73,26 +80,102 @@ def _dated_around_the_image(solution: Solution, date: datetime.date) -> Problem:
 
     Under `--forward`, so do the libraries that change so fast that old code seldom runs on the image's.
     """
+    policy, names = solution.problem.policy, solution.job.pins.keys()
+    is_following = policy.forward and names & policy.matrix.stacks["fast-changing"]
+    following = frozenset(names & _close_packages(policy.matrix) if is_following else ())
+    kept = [name for name, pin in solution.whole.pins.items() if pin.preinstalled]
+    return _holding(solution, kept, following).dated(date, over_image=following)
+
+
+def _holding(solution: Solution, names: Collection[str], following: Collection[str]) -> Problem:
+    """With `names` held. If some packages are `following` a date, a small one stays only if it fits those."""
     policy = solution.problem.policy
-    following = frozenset(solution.job.pins.keys() & policy.matrix.stacks["fast-changing"] if policy.forward else ())
-    pins = [pin for pin in (solution.job if following else solution.whole).pins.values() if pin.preinstalled]
-    if following:  # a small package of the image's then stays only if it fits them
+    pins = [pin for name, pin in (solution.job if following else solution.whole).pins.items() if name in names]
+    if following:
         small = (pin.name for pin in pins if pin.files and pin.files[0].filename.endswith("-any.whl"))
         yielding = {*following, *small, *policy.matrix.stacks["follow-them"]}
-        pins = [pin for pin in pins if pin.name not in yielding]
-    kept = map(hold, pins)
-    return solution.problem.reopened().adding(kept).dated(date, over_image=following)
+        pins = [pin for pin in pins if pin.name not in yielding or policy.is_costly(pin.name)]
+    return solution.problem.reopened().adding(map(hold, pins))
 
 
 def _dated_by_old_pins(solution: Solution, old_pins: dict[str, datetime.date]) -> Iterator[Problem]:
-    """Let an old pin's dependencies prefer that release's time. What the user named stays, and so does torch."""
+    """Let an old pin's dependencies and companions prefer its time. Other named packages stay, as torch does."""
     pins, is_torch_family = solution.whole.pins, solution.problem.policy.matrix.is_torch_family
+    companions = _companions(solution, old_pins)
     held = {constraint.name for constraint, parent in solution.job.edges if parent is None}
     held |= {name for name, pin in solution.job.pins.items() if pin.preinstalled or is_torch_family(name)}
-    if dates := _inherited_dates(solution, old_pins, held):
-        problem = solution.problem.reopened().adding(hold(pin) for name, pin in pins.items() if name in held)
+    if dates := _inherited_dates(solution, companions | old_pins, held) | companions:
         # A package that is not in this solution can come in only through one that goes back.
-        yield problem.dated(max(dates.values()), {name: dates.get(name) for name in pins})
+        yield _holding(solution, held, companions).dated(
+            max(dates.values()), {name: dates.get(name) for name in pins}, over_image=_too_new(solution, companions)
+        )
+
+
+def _dates_of_companions(solution: Solution, date: datetime.date) -> dict[str, datetime.date]:
+    """The project's date for the companions of its old packages, or the day of a pin that was old even then."""
+    policy, pins = solution.problem.policy, solution.job.pins
+    days = {name: day if day < date - YEAR else date for name, day in _old_pins(solution)}
+    dated = (name for name, pin in pins.items() if not (pin.preinstalled or pin.source))
+    behind = (name for name in dated if pins[name].version not in solution.catalog.newest(name))
+    companions = _companions(solution, dict.fromkeys(behind, date) | days)
+    # Where the project's date says that one is old, all are.
+    return companions and dict.fromkeys(pins.keys() & _close_packages(policy.matrix), date) | companions
+
+
+def _with_companions_dated(solution: Solution, dates: dict[str, datetime.date]) -> Iterator[Problem]:
+    policy = solution.problem.policy
+    over_image = _too_new(solution, dates)
+    is_needed = any(solution.job.pins[name].preinstalled for name in over_image)
+    if policy.dating and (is_needed or any(policy.date_for(name) != day for name, day in dates.items())):
+        kept = [name for name, pin in solution.job.pins.items() if pin.preinstalled or name == "torch"]
+        yield _holding(solution, kept, dates).redated(dates, over_image)
+
+
+def _close_packages(matrix: Matrix) -> set[str]:
+    return {*matrix.stacks["fast-changing"], *matrix.stacks["go-with-them"]}
+
+
+def _companions(solution: Solution, old: dict[str, datetime.date]) -> dict[str, datetime.date]:
+    """The libraries that work closely with old packages, each with the day of the oldest.
+
+    Those are the ones that it needs or imports, and the ones that are built on those. The oldest decides, because a
+    newer package declares its lower bounds, and no older one could know its upper bounds.
+    """
+    matrix, pins = solution.problem.policy.matrix, solution.job.pins
+    close, fast = _close_packages(matrix) & pins.keys(), set(matrix.stacks["fast-changing"])
+    links = {
+        (name, other) for name in pins.keys() & matrix.packages for other in matrix.packages[name].imports_if_found
+    }
+    for need, parent in solution.job.edges:
+        if parent and need.reason is Why.DECLARED:
+            links |= {(parent.name, need.name), *([(need.name, parent.name)] if need.name in fast else [])}
+    dates: dict[str, datetime.date] = {}
+    for name in sorted(old, key=old.__getitem__):
+        reached = {name}
+        while reached := {other for one, other in links if one in reached and other in close} - dates.keys():
+            dates |= dict.fromkeys(sorted(reached), old[name])
+    return dates
+
+
+def _too_new(solution: Solution, dates: dict[str, datetime.date]) -> frozenset[str]:
+    """The packages whose release in the image came well after their date."""
+    catalog = solution.catalog
+    days = {name: catalog.release_date(name, image) for name in dates if (image := catalog.image_version(name))}
+    return frozenset(name for name, day in days.items() if day and day > dates[name] + RECENT)
+
+
+def _without_compiling(pin: Candidate, solution: Solution) -> Problem:
+    """A later release that has a wheel, or none at all. What needs the package may rise for that, and never fall."""
+    assert pin.version
+    catalog, whole = solution.catalog, solution.whole
+    parents = {parent.name for need, parent in whole.edges if parent and need.name == pin.name}
+    floors = [Constraint(name, at_least(whole.versions[name]), Why.CHOSEN, Strength.CHOICE, True) for name in parents]
+    kept = [hold(other) for other in whole.pins.values() if other.preinstalled and catalog.policy.is_costly(other.name)]
+    wheel = catalog.next_wheel(pin.name, pin.version)
+    versions = at_least(parse_wheel_filename(wheel.filename)[1]) if wheel else NO_VERSIONS
+    return solution.problem.adding(
+        [*floors, *kept, Constraint(pin.name, versions, Why.CHOSEN, Strength.PREFERENCE, True)]
+    )
 
 
 def _dates_below_newer_packages(solution: Solution) -> dict[str, datetime.date]:

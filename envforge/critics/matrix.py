@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
 from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.reporting import megabytes
 from envforge.core.target import Target
-from envforge.core.versions import ANY
+from envforge.core.versions import ANY, covers
 from envforge.critics.critic import Critic, Environment, Objection, Prediction
 from envforge.matrix.assess import assess, misfit_bystanders
 from envforge.matrix.bounds import bound_beside
 from envforge.matrix.builds import GPU_ARCHITECTURE, MIXED_CUDA, SharedLibraries
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix, Rule
-from envforge.solver.constraints import Strength, hold
-from envforge.solver.rules import beside_its_package, broken_rules, ways_to_obey
+from envforge.solver.constraints import Constraint, Strength, hold
+from envforge.solver.problem import Problem
+from envforge.solver.rules import beside_its_package, ways_to_obey
 from envforge.solver.solver import Solution
+from envforge.solver.versions import outside
 
 
 class MatrixCritic(Critic):
@@ -28,21 +29,26 @@ class MatrixCritic(Critic):
 
     vetoes = True
 
+    def __init__(self, left_to_the_code: Container[str] = ()) -> None:
+        """`left_to_the_code` are the rules of which the user's code shows whether they matter."""
+        self._left_to_the_code = left_to_the_code
+
     def objections(self, solution: Solution) -> Iterator[Objection]:
-        policy, pins = solution.problem.policy, solution.job.pins
-        # A warning is not worth moving torch, what the platform pins, or what an earlier lock chose.
-        costly = {"torch", *policy.target.platform_pins}
-        holds = [hold(pin) for name, pin in pins.items() if name in costly or policy.previous.get(name) == pin.version]
-        is_avoidable = functools.partial(_is_avoidable, forward=policy.forward)
-        for broken in broken_rules(solution.job, policy, is_avoidable):
-            assert broken.other
-            rules = (rule for rule in policy.matrix.rules[broken.package] if rule.other == broken.other)
-            heeded = (
-                beside_its_package(next(ways_to_obey(rule)), Strength.PREFERENCE)
-                for rule in rules
-                if is_avoidable(rule) and rule.when.holds_on(policy.target)
-            )
-            yield Objection((pins[broken.package], pins[broken.other]), [solution.problem.adding([*holds, *heeded])])
+        warnings, versions = self._warnings(solution), solution.whole.versions
+
+        def is_no_worse(other: Solution) -> bool:
+            return len(self._warnings(other)) <= len(warnings)
+
+        for warning in warnings:
+            key = warning.rule, *((name, versions.get(name)) for name in warning.packages)
+            yield Objection(key, _ways_round(warning, solution), is_answered_by=is_no_worse)
+
+    def _warnings(self, solution: Solution) -> list[Finding]:
+        """What the lock would warn of, which includes each package that it removes from the image."""
+        misfits = misfits_in_the_image(solution) if solution.remove else {}
+        own = (finding for finding in _of_solution(solution) if finding.severity == "warning")
+        removals = (misfits[name] for name in solution.remove if name in misfits)
+        return [finding for finding in (*own, *removals) if finding.rule not in self._left_to_the_code]
 
     def findings(self, environment: Environment, earlier: list[Finding]) -> list[Finding]:
         if environment.solution:
@@ -64,14 +70,40 @@ def misfits_in_the_image(solution: Solution) -> dict[str, Finding]:
     return misfit_bystanders(set(solution.job.pins), versions, policy.target, policy.matrix)
 
 
-def _is_avoidable(rule: Rule, *, forward: bool) -> bool:
-    """Whether a rule warns of two releases that import together but may not train, as trl 0.9 and transformers 5.
+def _ways_round(warning: Finding, solution: Solution) -> Iterator[Problem]:
+    """A warning is not worth moving what is costly in an image, or what an earlier lock chose. torch moves last."""
+    problem, policy, pins = solution.problem, solution.problem.policy, solution.whole.pins
+    kept = [
+        hold(pin)
+        for name, pin in pins.items()
+        if (pin.preinstalled and policy.is_costly(name)) or policy.previous.get(name) == pin.version
+    ]
+    if heeded := [dataclasses.replace(bound, strength=Strength.PREFERENCE) for bound in _heeding(warning, solution)]:
+        yield problem.adding([*kept, *map(hold, [pins["torch"]] if "torch" in pins else []), *heeded])
+        # `--forward` has already brought torch as near to the project as the machine allows.
+        if "torch" in warning.packages and not (policy.target.overlay or policy.forward):
+            yield problem.reopened().on_any_channel().adding([*kept, *heeded])
 
-    Under `--forward`, so does any warning about torch, which is then much newer than the other package.
-    """
-    on_some_paths = rule.some_scripts or (rule.derived and rule.when_used) or (forward and rule.other == "torch")
-    is_a_bound = rule.other is not None and not (rule.required or rule.when.beside)
-    return rule.severity == "warning" and on_some_paths and is_a_bound
+
+def _heeding(warning: Finding, solution: Solution) -> Iterator[Constraint]:
+    """Bounds against the warning, and against the others about the same packages, so that none takes its place."""
+    policy, name = solution.problem.policy, warning.packages[0]
+    rules = [rule for rule in policy.matrix.rules.get(name, ()) if rule.when.holds_on(policy.target)]
+    rule = next((rule for rule in rules if rule.id == warning.rule), None)
+    if rule is None:
+        for limit in policy.matrix.build_limits:
+            if limit.id == warning.rule and covers(limit.versions, solution.whole.versions[name]):
+                reason = Rule(limit.id, name, limit.versions, limit.fix, limit.evidence)
+                yield Constraint(name, outside(limit.versions), reason, optional=True)
+        return
+    for other in (other for other in rules if (other.other, other.when.beside) == (rule.other, rule.when.beside)):
+        if other.other in solution.remove:
+            if not covers(other.allowed, Version(policy.target.preinstalled[other.other])):
+                yield Constraint(name, outside(other.versions), other, optional=True)
+        elif other.other and other.severity == "warning":
+            yield beside_its_package(next(ways_to_obey(other)))
+        elif other.id == rule.id:
+            yield Constraint(name, outside(other.versions), other, optional=True)
 
 
 def _of_solution(solution: Solution) -> Iterator[Finding]:

@@ -137,6 +137,15 @@ def _members(archive: IO[bytes]) -> Iterator[_Member]:
                     yield _Member(entry.name, size, entry.mode, stream)
 
 
+def has_compiled_parts(archive: IO[bytes]) -> bool:
+    """Whether a source archive's setup.py declares an extension. A damaged one is for its reader to report."""
+    with contextlib.suppress(UnusableFile, *_DAMAGE):
+        for path, member in _checked_members(archive):
+            if path.parts[1:] == ("setup.py",):
+                return b"ext_modules" in member.content.read(MAX_METADATA_BYTES)
+    return False
+
+
 def build_metadata(
     project: Path,
     python: str,

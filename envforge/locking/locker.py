@@ -148,7 +148,9 @@ class Locker:
         of_the_code = [*self._critics_of_the_code(inputs, target), *adapters]
         of_the_files = [ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
         try:
-            solution = solve(problem, [MatrixCritic(), age, *of_the_code, *inspecting, *of_the_files], solver)
+            solution = solve(
+                problem, [self._critic_of_the_matrix(), age, *of_the_code, *inspecting, *of_the_files], solver
+            )
             findings = judge(Environment.of(solution), [MatrixCritic(), age, *inspecting, *of_the_files])
         finally:
             self._inspected = imports.inspected
@@ -392,6 +394,13 @@ class Locker:
         is_for_today = job.forward and job.wants_today
         problem = brought_to_today(problem) if is_for_today else with_earlier_moves(problem, self._kept)
         return problem.dated(as_of.date, outranks_image=True) if as_of and is_dated else problem
+
+    def _critic_of_the_matrix(self) -> Critic:
+        if self._code is None:
+            return MatrixCritic()
+        from envforge.analysis.code.behaviour import changes
+
+        return MatrixCritic(left_to_the_code={change.id for change in changes()})
 
     def _critics_of_the_code(self, inputs: Inputs, target: Target) -> list[Critic]:
         if self._code is None:

@@ -134,10 +134,9 @@ class Catalog:
             return [image]
         dating = self.policy.dating
         is_dated = dating and (dating.outranks_image or name in dating.over_image)
-        gives_way = is_dated and name not in self.policy.target.platform_pins
+        gives_way = is_dated and not self.policy.is_costly(name)
         if freed := self.policy.freed.get(name):
-            is_costly = self.policy.matrix.is_torch_family(name) or name in self.policy.target.platform_pins
-            gives_way = not (is_costly or (image and freed.asked.contains(image, prereleases=True)))
+            gives_way = not (self.policy.is_costly(name) or (image and freed.asked.contains(image, prereleases=True)))
             # Only an earlier move, which has its reason, outranks the nearest release.
             previous = previous if previous and (freed.why or previous in freed.asked) else None
         versions = [previous, None if gives_way or name in self.policy.upgrade else image]
@@ -203,7 +202,7 @@ class Catalog:
         if pin is None and (dated := self._timeline(name)):
             current = self._risky_last(name, dated.of_the_time)[0]
             versions = dated.order(forward_first=self._is_too_old_for_target(name, current))
-            if self.policy.forward and self.policy.target.overlay:  # a still older one fits the image only by luck
+            if self.policy.target.overlay:  # a still older one fits the image only by luck
                 versions = list(dict.fromkeys([current, *dated.order(forward_first=True)]))
         else:
             versions = self._newest_first(name, pin)
@@ -365,19 +364,26 @@ class Catalog:
             if not (wheel and wheel.filename.endswith("-any.whl")):
                 return _OLD_SOURCE
         found = Candidate(name, version, files=chosen, preinstalled=preinstalled, from_torch_index=bool(variant_files))
-        return _MUST_COMPILE if self.policy.avoids_compiling and self._is_compiled_needlessly(found) else found
+        is_refused = self.policy.avoids_compiling and self.is_compiled(found) and self.next_wheel(name, version)
+        return _MUST_COMPILE if is_refused else found
 
     def _is_private(self, name: str) -> bool:
         newest = max(self.index.releases(name), default=None)
         return newest is not None and any(file.is_private for file in self.index.release(name, newest))
 
-    def _is_compiled_needlessly(self, candidate: Candidate) -> bool:
-        """Whether it is source with compiled parts, as its own wheels or the next ones show, and a later wheel fits."""
-        assert candidate.version
-        if candidate.preinstalled or candidate.files[0].is_wheel:
+    def is_compiled(self, candidate: Candidate) -> bool:
+        """Whether it is source with compiled parts, as its own wheels show, or the next ones, or else its archive."""
+        if candidate.preinstalled or candidate.source or candidate.files[0].is_wheel or not candidate.version:
             return False
+        if any(file.is_wheel for file in self.index.release(candidate.name, candidate.version)):
+            return self.needs_compiler(candidate)
         wheel = self.next_wheel(candidate.name, candidate.version)
-        return wheel is not None and (self.needs_compiler(candidate) or not wheel.filename.endswith("-any.whl"))
+        if wheel is None or not wheel.filename.endswith("-any.whl"):
+            return wheel is not None
+        from envforge.index.sdists import has_compiled_parts
+
+        with self.index.open(candidate.files[0]) as archive:
+            return has_compiled_parts(archive)
 
     def next_wheel(self, name: str, version: Version) -> DistFile | None:
         """The wheel of the nearest later release that has one for the target."""

@@ -68,7 +68,7 @@ class FileSelector:
         misfit = next(filter(None, (self.python_misfit(file.requires_python) for file in files)), None)
         if misfit:
             yield (lambda file: not self.python_misfit(file.requires_python)), misfit
-        if policy.forward:
+        if policy.obey_matrix:
             unread = Rejection(RejectionKind.UNUSABLE, "has a Requires-Python that uv cannot read")
             yield (lambda file: not file.is_hidden_from_uv), unread
         if _names(policy.only_binary, name) and name not in policy.no_binary:

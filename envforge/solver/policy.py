@@ -87,6 +87,10 @@ class Policy:
         listed = self.target.preinstalled.get(name, "") if self.target.overlay else ""
         return Version(listed) if listed and is_version(listed) else None
 
+    def is_costly(self, name: str) -> bool:
+        """Whether replacing the image's release takes gigabytes or a restart, or may break the platform."""
+        return self.matrix.is_torch_family(name) or name in (*self.target.platform_pins, *self.matrix.stacks["loaded"])
+
     @property
     def leading(self) -> Collection[str]:
         """The packages that are decided first, so that each stays as near as it can to the release that is wanted."""

@@ -139,11 +139,12 @@ class Problem:
         pinned = frozenset(root.name for root in asked if root.versions.is_exact)
         return self.with_policy(dating=Dating(date, exceptions or {}, outranks_image, named, over_image, pinned))
 
-    def redated(self, dates: Mapping[str, datetime.date | None]) -> Problem:
+    def redated(self, dates: Mapping[str, datetime.date | None], over_image: frozenset[str] = frozenset()) -> Problem:
         """With other dates for some packages of a dated problem."""
         dating = self.policy.dating
         assert dating
-        return self.with_policy(dating=dataclasses.replace(dating, exceptions={**dating.exceptions, **dates}))
+        exceptions, over_image = {**dating.exceptions, **dates}, dating.over_image | over_image
+        return self.with_policy(dating=dataclasses.replace(dating, exceptions=exceptions, over_image=over_image))
 
 
 def problem_for(

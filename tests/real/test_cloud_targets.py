@@ -26,11 +26,12 @@ def test_a_fine_tuning_stack_leans_on_colabs_image(envforge):
     assert 0 < outcome.json["download_bytes"] <= 200e6
 
 
-def test_the_tpu_lock_has_a_matching_trio_and_names_the_optimizer(envforge):
+def test_the_tpu_lock_has_a_matching_trio_and_a_trainer_whose_optimizer_runs_there(envforge):
     outcome = envforge("lock", "-t", "colab-tpu", "--image", "2026.08", "--json", *THEN)
     versions = versions_in(outcome)
     assert (versions["torch"], versions["torch-xla"], versions["libtpu"]) == ("2.9.0", "2.9.0", "0.0.21.1")
-    assert "xla-fused-optimizer" in rules_in(outcome)
+    assert versions["transformers"].startswith("4.53.")
+    assert "xla-fused-optimizer" not in rules_in(outcome)
 
 
 @pytest.mark.parametrize("hardware", [("--gpu", "V100"), ("--driver", "550.54")])
