@@ -112,6 +112,7 @@ def set_up(
     """The lock to run under. `announce` hears its findings, unless nothing has changed since the last run."""
     if "-" in (*request.inputs.named, *request.inputs.constraint_files):
         raise InputError("usage", "standard input is the command's, so it cannot be an input", hint="name a file")
+    request = dataclasses.replace(request, lock=dataclasses.replace(request.lock, installs=True))
     setup = with_python_at_hand(
         lambda limited: _set_up(limited, command, venv, reporter),
         lambda setup: None if _has_python(setup.lock, venv) else setup.lock.target.python_minor,

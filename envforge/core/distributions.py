@@ -37,6 +37,7 @@ class Metadata:
     requires: tuple[str, ...] = ()  # Requires-Dist, each one known to parse
     requires_python: str | None = None
     extras: frozenset[str] = frozenset()  # normalised
+    invalid: str = field(default="", kw_only=True)  # the first requirement that had to be mended, as it was published
 
 
 @dataclass(frozen=True)

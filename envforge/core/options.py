@@ -40,6 +40,7 @@ class LockOptions:
     quick: bool = False  # inspect no wheels
     prebuilt: bool = False  # take CUDA extensions from the extension index
     forward: bool = False  # move a pin of the user's where it cannot work on the machine
+    installs: bool = False  # envforge installs this lock itself, so a new pin need not suit pip
 
     @property
     def asks_for_other_pins(self) -> bool:

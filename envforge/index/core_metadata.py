@@ -145,18 +145,25 @@ def _checked(
         parsed = Version(version)
     except ValueError:
         raise UnusableFile(f"its metadata has the invalid version {version[:80]!r}") from None
+    published = [_on_one_line(text) for text in requires if text.strip()]
+    usable = tuple(map(_requirement, published))
     return Metadata(
         canonicalize_name(name.strip()),
         parsed,
-        tuple(_requirement(text) for text in requires if text.strip()),
+        usable,
         usable_requires_python(python) if python else None,
         frozenset(canonicalize_name(extra.strip()) for extra in extras),
+        invalid=next((text for text, mended in zip(published, usable, strict=True) if mended != escaped(text)), ""),
     )
+
+
+def _on_one_line(text: str) -> str:
+    return re.sub(r"\s*\n\s*", " ", text.strip())
 
 
 def _requirement(text: str) -> str:
     try:
-        return usable_requirement(escaped(re.sub(r"\s*\n\s*", " ", text.strip())))
+        return usable_requirement(escaped(_on_one_line(text)))
     except (ValueError, RecursionError):
         raise UnusableFile(f"its metadata has the invalid requirement {text[:200]!r}") from None
 

@@ -26,6 +26,7 @@ from envforge.index.releases import release_date
 from envforge.index.shipped import Shipped
 from envforge.targets.pythons import build_tools_date
 
+_KIND = "metadata-2"  # of the cache's entries; the earlier ones do not say what is invalid
 _STATIC_FILES = ("PKG-INFO", "pyproject.toml")
 
 
@@ -160,7 +161,7 @@ class MetadataStore:
     def _record(self, key: str | None) -> dict[str, Any] | None:
         # A file known only by its URL may have been replaced.
         outdated = _is_url(key) and self._settings.refresh and not self._settings.offline
-        if key and key not in self._records and not outdated and (record := self._cache.read_json("metadata", key)):
+        if key and key not in self._records and not outdated and (record := self._cache.read_json(_KIND, key)):
             self._records[key] = record
         return self._records.get(key or "")
 
@@ -190,7 +191,7 @@ class MetadataStore:
     def _remember(self, key: str | None, record: dict[str, Any]) -> None:
         if key:
             self._records[key] = record
-            self._cache.write_json("metadata", key, record)
+            self._cache.write_json(_KIND, key, record)
 
 
 def _key(file: DistFile) -> str | None:
@@ -205,7 +206,8 @@ def _is_url(key: str | None) -> bool:
 
 
 def as_record(metadata: Metadata) -> dict[str, Any]:
-    return vars(metadata) | {"version": str(metadata.version), "extras": sorted(metadata.extras)}
+    fields = {name: value for name, value in vars(metadata).items() if value or name != "invalid"}
+    return fields | {"version": str(metadata.version), "extras": sorted(metadata.extras)}
 
 
 def _from_record(record: dict[str, Any]) -> Metadata:
@@ -215,7 +217,7 @@ def _from_record(record: dict[str, Any]) -> Metadata:
     fields = (record["name"], version, requires, record["requires_python"], extras)
     if "python" in record:
         return BuiltMetadata(*fields, record["python"], record["without_torch"])
-    return Metadata(*fields)
+    return Metadata(*fields, invalid=record.get("invalid", ""))
 
 
 def _static(files: dict[str, bytes]) -> Metadata:

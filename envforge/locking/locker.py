@@ -25,6 +25,7 @@ from envforge.critics.critic import Critic, Environment
 from envforge.critics.extensions import ExtensionsCritic, with_wheels_for_the_sourceless
 from envforge.critics.imports import ImportsCritic
 from envforge.critics.matrix import MatrixCritic
+from envforge.critics.metadata import InvalidMetadataCritic
 from envforge.critics.shared_folders import SharedFoldersCritic
 from envforge.critics.system_libraries import SystemLibrariesCritic
 from envforge.index.client import Index
@@ -146,7 +147,8 @@ class Locker:
         inspecting = [] if job.options.quick else [binaries, imports]
         adapters = self._adapting.critics(solver.index, self._reporter, imports)
         of_the_code = [*self._critics_of_the_code(inputs, target), *adapters]
-        of_the_files = [ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
+        metadata = InvalidMetadataCritic(installs=job.options.installs)
+        of_the_files = [metadata, ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
         try:
             solution = solve(
                 problem, [self._critic_of_the_matrix(), age, *of_the_code, *inspecting, *of_the_files], solver

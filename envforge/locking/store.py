@@ -47,8 +47,8 @@ class StoredLock:
     """What the cache knows of a job and its earlier lock. It holds digests of the job, and so no password."""
 
     def __init__(self, job: LockJob) -> None:
-        self._job, self._cache = job, Cache("locks-v2")
-        options = job.options
+        options = dataclasses.replace(job.options, installs=False)  # `lock` and `run` keep each other's pins
+        self._job, self._cache = dataclasses.replace(job, options=options), Cache("locks-v2")
         self._is_repeatable = not (options.upgrade or options.upgrade_packages or job.preferred)
 
     @property
