@@ -18,6 +18,7 @@ from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NoReturn
+from unittest.mock import Mock
 
 INSTALLERS = ("pip", "pip3", "uv", "conda", "mamba", "micromamba")
 SKIPPED = "envforge: an installer's line was skipped, as the lock holds the packages"
@@ -61,7 +62,7 @@ class Kernel:
         shell.register_magic_function(lambda line: None, magic_name="matplotlib")  # there is no screen
         shell.showtraceback = shell.showsyntaxerror = lambda *_, **__: self.errors.append(sys.exc_info()[1])
         shell.system, shell.ask_exit = self._system, self._restart
-        shell.kernel = SimpleNamespace(do_shutdown=self._restart)
+        shell.kernel = SimpleNamespace(do_shutdown=self._restart, comm_manager=Mock())  # widgets register there
         import_module("IPython").Application.instance().kernel = shell.kernel
         kill, leave = os.kill, os._exit
         os.kill = lambda pid, signal: self._restart() if (pid, signal) == (self.pid, 9) else kill(pid, signal)
