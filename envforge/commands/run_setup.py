@@ -145,7 +145,7 @@ def _set_up(request: Request, command: Command, venv: Path | None, reporter: Rep
     output = _lock_of_notebook(request) if command.is_notebook and request.inputs.named == command.words else None
     job, path = _job(request, as_it_is, output)
     stored = StoredLock(job)
-    if stored.is_current:
+    if stored.is_current and path.exists():  # else its pins are those of the notebook's own cell
         assert job.previous
         lock = with_logins(job.previous, job.inputs, request)
         return Setup(request, command, job, lock, path, _venv_for(lock, venv))
