@@ -14,10 +14,18 @@ import nbformat
 from benchmarks.notebooks.listing import Notebook
 from benchmarks.notebooks.stand_in import HERE, stand_in
 from benchmarks.repositories.listing import Project
-from benchmarks.repositories.measure import OFFLINE, TIMED_OUT, TRAINS, TRIAL, Clone, NotPrepared, offline_builds
+from benchmarks.repositories.measure import OFFLINE, TIMED_OUT, TRAINS, Clone, NotPrepared, offline_builds
 
 FILE, TARGET, PASSED = "notebook.ipynb", "colab-gpu", "Passed"
 LOOPBACK = ("sh", "-c", 'ip link set lo up && exec "$@"', "sh")
+# The trial of `envforge run --steps 2`, with its stand-ins for Colab's own modules and logins.
+TRIAL = """\
+import pathlib, sys
+from envforge.install.command import Command
+from envforge.targets.colab import colab_target
+command = Command((sys.argv[2],), steps=2, unattended=True, host=colab_target("colab-gpu", None).platform)
+sys.exit(not command.run(pathlib.Path(sys.argv[1])).ok)
+"""
 INSTALL_LINE = re.compile(r"^[ \t]*[!%] *(pip3? install .*)", re.MULTILINE)
 
 
@@ -67,16 +75,12 @@ class Copy(Clone):
         if self._run("embed", [sys.executable, "-m", "envforge", "lock", FILE, "-t", TARGET, "--embed"]):
             return "Not embedded"
         document = nbformat.read(self.root / FILE, 4)
-        first, *rest = code_cells(document)
+        first = code_cells(document)[0]
         with stand_in(self.folder / "colab") as venv:
             # Its status says nothing, since it may stop to ask for a restart.
             self._install("cell", first.source, venv)
-            # The cell's own check trains. Where the judge counts those steps, it must not see the cell.
-            nbformat.write(nbformat.v4.new_notebook(cells=[first]), self.root / "cell.ipynb")
-            if self.judge(venv, "cell.ipynb", "cell-alone") != TRAINS:
-                return self.judge(venv)
-            nbformat.write(nbformat.v4.new_notebook(cells=rest), self.root / "rest.ipynb")
-            return self.judge(venv, "rest.ipynb")
+            self._install("cell-again", first.source, venv)
+            return self.judge(venv) if "environment trains" in self._printed("cell-again") else "The cell fails"
 
     def with_pip(self) -> str:
         """As on Colab, a line that fails stops nothing."""
@@ -86,8 +90,9 @@ class Copy(Clone):
                 return "Out of time"
             return self.judge(venv)
 
-    def judge(self, venv: Path, file: str = FILE, step: str = "trial") -> str:
-        status = self._run(step, [*OFFLINE, *LOOPBACK, sys.executable, "-c", TRIAL, venv, file])
+    def judge(self, venv: Path) -> str:
+        """A trial leaves out envforge's cell, and so does not count the steps of that cell's check."""
+        status = self._run("trial", [*OFFLINE, *LOOPBACK, sys.executable, "-c", TRIAL, venv, FILE])
         return {0: TRAINS, TIMED_OUT: "Out of time"}.get(status, "Does not train")
 
     def _install(self, step: str, cell: str, venv: Path) -> int:
@@ -100,6 +105,9 @@ class Copy(Clone):
             f"BENCHMARK_OFFLINE={offline_builds()['PYTHONPATH']}",
         ]
         return self._run(step, ["env", *variables, "python", "-m", "IPython", script])
+
+    def _printed(self, step: str) -> str:
+        return (self.folder / f"{step}.out").read_text(encoding="utf-8", errors="replace")
 
     def _git(self, *words: str | Path) -> str:
         dates = dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), f"{self.notebook.date}T23:59:59Z")

@@ -115,6 +115,12 @@ def _staleness(lock: Lock, path: Path, given: CommandInputs | InputError | None)
 
 
 def _differences(lock: Lock, inputs: Inputs, folder: Path) -> list[str]:
+    from envforge.locking.stale import without_stale_lines
+    from envforge.locking.wheel_urls import with_usable_lines
+
+    inputs = without_stale_lines(inputs)  # the lock records what was locked in their place
+    if lock.forward:
+        inputs = with_usable_lines(inputs, [lock.target], lambda name: name not in lock.versions)
     in_force = effective(inputs.requirements, lock.target)
     written = [requirement for requirement in inputs.constraints if not requirement.bound]
     now = spelled([*in_force, *(requirement for requirement in inputs.requirements if requirement.marker)], folder)

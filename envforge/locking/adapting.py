@@ -11,7 +11,7 @@ from envforge.core.dates import ProjectDate
 from envforge.core.findings import Finding
 from envforge.core.lock import LearnedBound, LockedAdapter
 from envforge.core.reporting import Reporter
-from envforge.core.requirements import Inputs
+from envforge.core.requirements import Inputs, Requirement
 from envforge.critics.adapters import AdaptersCritic, AdapterUse, adapter_cautions, avoidable_bounds, locked_adapters
 from envforge.critics.critic import Environment
 from envforge.critics.imports import ImportsCritic
@@ -50,6 +50,10 @@ class Adapting:
         from envforge.critics.code import never_imported
 
         return never_imported(self._code, inputs).difference(load_matrix().stacks["always"])
+
+    def is_unused(self, name: str) -> bool:
+        """Whether the code seems to do without a package."""
+        return name in self.dispensable(Inputs(requirements=[Requirement(name, name)]))
 
     @functools.cached_property
     def kept_old(self) -> frozenset[str]:

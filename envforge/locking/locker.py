@@ -64,6 +64,7 @@ from envforge.locking.solve import judge, solve
 from envforge.locking.stale import without_stale_lines
 from envforge.locking.today import held_by_code
 from envforge.locking.wheel_pages import pages_for_one_torch, with_pages_for
+from envforge.locking.wheel_urls import REPLACED, with_usable_lines
 from envforge.matrix.adapters import rules_mended
 from envforge.matrix.builds import CPU
 from envforge.matrix.load import load_matrix
@@ -122,6 +123,8 @@ class Locker:
         if self._as_of:
             reporter.note(date_note(self._as_of, job.target))
         targets = self._learned.targets(targets_to_try(self._with_asserted_pythons(), self._as_of, self._kept, index))
+        if job.forward:
+            inputs = with_usable_lines(inputs, targets, self._adapting.is_unused)
         if job.forward and not (self._kept and self._kept.forward):
             targets = self._fewest_moves_first(targets, inputs)
         for target in targets if targets[1:] else ():
@@ -130,7 +133,13 @@ class Locker:
                 locked = self._lock_on(target, inputs, with_hints=False)
                 break
         else:
-            locked = self._lock_on(targets[0], inputs, with_hints=with_hints)
+            try:
+                locked = self._lock_on(targets[0], inputs, with_hints=with_hints)
+            except Refusal as error:
+                if error.id != "wrong-wheel" or job.forward or not (with_hints and self._locks_forward()):
+                    raise
+                hint = f"add --forward, which does without this wheel; or {error.hint}"
+                raise Refusal(error.id, error.message, hint=hint, origin=error.origin) from None
         if swapped := list(earlier.turned_public(job, locked.lock)):
             raise BrokenLock(swapped)
         return self._with_same_files(locked, with_hints=with_hints)
@@ -172,6 +181,7 @@ class Locker:
         findings += about_adapters
         findings += held_by_code(solution) if job.options.upgrade or job.wants_today else ()
         has_other_wheels = solution.problem.policy.extension_index or inputs.find_links != job.inputs.find_links
+        has_other_wheels = has_other_wheels or any(finding.rule == REPLACED for finding in inputs.findings)
         is_on_another_python = job.python is None and target.python != job.target.python
         lock = dataclasses.replace(
             with_import_notes(with_move_notes(lock, findings, self._kept), self._import_notes()),

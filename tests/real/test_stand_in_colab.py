@@ -120,3 +120,24 @@ def test_the_cell_mends_the_image_once(stand_in, envforge):
     assert_learned(first)
     assert_mended(python)
     assert torch_record(python) == before
+
+
+@slow
+@pytest.mark.parametrize(
+    ("name", "last_words"),
+    [("older-api", "global_step=2"), ("tpu-client-left-behind", "TRAINED"), ("tpu-wheel-on-gpu", "")],
+)
+def test_an_old_notebook_runs_with_its_cell_embedded(stand_in, envforge, shared, name, last_words):
+    path = Path(f"{name}.ipynb")
+    text = (shared / "cases/notebooks" / path).read_text()
+    path.write_text(text.replace("https://storage.googleapis.com", "http://127.0.0.1:9"))
+    assert envforge("lock", path, "-t", "colab-gpu", "--image", IMAGE, "--forward", "--embed").status == 0
+    python, notebook = stand_in(), nbformat.read(path, 4)
+    (python.parent / "apt").symlink_to(shutil.which("true"))  # a notebook must not reach this machine's
+    before = torch_record(python)
+    path_first = f"import os; os.environ['PATH'] = {str(python.parent)!r} + os.pathsep + os.environ['PATH']"
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(path_first))
+    NotebookClient(notebook, kernel_name="stand-in", timeout=600).execute()
+    assert "The environment trains" in str(notebook.cells[1].outputs)
+    assert last_words in str(notebook.cells[-1].outputs)
+    assert torch_record(python) == before
