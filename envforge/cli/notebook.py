@@ -10,13 +10,14 @@ from envforge.core.errors import printable
 from envforge.core.target import Target
 from envforge.formats.notebook import code_cells
 from envforge.runtime.notebook import FAILED_COMMAND, RESTART
-from envforge.runtime.trial.hosted import ANSWER, DRIVE, SECRET, TRACKER, UPLOAD
+from envforge.runtime.trial.hosted import ANSWER, DRIVE, LOGIN, SECRET, TRACKER, UPLOAD
 
 _DIFFERENCES = {
     SECRET: "reads the secret {}, which each user must add. The trial had none",
     ANSWER: "waits for an answer. The trial gave a placeholder",
     UPLOAD: "waits for an upload. The trial took uploads/ beside the notebook",
     DRIVE: "asks for access to Drive. The trial took drive/MyDrive beside the notebook",
+    LOGIN: "needs a login. The trial skipped it",
     TRACKER: "starts {}, which waits for a login. To do without, set report_to='none' or WANDB_MODE=disabled",
     RESTART: "restarts the kernel, which ends `Run all`. The trial went on, and the lock needs no such line",
     FAILED_COMMAND: "has a command that failed here. The notebook went on",

@@ -17,6 +17,7 @@ from envforge.core.validation import AddPackage
 from envforge.matrix.load import load_matrix
 from envforge.matrix.modules import distributions_of, popular_distribution
 
+_ENDING = 2000  # characters of the output: an import that failed before those was an optional one
 _MISSING = re.compile(r"No module named ['\"]?([\w.]+)|No package metadata was found for ([\w.-]+)")
 
 
@@ -50,7 +51,7 @@ class Image:
 
     def missed_by(self, attempt: Attempt, lock: Lock) -> set[str]:
         """The image's packages that a failed attempt asked for."""
-        names = {self._supplier(module or name) for module, name in _MISSING.findall(attempt.output)}
+        names = {self._supplier(module or name) for module, name in _MISSING.findall(attempt.output[-_ENDING:])}
         repairs = (repair for cause in attempt.causes for repair in cause.repairs)
         names |= {repair.package for repair in repairs if isinstance(repair, AddPackage)}
         return (names & self.versions.keys()) - {*lock.remove, *lock.versions}

@@ -83,6 +83,7 @@ class Kernel:
         for name in host["magics"]:
             shell.register_magic_function(lambda line: None, magic_name=name)
         shell.register_magic_function(lambda line, cell: shell.run_cell_magic("bash", line, cell), "cell", "shell")
+        shell.input_transformers_cleanup.append(_assigning_by_magic)
         manager = shell.extension_manager
         load = manager.load_extension
         manager.load_extension = lambda name: None if name in host["extensions"] else load(name)
@@ -125,6 +126,12 @@ class Kernel:
             print(f"{WENT_ON}{number}", file=sys.stderr)
             self.report(FAILED_COMMAND)
         return None if isinstance(error, Restart) else error
+
+
+def _assigning_by_magic(lines: list[str]) -> list[str]:
+    """Spell `x = !command` with `%sx`. The image's IPython, as published, cannot read the first from Python 3.12 on."""
+    is_python = not (lines and lines[0].startswith("%%"))
+    return [re.sub(r"^(\s*\w[\w, ]*= *)!(?!=)", r"\1%sx ", line) for line in lines] if is_python else lines
 
 
 def _is_called_by_a_cell(pid: int) -> bool:

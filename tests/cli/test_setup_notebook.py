@@ -70,7 +70,7 @@ def test_colab_is_stood_in_for_and_no_file_changes(setup, monkeypatch, view):
     had_content = os.path.exists("/content")
     outcome = setup(
         "import os, sys\nassert 'google.colab' in sys.modules and 'google.colab' in str(get_ipython())",
-        "!sudo -E apt-get install -y x\nassert _exit_code == 0\n!git config --global user.name me\n!nvidia-smi",
+        "!sudo -E apt-get install -y x\nassert _exit_code == 0\n!git config --global user.name me\ngpu = !nvidia-smi",
         "%load_ext tensorboard\n%tensorboard --logdir x\n!python -m pip install tool\nassert _exit_code == 0",
         "os.kill(os.getpid(), 9)\n1/0",
         "exit()",
@@ -83,7 +83,14 @@ def test_colab_is_stood_in_for_and_no_file_changes(setup, monkeypatch, view):
         options=(),
     )
     assert (outcome.status, "trained in cell 10; cell 11 was not run" in outcome.stdout) == (0, True)
-    for difference in ("4 restarts", "5 restarts", "6 reads the secret HF_TOKEN", "7 starts wandb", "9 has a command"):
+    for difference in (
+        "4 restarts",
+        "5 restarts",
+        "6 reads the secret HF_TOKEN",
+        "7 starts wandb",
+        "7 needs a login",
+        "9 has a command",
+    ):
         assert f"  cell {difference}" in outcome.stdout
     assert (Path("drive/MyDrive/data.txt").read_text(), os.path.exists("/content")) == ("rows", had_content)
     assert not any(map(os.path.lexists, ("made.txt", "gdrive", ".gitconfig")))

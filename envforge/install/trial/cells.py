@@ -12,8 +12,8 @@ from envforge.core.validation import Need
 from envforge.runtime.notebook import CELL, WENT_ON
 from envforge.runtime.trial.hosted import ANSWER, PLACEHOLDER, SECRET, UPLOAD, UPLOADS
 
-# An error that may only follow from an earlier command's, which left no file behind.
-_MISSING_FILE = re.compile(r"(?m)^(FileNotFoundError|OSError)\b")
+# An error that may only follow from an earlier command's, which left no file or name behind.
+_CONSEQUENCE = re.compile(r"(?m)^(FileNotFoundError|OSError|NameError)\b")
 _PYTHONS_ERROR = re.compile(r"(?m)^Traceback \(most|\.py: error: ")
 _NOTHING_THERE = re.compile(r"(?m)^(StopIteration|IndexError|NameError|ValueError: (not enough values|No objects))")
 
@@ -32,7 +32,7 @@ def with_cell(attempt: Attempt, file: str, numbers: Sequence[int], reported: Seq
     if attempt.timed_out or attempt.blocked or (attempt.ok and attempt.steps):
         return dataclasses.replace(attempt, reached=reached)
     own_error = "".join(re.findall(r"(?s)\.ipynb failed in cell (.*)", attempt.output))
-    if attempt.steps and (not own_error or _MISSING_FILE.search(own_error)) and (failed := _failed_script(attempt)):
+    if attempt.steps and (not own_error or _CONSEQUENCE.search(own_error)) and (failed := _failed_script(attempt)):
         output, cell = failed
         return dataclasses.replace(attempt, status=1, output=output, reached=reached._replace(cell=cell, left=()))
     return dataclasses.replace(attempt, reached=reached._replace(need=_lacking(own_error, events)))

@@ -19,7 +19,7 @@ from .wrappers import returning
 PLACEHOLDER = "envforge-lacks-"
 UPLOADS = "uploads"  # a folder beside the notebook
 # What a notebook may ask of its user.
-SECRET, ANSWER, UPLOAD, DRIVE, TRACKER = "secret", "answer", "upload", "drive", "tracker"
+SECRET, ANSWER, UPLOAD, DRIVE, LOGIN, TRACKER = "secret", "answer", "upload", "drive", "login", "tracker"
 _MAX_ANSWERS = 100  # a chat loop would ask for ever
 
 
@@ -64,10 +64,10 @@ class Host:
 
     def install(self, imports: AfterImport) -> None:
         sys.meta_path.append(self)  # last, since protobuf has a part of `google`
-        for module, names in self._settings["skipped"].items():
-            for name in names:
-                skip = functools.partial(returning, None if name.endswith("__init__") else True)
-                imports.add(module, functools.partial(replace, name, skip))
+        for table, skip in (("logins", lambda _: self._log_in), ("skipped", functools.partial(returning, None))):
+            for module, names in self._settings[table].items():
+                for name in names:
+                    imports.add(module, functools.partial(replace, name, skip))
         for module, functions in self._settings["results"].items():
             for name, result in functions.items():
                 imports.add(module, functools.partial(replace, name, functools.partial(returning, result)))
@@ -125,6 +125,10 @@ class Host:
                 uploaded[copy] = uploaded[copy]
         self._process.report(event=(UPLOAD, ", ".join(uploaded)))
         return uploaded
+
+    def _log_in(self, *arguments: Any, **keywords: Any) -> bool:
+        self._process.report(event=(LOGIN, ""))
+        return True
 
     def _noting_the_tracker(self, initialise: Function) -> Function:
         @functools.wraps(initialise)
