@@ -1,11 +1,15 @@
-"""The smallest set of edits that clears the errors. A bound is added before a pin is moved."""
+"""The smallest set of edits that clears the errors, and the warnings that a lock would avoid.
+
+A bound is added before a pin is moved, and only an error moves a pin.
+"""
 
 from __future__ import annotations
 
 import dataclasses
+import operator
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 
 from packaging.version import Version
 
@@ -17,16 +21,18 @@ from envforge.core.lock import Move
 from envforge.core.requirements import Edit, Inputs, Requirement, without_marker
 from envforge.core.target import Target
 from envforge.core.versions import NONE
+from envforge.critics.age import AgeCritic, years_apart
 from envforge.critics.critic import Prediction
-from envforge.critics.matrix import barred_packages
+from envforge.critics.matrix import MatrixCritic, barred_packages
 from envforge.formats.requirement import parse_requirement
 from envforge.locking.relax import Relaxed, relax
+from envforge.locking.solve import improve, solve
 from envforge.matrix.assess import assess
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Matrix
 from envforge.matrix.modules import distribution_meant_by
 from envforge.solver.constraints import Constraint, Why
-from envforge.solver.problem import pinned_build
+from envforge.solver.problem import Problem, pinned_build
 from envforge.solver.versions import ALL_VERSIONS
 from envforge.targets.markers import effective
 
@@ -35,25 +41,33 @@ MANY_EDITS = 10
 _PARTS = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)([^;]*?)(\s*;.*)?", re.DOTALL)
 
 
+Faults = Callable[[Examination], list[Finding]]
+
+
 def plan_edits(examiner: Examiner, inputs: Inputs, before: Examination) -> list[Edit]:
-    """The edits that clear the most errors. Empty when nothing that can be written in the inputs helps."""
-    edits = list(corrections_of(inputs, before))
+    """The edits that clear the most faults. Empty when nothing that can be written in the inputs helps."""
+    edits = [Edit("replace", line, line.text + line.lost_bound) for line in inputs.requirements if line.lost_bound]
     state = examiner.examine(with_edits(inputs, edits)) if edits else before
+    if state.errors and (corrections := list(corrections_of(with_edits(inputs, edits), state))):
+        edits = _composed(edits, corrections)
+        state = examiner.examine(with_edits(inputs, edits))
     moves, state = _version_edits(examiner, with_edits(inputs, edits), state)
     edits = _composed(edits, moves)
     # A lock would remove the bystanders that still clash. These inputs cannot, so something else must give way.
     if staying := [error.preinstalled for error in state.errors if error.preinstalled]:
-        edits = _composed(edits, _version_edits(examiner, with_edits(inputs, edits), state, staying)[0])
-    return edits
+        moves, state = _version_edits(examiner, with_edits(inputs, edits), state, staying)
+        edits = _composed(edits, moves)
+    if not (preferred := _preferred_edits(examiner, with_edits(inputs, edits), state)):
+        return edits
+    # A bound that was added for an error may have been for a release that is now left behind.
+    added, edits = [edit for edit in edits if edit.action == "add"], _composed(edits, preferred)
+    return _fewest(examiner, inputs, before, edits, operator.attrgetter("findings"), added)[0]
 
 
-def _nearest_working(examiner: Examiner, inputs: Inputs, before: Examination, staying: Sequence[str]) -> Relaxed | None:
-    """An environment that works, and is as near as can be to the predicted one.
-
-    `staying` names preinstalled packages that must fit too, where a lock would remove them.
-    """
+def _problem(examiner: Examiner, inputs: Inputs, before: Examination, kept: Container[str]) -> Problem:
+    """The problem of a lock that stays with pip's choice of the `kept` packages if it can."""
     predictor, target, prediction = examiner.predictor, examiner.target, before.prediction
-    previous = {name: Version(Version(version).public) for name, version in prediction.versions.items()}
+    previous = {name: Version(Version(version).public) for name, version in prediction.versions.items() if name in kept}
     policy = dataclasses.replace(predictor.policy(inputs), obey_matrix=True, previous=previous, hashes={})
     torch = prediction.asked.get("torch")
     if torch and pinned_build(torch, examiner.matrix) and all(error.packages != ("torch",) for error in before.errors):
@@ -62,9 +76,47 @@ def _nearest_working(examiner: Examiner, inputs: Inputs, before: Examination, st
     requirements = [line for line in effective(inputs.requirements, target) if line not in prediction.unreadable]
     requirements += [line for line in prediction.asked.values() if line.imported]
     constraints = [line for line in effective(inputs.constraints, target) if not line.url]
-    problem = examiner.avoiding_errors(predictor.problem(requirements, constraints, policy))
-    problem = problem.adding(Constraint(name, ALL_VERSIONS, Why.CHOSEN) for name in staying)
-    return relax(problem, predictor.solver, {error.packages[-1] for error in before.errors if error.rule == "no-wheel"})
+    return examiner.avoiding_errors(predictor.problem(requirements, constraints, policy))
+
+
+def _preferred_edits(examiner: Examiner, inputs: Inputs, before: Examination) -> list[Edit]:
+    """The bounds that lead pip round what a lock would avoid: a rule's warning, and packages of different years."""
+    policy, matrix = examiner.predictor.policy(inputs), examiner.matrix
+    rules = {rule.id for own in matrix.rules.values() for rule in own} | {limit.id for limit in matrix.build_limits}
+    rules |= {"newer-than-matrix", "no-wheel"}
+    critics = [MatrixCritic(has_code=bool(inputs.programs)), AgeCritic(None, wants_today=False)]
+    if before.errors or not inputs.requirements:
+        return []
+    try:
+        problem = _problem(examiner, inputs, before, set(filter(policy.is_costly, before.versions)))
+        wanted = solve(problem, critics, examiner.predictor.solver)
+    except Refusal:
+        return []
+
+    def faults(state: Examination) -> list[Finding]:
+        warnings = (finding for finding in state.findings if finding.severity == "warning" and not finding.missing)
+        ruled = (warning for warning in warnings if warning.rule in rules)
+        return [*state.errors, *ruled, *years_apart(state.prediction, wanted)]
+
+    working = Relaxed(wanted, [])
+    edits = _add_bounds(examiner, inputs, before.prediction, working, faults) if faults(before) else []
+    edits, after = _fewest(examiner, inputs, before, edits, faults, edits)
+    return edits if len(faults(after)) < len(faults(before)) and not after.errors else []
+
+
+def _nearest_working(examiner: Examiner, inputs: Inputs, before: Examination, staying: Sequence[str]) -> Relaxed | None:
+    """An environment that works, and is as near as can be to the predicted one.
+
+    `staying` names preinstalled packages that must fit too, where a lock would remove them.
+    """
+    solver, wheelless = (
+        examiner.predictor.solver,
+        {error.packages[-1] for error in before.errors if error.rule == "no-wheel"},
+    )
+    problem = _problem(examiner, inputs, before, before.prediction.versions)
+    working = relax(problem.adding(Constraint(name, ALL_VERSIONS, Why.CHOSEN) for name in staying), solver, wheelless)
+    critics = [MatrixCritic(has_code=bool(inputs.programs))]
+    return working and working._replace(solution=improve(working.solution, critics, solver))
 
 
 def _version_edits(
@@ -77,21 +129,32 @@ def _version_edits(
         working = None
     if working is None:
         return [], before
-    edits = _add_bounds(examiner, inputs, before.prediction, working)
-    after = examiner.examine(with_edits(inputs, edits))
-    if uninstalls := _uninstalls(inputs, after, working, examiner.matrix):
-        edits += uninstalls
-        after = examiner.examine(with_edits(inputs, edits))
+    errors: Faults = operator.attrgetter("errors")
+    edits = _add_bounds(examiner, inputs, before.prediction, working, errors)
+    edits += _uninstalls(inputs, examiner.examine(with_edits(inputs, edits)), working, examiner.matrix)
     # Each move was needed when it was made. Trying a freeze without each of dozens again would take a minute.
     trusted = [requirement for requirement, _ in working.moved] if len(edits) > MANY_EDITS else []
-    for edit in reversed(edits):
-        if edit.action == "replace" and edit.anchor in trusted:
-            continue
-        fewer = [other for other in edits if other is not edit]
-        state = examiner.examine(with_edits(inputs, fewer)) if fewer else before
-        if len(state.errors) <= len(after.errors):
-            edits, after = fewer, state
+    doubted = [edit for edit in edits if not (edit.action == "replace" and edit.anchor in trusted)]
+    edits, after = _fewest(examiner, inputs, before, edits, errors, doubted)
     return (edits, after) if len(after.errors) < len(before.errors) else ([], before)
+
+
+def _fewest(
+    examiner: Examiner,
+    inputs: Inputs,
+    before: Examination,
+    edits: list[Edit],
+    faults: Faults,
+    doubted: Sequence[Edit],
+) -> tuple[list[Edit], Examination]:
+    """Without each `doubted` edit that clears no fault, and how things then stand."""
+    after = examiner.examine(with_edits(inputs, edits)) if edits else before
+    for edit in reversed(doubted):
+        fewer = [other for other in edits if other != edit]
+        state = examiner.examine(with_edits(inputs, fewer)) if fewer else before
+        if len(faults(state)) <= len(faults(after)) and len(state.errors) <= len(after.errors):
+            edits, after = fewer, state
+    return edits, after
 
 
 def _uninstalls(inputs: Inputs, state: Examination, working: Relaxed, matrix: Matrix) -> list[Edit]:
@@ -110,9 +173,9 @@ def _composed(first: list[Edit], then: list[Edit]) -> list[Edit]:
     edits = list(first)
     for edit in then:
         earlier = rewritten.get((edit.anchor.origin, edit.anchor.text))
-        if earlier and edit.action == "replace":
+        if earlier and edit.action in ("replace", "remove"):
             edits.remove(earlier)
-            edits.append(earlier._replace(text=edit.text))
+            edits.append(earlier._replace(text=edit.text) if edit.text else Edit("remove", earlier.anchor))
         else:
             edits.append(edit._replace(anchor=earlier.anchor) if earlier else edit)
     return edits
@@ -141,12 +204,15 @@ def with_edits(inputs: Inputs, edits: Iterable[Edit]) -> Inputs:
                     specifier=new.specifier,
                     marker=new.marker or anchor.marker,
                     url=None,
+                    lost_bound="",
                 )
     return dataclasses.replace(inputs, requirements=requirements, constraints=constraints, uninstalls=uninstalls)
 
 
-def _add_bounds(examiner: Examiner, inputs: Inputs, originals: Prediction, working: Relaxed) -> list[Edit]:
-    """Move the pins that must move. Then, for each error left, steer one of its packages to the working version."""
+def _add_bounds(
+    examiner: Examiner, inputs: Inputs, originals: Prediction, working: Relaxed, faults: Faults
+) -> list[Edit]:
+    """Move the pins that must move. Then, for each fault left, steer one of its packages to the working version."""
     edits = {
         requirement.name: Edit("replace", requirement, _respelled(requirement, f"=={to.public}"))
         for requirement, to in working.moved
@@ -155,7 +221,7 @@ def _add_bounds(examiner: Examiner, inputs: Inputs, originals: Prediction, worki
     for _ in range(MAX_ROUNDS):
         state = examiner.examine(with_edits(inputs, edits.values()))
         steered: set[str] = set()
-        for error in state.errors:
+        for error in faults(state):
             name = _to_steer(error, state, working, examiner, settled)
             anchor = anchor_of(error, originals) or next(iter(inputs.requirements), None)
             if name is None or anchor is None or steered & set(error.packages):
@@ -234,11 +300,14 @@ def _bound(name: str, state: Examination, working: Relaxed, examiner: Examiner) 
         return next((f"<{short}" for short in shortened if short > good), f"<={good}")
     others = {other: str(pin.version) for other, pin in pins.items()}
 
+    def rules_against(version: Version) -> set[str]:
+        findings = assess({**others, name: str(version)}, examiner.target, working.solution.catalog.policy.matrix)
+        return {finding.rule for finding in findings if finding.severity != "info" and name in finding.packages}
+
     def is_sound(version: Version) -> bool:
         if not working.solution.problem.allows({**working.solution.whole.versions, name: version}, name):
             return False
-        findings = assess({**others, name: str(version)}, examiner.target, working.solution.catalog.policy.matrix)
-        return not any(finding.severity == "error" and name in finding.packages for finding in findings)
+        return rules_against(version) <= rules_against(good)
 
     return f">={next((version for version in releases if found < version < good and is_sound(version)), good)}"
 

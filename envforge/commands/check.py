@@ -182,7 +182,7 @@ def _check_inputs(
         as_of = None if examination.prediction.offline_miss else infer_date(inputs, index, reporter)
         edits: tuple[Edit, ...] = ()
         diff = ""
-        if options.fix and examination.errors:
+        if options.fix:
             from envforge.commands.fix import fix
 
             inputs, examination, edits, diff = fix(examiner, request, inputs, examination, reporter)

@@ -27,15 +27,19 @@ class Fixed(NamedTuple):
 
 
 def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examination, reporter: Reporter) -> Fixed:
-    """Plan the edits and write them. The files are left as they were unless the edits leave fewer errors."""
+    """Plan the edits and write them. The files are left as they were if the edits leave more errors."""
     unchanged = Fixed(inputs, before)
     if before.prediction.offline_miss:
-        raise before.prediction.offline_miss
+        if before.errors:
+            raise before.prediction.offline_miss
+        return unchanged
     reporter.status("Looking for the smallest change")
     try:
         planned = plan_edits(examiner, inputs, before)
     except Refusal as limit:  # the findings still stand
         reporter.note(f"The search for an edit stopped: {limit.message}")
+        return unchanged
+    if not (planned or before.errors):
         return unchanged
     # What such a command installs is not known, so a bound beside it could make it fail.
     unknown = {finding.origin for finding in inputs.findings if finding.rule == "interpolated-argument"}
@@ -44,7 +48,9 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
     for edit, reason in refused:
         reporter.note(f"Not written, as {reason}: {edit}")
     edits = tuple(edit for edit in planned if edit not in (unwritten for unwritten, _ in refused))
-    if not edits or len(examiner.examine(with_edits(inputs, edits)).errors) >= len(before.errors):
+    # Edits for errors must clear one. Quotes stand on their own, and so do the bounds of a file that had no error.
+    most_errors = len(before.errors) - (bool(before.errors) and not any(edit.anchor.lost_bound for edit in edits))
+    if not edits or len(examiner.examine(with_edits(inputs, edits)).errors) > most_errors:
         reporter.note("Nothing was changed" if planned else "Found no edit to these requirements that clears an error")
         if refused and inputs.programs and not inputs.requirements:
             reporter.note(
@@ -61,7 +67,7 @@ def fix(examiner: Examiner, request: Request, inputs: Inputs, before: Examinatio
             written.constraints = [*written.constraints, *written.pins]
         examiner.predictor.forget_trials()
         after = examiner.examine(written)
-    if len(after.errors) >= len(before.errors):
+    if len(after.errors) > most_errors:
         files.undo()
         reporter.note("The edited files did not check better, so they were restored")
         return unchanged

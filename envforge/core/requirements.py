@@ -81,6 +81,7 @@ class Requirement:
     upgrade: bool = False  # that command had -U
     no_deps: bool = False  # that command had --no-deps
     on_colab: bool | None = None  # True: that command runs only on Colab. False: only elsewhere
+    lost_bound: str = ""  # it follows `text` unquoted, so the shell keeps it from pip
     imported: bool = False  # no line installs it; `origin` is an import
     bound: Bound | None = None  # a constraint that the code sets, in place of `specifier`
     file_urls: tuple[str, ...] = ()  # the files that a pylock lists, of which the target decides `url`

@@ -131,6 +131,17 @@ def _with_companions_dated(solution: Solution, dates: dict[str, datetime.date]) 
         yield _holding(solution, kept, dates).redated(dates, over_image)
 
 
+def years_apart(prediction: Prediction, solution: Solution) -> Iterator[Finding]:
+    """The companions of old packages that pip would take from over a year later, and a solution does not."""
+    versions = solution.job.versions
+    for name, day in _companions(solution, dict(_old_pins(solution))).items():
+        pin = prediction.installed.get(name)
+        later = pin.version if pin and pin.version and pin.version > versions[name] else None
+        if later and (solution.catalog.release_date(name, later) or day) > day + YEAR:
+            message = f"{pin} is over a year newer than a package of {day:%B %Y} that works closely with it"
+            yield Finding("years-apart", "warning", (name,), message)
+
+
 def _close_packages(matrix: Matrix) -> set[str]:
     return {*matrix.stacks["fast-changing"], *matrix.stacks["go-with-them"]}
 

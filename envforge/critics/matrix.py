@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.version import Version
 
@@ -29,9 +29,13 @@ class MatrixCritic(Critic):
 
     vetoes = True
 
-    def __init__(self, left_to_the_code: Container[str] = ()) -> None:
-        """`left_to_the_code` are the rules of which the user's code shows whether they matter."""
-        self._left_to_the_code = left_to_the_code
+    def __init__(self, *, has_code: bool = False) -> None:
+        """The user's code shows whether a changed behaviour matters, so with code those rules are another critic's."""
+        self._left_to_the_code: set[str] = set()
+        if has_code:
+            from envforge.analysis.code.behaviour import changes
+
+            self._left_to_the_code = {change.id for change in changes()}
 
     def objections(self, solution: Solution) -> Iterator[Objection]:
         warnings, versions = self._warnings(solution), solution.whole.versions

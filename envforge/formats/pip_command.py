@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -11,10 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from packaging.specifiers import SpecifierSet
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
 from envforge.core.errors import InputError, Origin
+from envforge.core.findings import Finding, Severity
 from envforge.core.requirements import Edit, Inputs
 from envforge.core.text import plain_spaces
 from envforge.core.url_variables import without_secrets
@@ -191,7 +193,7 @@ def _read_pip(
     flags = {option.name for option in options}
     if flags & {"--dry-run", "--help"}:
         return
-    _warn_of_lost_bounds(command, origin, reading)
+    lost = dict(_lost_bounds(command, origin, reading))
     own = dataclasses.replace(reading, inputs=Inputs(findings=reading.inputs.findings))
     for option in options:
         refuse_control_characters(option.value, origin)
@@ -206,6 +208,11 @@ def _read_pip(
         reading.inputs.first_index |= any(folder_on_torch_index(url) is None for url in own.inputs.extra_index_urls)
     reading.inputs.pip_lines += [origin] if origin.cell else []
     if action == "install":
+        lines = own.inputs.requirements
+        lines[:] = (
+            dataclasses.replace(line, lost_bound=lost.get(line.text, "")) if line.origin == origin else line
+            for line in lines
+        )
         record_install(own.inputs, flags, origin, reading)
     else:
         _uninstall(own.inputs, reading)
@@ -236,7 +243,8 @@ def _read_option(option: Option, origin: Origin, folders: tuple[Path, ...], read
         )
 
 
-def _warn_of_lost_bounds(command: Command, origin: Origin, reading: Reading) -> None:
+def _lost_bounds(command: Command, origin: Origin, reading: Reading) -> Iterator[tuple[str, str]]:
+    """Report each bound that the shell takes, and give it with the word before it."""
     for index, bound in command.lost_bounds.items():
         word = without_secrets(command.words[index])
         name = re.match(r"[A-Za-z0-9][\w.-]*", word)
@@ -245,7 +253,12 @@ def _warn_of_lost_bounds(command: Command, origin: Origin, reading: Reading) -> 
         command_fails = "<" in bound or command.words[index + 1 : index + 2] == [""]
         effect = "the command fails" if command_fails else f"pip gets `{word}` with no such bound"
         message = f"the shell takes the unquoted `{bound}` as a redirect, so {effect}"
-        reading.warn("shell-redirect", message, origin, f'quote it: "{word}{bound}"', canonicalize_name(name[0]))
+        severity: Severity = "error" if command_fails else "warning"
+        packages, fix = (canonicalize_name(name[0]),), f'quote it: "{word}{bound}"'
+        reading.inputs.findings.append(Finding("shell-redirect", severity, packages, message, fix, origin=origin))
+        with contextlib.suppress(InvalidSpecifier):
+            SpecifierSet(bound)
+            yield word, bound
 
 
 def record_install(asked: Inputs, flags: set[str], origin: Origin, reading: Reading) -> None:

@@ -160,7 +160,9 @@ class Locker:
         of_the_files = [metadata, ExtensionsCritic(), SystemLibrariesCritic(), SharedFoldersCritic()]
         try:
             solution = solve(
-                problem, [self._critic_of_the_matrix(), age, *of_the_code, *inspecting, *of_the_files], solver
+                problem,
+                [MatrixCritic(has_code=self._code is not None), age, *of_the_code, *inspecting, *of_the_files],
+                solver,
             )
             findings = judge(Environment.of(solution), [MatrixCritic(), age, *inspecting, *of_the_files])
         finally:
@@ -289,7 +291,11 @@ class Locker:
         is_expected = self.job.forward and (target.overlay or self.job.python in (None, AUTO))
         asked = () if is_expected else python_findings(inputs, target)
         pythons = (dataclasses.replace(finding, severity="warning") for finding in asked)
-        about_inputs = (*unhashed_dependencies(self.job.inputs, lock), *self._learned.warnings(), *inputs.findings)
+        read = (  # nor does a lock run the project's own install commands
+            dataclasses.replace(finding, severity="warning") if finding.severity == "error" else finding
+            for finding in inputs.findings
+        )
+        about_inputs = (*unhashed_dependencies(self.job.inputs, lock), *self._learned.warnings(), *read)
         return Locked(
             lock,
             worst_first(
@@ -406,13 +412,6 @@ class Locker:
         is_for_today = job.forward and job.wants_today
         problem = brought_to_today(problem) if is_for_today else with_earlier_moves(problem, self._kept)
         return problem.dated(as_of.date, outranks_image=True) if as_of and is_dated else problem
-
-    def _critic_of_the_matrix(self) -> Critic:
-        if self._code is None:
-            return MatrixCritic()
-        from envforge.analysis.code.behaviour import changes
-
-        return MatrixCritic(left_to_the_code={change.id for change in changes()})
 
     def _critics_of_the_code(self, inputs: Inputs, target: Target) -> list[Critic]:
         if self._code is None:

@@ -22,7 +22,11 @@ def solve(problem: Problem, critics: Sequence[Critic], solver: Solver) -> Soluti
 
     Raises Unsolvable if the problem has no solution, or none without a fatal fault.
     """
-    solution = solve_moving_pins(problem, solver)
+    return improve(solve_moving_pins(problem, solver), critics, solver)
+
+
+def improve(solution: Solution, critics: Sequence[Critic], solver: Solver) -> Solution:
+    """The same from a solution that is already in hand."""
     tried: set[Hashable] = set()
     for _ in range(MAX_ROUNDS):
         for objection in (objection for critic in critics for objection in critic.objections(solution)):

@@ -1,5 +1,6 @@
 """A lock avoids what it would warn of, a date compiles nothing, and an old package gets companions of its time."""
 
+import json
 import random
 from pathlib import Path
 
@@ -108,3 +109,25 @@ def test_a_file_that_uv_refuses_is_never_locked(lock, stack):
     stack.add("toolkit", "1.0", requires_python=">=3.5.*")
     assert versions_in(lock("cpu", "toolkit"))["toolkit"] == "0.9"
     assert "toolkit==1.0 to toolkit==0.9" in lock("cpu", "toolkit==1.0").json["error"]["hint"]
+
+
+@pytest.mark.parametrize(
+    ("line", "fixed"),
+    [
+        ("rich>=13 dill >= 0.3.8", '"rich>=13" "dill>=0.3.8"'),
+        ("bitsandbytes==0.43.1", "bitsandbytes==0.48.0"),
+        ("bitsandbytes==0.38.0", "bitsandbytes==0.38.0"),
+        ("trl<0.13 rich datasets", '"trl<0.13" "accelerate<1.14" "transformers<4.57" rich "datasets<3.6"'),
+    ],
+)
+def test_fix_leads_pip_to_what_the_cell_takes(envforge, lock, line, fixed):
+    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "source": f"!pip install {line}"}
+    Path("n.ipynb").write_text(json.dumps({"nbformat": 4, "nbformat_minor": 0, "metadata": {}, "cells": [cell]}))
+    check = ("check", "n.ipynb", "-t", "colab-gpu", "--preinstalled", "image.txt", "--quick", "--json")
+    assert "<" not in line or envforge(*check).status == 1
+    outcome = envforge(*check, "--fix")
+    [source] = (cell["source"] for cell in json.loads(Path("n.ipynb").read_text())["cells"])
+    assert (outcome.status, sorted(source.split()[2:])) == (0, sorted(fixed.split()))
+    judged, locked = envforge(*check, "--fix").json, versions_in(lock("colab", "n.ipynb"))
+    assert (judged["edits"], judged["packages"]) == ([], outcome.json["packages"])
+    assert all(locked[name] == version for name, version in versions_in(outcome).items() if name in RELEASES)
