@@ -102,6 +102,7 @@ def _wheel_advice(name: str, version: Version, catalog: Catalog, held_by: Candid
     nearest = nearest_with_wheel(name, version, catalog)
     if not held_by and (system := only_system(name, version, catalog)):
         return [Remedy(RemedyKind.REQUIREMENT, f'add `; sys_platform == "{system}"` to its line', name)]
+    kind = RemedyKind.REQUIREMENT if nearest else RemedyKind.REMOVAL
     if nearest is None:
         has_source = any(not file.is_wheel for file in catalog.index.release(name, version))
         way = f"{'have a compiler ready, or ' * has_source}do without {held_by.name if held_by else name}"
@@ -110,7 +111,7 @@ def _wheel_advice(name: str, version: Version, catalog: Catalog, held_by: Candid
     else:
         way = f"{name}=={nearest}, the nearest release with a wheel"
     pythons = pythons_served(name, version, catalog)
-    return [Remedy(RemedyKind.REQUIREMENT, way, name), *other_python(pythons, catalog.policy.target)]
+    return [Remedy(kind, way, name), *other_python(pythons, catalog.policy.target)]
 
 
 def hazards(graph: Graph, catalog: Catalog) -> Iterator[Finding]:

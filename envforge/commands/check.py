@@ -187,6 +187,12 @@ def _check_inputs(
 
             inputs, examination, edits, diff = fix(examiner, request, inputs, examination, reporter)
     findings = _findings(inputs, examination, target)
+    if target.platform.is_colab and examination.errors and not edits:
+        from envforge.commands.lock import job_for
+        from envforge.locking.colab import errors_on_colab
+
+        reporter.status("Looking for a way out")
+        findings = errors_on_colab(findings, job_for(given, target, request, None, Path()), quick=options.quick)
     if as_of:
         findings += newer_than_project(examination.prediction, as_of, lock_command(request, as_of, target), origin)
     result = _result(findings, examination.versions, target, options)

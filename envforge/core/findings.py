@@ -21,6 +21,7 @@ SKIPPED = ("not-judged", "code-not-read", "command-not-read", "input-not-found",
 
 class RemedyKind(enum.Enum):
     REQUIREMENT = "requirement"  # add or change a bound
+    REMOVAL = "removal"  # do without a package that the user asked for
     NAME = "name"  # correct a package's name
     CODE = "code"  # change the user's code
     PYTHON = "python"  # use another Python

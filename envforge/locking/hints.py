@@ -15,6 +15,7 @@ from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target, backend_among, backends
 from envforge.core.versions import alternatives
 from envforge.locking.relax import nearest_release
+from envforge.locking.wheels import is_years_before
 from envforge.solver.explanation import CHANGE_THE_TARGET, code_use, untried_remedies
 from envforge.solver.solver import Solver, Unsolvable
 from envforge.targets.builtin import on_other_images
@@ -23,6 +24,7 @@ from envforge.targets.pythons import on_other_pythons
 BOUNDS_TRIED = 3
 BOUNDS_SHOWN = 2
 _SEPARATOR = "; or "
+FORWARD = Remedy(RemedyKind.OPTION, "add --forward, which moves the pins for you", verified=True)
 
 #: Locks the inputs on the target, or raises a Refusal.
 Attempt = Callable[[Inputs, Target], object]
@@ -38,14 +40,17 @@ def is_about_age(failure: Unsolvable) -> bool:
     """Whether the target or the code rules releases out, as opposed to a typing error or a plain contradiction."""
     explanation = failure.explanation
     is_bounded = any(line.specifier or line.bound for line in failure.conflict.culprits)
-    is_by_gpu = any(shortage.rejection.depends_on_torch_build for shortage in explanation.shortages)
-    return is_bounded and (explanation.depends_on_python or is_by_gpu)
+    return is_bounded and (explanation.depends_on_python or explanation.depends_on_gpu)
 
 
 def with_offer_of_forward(finding: Finding) -> Finding:
-    """Offer `--forward` after the changes that are known to lock, and before the guesses."""
-    offer = Remedy(RemedyKind.OPTION, "add --forward, which moves the pins for you", verified=True)
-    return finding.with_remedies(sorted([*finding.remedies, offer], key=lambda remedy: not remedy.verified), _SEPARATOR)
+    return with_offers(finding, [FORWARD])
+
+
+def with_offers(finding: Finding, offers: Sequence[Remedy]) -> Finding:
+    """Add ways that lock, after the changes that are known to, and before the guesses."""
+    own = [remedy for remedy in finding.remedies if not offers or remedy != CHANGE_THE_TARGET]
+    return finding.with_remedies(sorted([*own, *offers], key=lambda remedy: not remedy.verified), _SEPARATOR)
 
 
 class _Hints:
@@ -105,8 +110,9 @@ class _Hints:
         moves: list[str] = []
         for requirement in bounded[::-1][:BOUNDS_TRIED]:
             version = nearest_release(failure.problem, self._solver, requirement) if len(moves) < BOUNDS_SHOWN else None
-            # The critics have yet to see that release.
-            if version and self._locks(self._with_pin(requirement, version), self._target):
+            if version is None or _is_antique(requirement, version, failure):
+                continue
+            if self._locks(self._with_pin(requirement, version), self._target):  # the critics have yet to see it
                 moves.append(f"{requirement.text} to {requirement.name}=={version.public}")
         if moves:
             text = f"change {', or '.join(moves)}; {'either' if moves[1:] else 'that'} locks"
@@ -166,6 +172,12 @@ class _Hints:
         pins = [line for line in self._inputs.requirements if line.origin.file == file and line.specifier]
         if file and pins[1:] and has_editor(file):
             yield Remedy(RemedyKind.OTHER, f"let `envforge check --fix` move the pins in {file}")
+
+
+def _is_antique(line: Requirement, version: Version, failure: Unsolvable) -> bool:
+    catalog, name = failure.explanation.catalog, line.name or ""
+    wanted = min(line.specifier.filter(catalog.versions(name)), default=None)
+    return wanted is not None and is_years_before(name, version, wanted, catalog)
 
 
 def _code_change(uses: Sequence[Requirement]) -> Remedy:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
+from envforge.core.dates import YEAR
 from envforge.core.findings import Remedy, RemedyKind
 from envforge.core.target import Target
 from envforge.solver.catalog import Catalog
@@ -38,15 +39,21 @@ def _is_for(system: str, platform_tag: str) -> bool:
 
 
 def nearest_with_wheel(name: str, version: Version, catalog: Catalog) -> Version | None:
-    """The next later release, else the last earlier one."""
+    """The next later release, else the last earlier one, unless that is from years before."""
     releases = catalog.index.releases(name)
     ordered = sorted(version for version in releases if not (version.is_prerelease or version.local))
     later, earlier = [other for other in ordered if other > version], [other for other in ordered if other < version]
     for other in (*later, *reversed(earlier)):
         chosen = catalog.selector.select(name, releases[other], allow_yanked=False)
         if isinstance(chosen, tuple) and chosen[0].is_wheel:
-            return other
+            return None if is_years_before(name, other, version, catalog) else other
     return None
+
+
+def is_years_before(name: str, other: Version, wanted: Version, catalog: Catalog) -> bool:
+    """Whether `other` is too old to advise in place of `wanted`. An antique often has a wheel for any Python."""
+    then, now = catalog.release_date(name, other), catalog.release_date(name, wanted)
+    return bool(then and now and other < wanted and now - then > 2 * YEAR)
 
 
 def other_python(minors: set[int], target: Target) -> Iterator[Remedy]:

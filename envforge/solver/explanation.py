@@ -28,6 +28,7 @@ from envforge.targets.tags import python_version
 MAX_FACTS = 8
 MAX_REJECTIONS = 4
 CHANGE_THE_TARGET = Remedy(RemedyKind.OTHER, "change the target")
+FEWER_GPUS = Remedy(RemedyKind.OPTION, "name the GPUs that you use with --gpu")
 # What the user can change to get at a rejected release.
 _OPTIONS = {
     RejectionKind.AFTER_CUTOFF: "choose a later --exclude-newer",
@@ -69,6 +70,10 @@ class Explanation:
     @property
     def depends_on_python(self) -> bool:
         return any(shortage.rejection.depends_on_python for shortage in self.shortages) or self._has_rule_about_python
+
+    @property
+    def depends_on_gpu(self) -> bool:
+        return any(shortage.rejection.depends_on_torch_build for shortage in self.shortages)
 
     @property
     def _has_rule_about_python(self) -> bool:
@@ -265,9 +270,17 @@ def _guesses(explanation: Explanation) -> Iterator[Remedy]:
     if absent := next((shortage.name for shortage in explanation.shortages if shortage.rejection == ABSENT), None):
         advice = name_advice(absent) if any(line.name == absent for line in changeable) else None
         yield Remedy(RemedyKind.NAME, advice or "check the name's spelling, and that the index is the one you mean")
-    elif changeable:
-        verb = "loosen or remove" if any(line.specifier for line in changeable) else "remove"
-        yield Remedy(RemedyKind.REQUIREMENT, f"{verb} {' or '.join(line.text for line in changeable[:4])}")
+        return
+    # What the code imports, or an image comes with, is no slip of the user's: the job needs it.
+    needed = policy.target.preinstalled if policy.target.overlay else ()
+    spare = [line for line in changeable if not (line.imported or line.name in needed)]
+    bounded = [line for line in changeable if line.specifier]
+    if any(line not in spare for line in bounded):
+        yield Remedy(RemedyKind.REQUIREMENT, f"loosen {' or '.join(line.text for line in bounded[:4])}")
+    elif spare:
+        verb = "loosen or remove" if bounded else "remove"
+        unless = ", if your code does not use it" * policy.target.platform.is_colab
+        yield Remedy(RemedyKind.REMOVAL, f"{verb} {' or '.join(line.text for line in spare[:4])}{unless}")
 
 
 def _options_to_change(explanation: Explanation) -> Iterator[Remedy]:
@@ -278,4 +291,4 @@ def _options_to_change(explanation: Explanation) -> Iterator[Remedy]:
         elif rejection.depends_on_python and not target.overlay:
             yield Remedy(RemedyKind.PYTHON, "choose another --python")
         elif rejection.kind is RejectionKind.WRONG_GPU and len(target.gpus) > 1:
-            yield Remedy(RemedyKind.OPTION, "name only the GPUs that you use with --gpu")
+            yield FEWER_GPUS
