@@ -188,11 +188,8 @@ def _check_inputs(
             inputs, examination, edits, diff = fix(examiner, request, inputs, examination, reporter)
     findings = _findings(inputs, examination, target)
     if target.platform.is_colab and examination.errors and not edits:
-        from envforge.commands.lock import job_for
-        from envforge.locking.colab import errors_on_colab
-
         reporter.status("Looking for a way out")
-        findings = errors_on_colab(findings, job_for(given, target, request, None, Path()), quick=options.quick)
+        findings = _with_ways_on_colab(findings, given, target, request, options)
     if as_of:
         findings += newer_than_project(examination.prediction, as_of, lock_command(request, as_of, target), origin)
     result = _result(findings, examination.versions, target, options)
@@ -266,6 +263,18 @@ def _check_installed(request: Request, options: CheckOptions, reporter: Reporter
     fixed = fix_environment(interpreter, target, result.findings, request, reporter)
     result = _check_installed(request, dataclasses.replace(options, fix=False), reporter)
     return dataclasses.replace(result, edits=fixed.edits, diff=fixed.diff)
+
+
+def _with_ways_on_colab(
+    findings: list[Finding], given: CommandInputs, target: Target, request: Request, options: CheckOptions
+) -> list[Finding]:
+    from envforge.commands.lock import job_for
+    from envforge.locking.colab import WaysOnColab
+    from envforge.locking.locker import make_lock
+
+    job = job_for(given, target, request, None, Path())
+    careful = dataclasses.replace(job.options, no_build=True, quick=options.quick)  # `check` runs no package's code
+    return WaysOnColab(dataclasses.replace(job, options=careful), make_lock).for_errors(findings)
 
 
 def _findings(inputs: Inputs, examination: Examination, target: Target) -> list[Finding]:

@@ -6,19 +6,19 @@ import contextlib
 import dataclasses
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 from packaging.version import Version
 
 from envforge.core.dates import YEAR, today
 from envforge.core.errors import NetworkError, Refusal
 from envforge.core.findings import Finding, Remedy, RemedyKind
-from envforge.core.lock import InputRecord, Lock
+from envforge.core.lock import InputRecord, Lock, Locked
 from envforge.core.target import AUTO
 from envforge.core.versions import is_version
 from envforge.locking.hints import FORWARD, with_offers
 from envforge.locking.job import LockJob
-from envforge.locking.locker import make_lock
 from envforge.matrix.builds import GPU_ARCHITECTURE
 from envforge.matrix.load import load_matrix
 from envforge.solver.explanation import FEWER_GPUS, Explanation
@@ -27,79 +27,75 @@ _ABOUT_PYTHON = ("no-wheel", "wrong-python")
 _LOCK_FORWARD = dataclasses.replace(FORWARD, text="lock with --forward, which moves the pins for you")
 
 
-def refusal_on_colab(finding: Finding, why: Explanation, job: LockJob) -> Finding:
-    """`lock`'s refusal, with the ways round Colab's Python and GPUs."""
-    if not (why.depends_on_python or why.depends_on_gpu or any(line.bound for line in why.conflict.culprits)):
-        return finding
-    return _with_ways(finding, job, FORWARD, by_gpu=why.depends_on_gpu)
+class WaysOnColab:
+    """Tries the ways round Colab's Python and GPUs for one job."""
 
+    def __init__(self, job: LockJob, make_lock: Callable[[LockJob], Locked]) -> None:
+        self._job, self._make_lock = job, make_lock
 
-def errors_on_colab(findings: Sequence[Finding], job: LockJob, *, quick: bool) -> list[Finding]:
-    """`check`'s findings, with those ways at the first error that the Python or a GPU causes."""
-    errors = [one for one in findings if one.severity == "error" and one.rule in (*_ABOUT_PYTHON, GPU_ARCHITECTURE)]
-    if not errors:
-        return list(findings)
-    options = dataclasses.replace(job.options, no_build=True, quick=quick)  # `check` runs no code of a package
-    by_gpu = all(error.rule == GPU_ARCHITECTURE for error in errors)
-    first = _with_ways(errors[0], dataclasses.replace(job, options=options), _LOCK_FORWARD, by_gpu=by_gpu)
-    return [first if finding is errors[0] else finding for finding in findings]
+    def for_refusal(self, finding: Finding, why: Explanation) -> Finding:
+        """`lock`'s refusal, with the ways that lock."""
+        if not (why.depends_on_python or why.depends_on_gpu or any(line.bound for line in why.conflict.culprits)):
+            return finding
+        return self._added_to(finding, FORWARD, by_gpu=why.depends_on_gpu)
 
+    def for_errors(self, findings: Sequence[Finding]) -> list[Finding]:
+        """`check`'s findings, with those ways at the first error that the Python or a GPU causes."""
+        rules = (*_ABOUT_PYTHON, GPU_ARCHITECTURE)
+        errors = [finding for finding in findings if finding.severity == "error" and finding.rule in rules]
+        if not errors:
+            return list(findings)
+        first = self._added_to(errors[0], _LOCK_FORWARD, by_gpu=all(one.rule == GPU_ARCHITECTURE for one in errors))
+        return [first if finding is errors[0] else finding for finding in findings]
 
-def _with_ways(finding: Finding, job: LockJob, forward: Remedy, *, by_gpu: bool) -> Finding:
-    keeping = list(_without_newest_gpu(job) if by_gpu else ()) or list(_venv(job))
-    ways = [*[forward] * _helps_forward(job), *keeping]
-    if not any(remedy.verified for remedy in (*finding.remedies, *ways)):
-        return finding
-    # With a way that locks, nobody need give up a package, or guess at the GPUs.
-    own = (
-        one for one in finding.remedies if one.kind is not RemedyKind.REMOVAL and not (keeping and one == FEWER_GPUS)
-    )
-    return with_offers(finding.with_remedies(own), ways)
+    def _added_to(self, finding: Finding, forward: Remedy, *, by_gpu: bool) -> Finding:
+        keeping_pins = list(self._without_newest_gpu() if by_gpu else ()) or list(self._venv())
+        ways = [forward, *keeping_pins] if self._forward_helps() else keeping_pins
+        if not any(remedy.verified for remedy in (*finding.remedies, *ways)):
+            return finding
+        # With a way that locks, nobody need give up a package, or guess at the GPUs.
+        own = [remedy for remedy in finding.remedies if remedy.kind is not RemedyKind.REMOVAL]
+        own = [remedy for remedy in own if not (keeping_pins and remedy == FEWER_GPUS)]
+        return with_offers(finding.with_remedies(own), ways)
 
+    def _forward_helps(self) -> bool:
+        """Whether `--forward` locks, without taking a pin back to a release from years before the image."""
+        job = self._job
+        lock = None if job.forward else self._locked(options=dataclasses.replace(job.options, forward=True))
+        if lock is None:
+            return False
+        pins = (move for move in lock.moved if move.to and is_version(move.asked))
+        lowered = {move.name for move in pins if Version(move.to) < Version(move.asked)}
+        days = (file.uploaded for package in lock.packages if package.name in lowered for file in package.files)
+        return not any(day and day < str((job.target.preinstalled_date or today()) - 3 * YEAR) for day in days)
 
-def _helps_forward(job: LockJob) -> bool:
-    """Whether `--forward` locks, without taking a pin back to a release from years before the image."""
-    lock = (
-        None
-        if job.forward
-        else _locked(dataclasses.replace(job, options=dataclasses.replace(job.options, forward=True)))
-    )
-    if lock is None:
-        return False
-    pins = (move for move in lock.moved if move.to and is_version(move.asked))
-    lowered = {move.name for move in pins if Version(move.to) < Version(move.asked)}
-    days = (file.uploaded for package in lock.packages if package.name in lowered for file in package.files)
-    return not any(day and day < str((job.target.preinstalled_date or today()) - 3 * YEAR) for day in days)
+    def _without_newest_gpu(self) -> Iterator[Remedy]:
+        target = self._job.target
+        older = target.gpus[:-1]
+        if older and self._locked(target=dataclasses.replace(target, gpus=older)):
+            option = shlex.join(word for gpu in older for word in ("--gpu", gpu.name))
+            text = f"leave out the {target.gpus[-1].name} with {option}; that locks"
+            yield Remedy(RemedyKind.OPTION, text, verified=True)
 
+    def _venv(self) -> Iterator[Remedy]:
+        """A venv with another Python. It is for the runtime's one GPU, and an old torch serves the oldest best."""
+        image = self._job.target
+        empty = dataclasses.replace(image.with_preinstalled({}), overlay=False, platform_pins=(), gpus=image.gpus[:1])
+        lock = self._locked(target=empty, python=AUTO, previous=None)
+        if lock is None or lock.target.python_minor == image.python_minor:
+            return
+        builds, torch = load_matrix().torch, Version(lock.versions["torch"])
+        unserved = builds.unserved_gpus(torch, builds.build_of(torch, lock.target), image)
+        where = f" (not on the {', '.join(gpu.name for gpu in unserved)})" if unserved else ""
+        python = lock.target.python_minor
+        text = f"keep the pins in a venv with Python {python}, which locks{where}: `!{_run_line(self._job, python)}`"
+        yield Remedy(RemedyKind.PYTHON, text, verified=True)
 
-def _locked(job: LockJob) -> Lock | None:
-    with contextlib.suppress(Refusal, NetworkError):
-        lock, findings = make_lock(job)
-        return None if any(finding.severity == "error" for finding in findings) else lock
-    return None
-
-
-def _without_newest_gpu(job: LockJob) -> Iterator[Remedy]:
-    older = job.target.gpus[:-1]
-    if older and _locked(dataclasses.replace(job, target=dataclasses.replace(job.target, gpus=older))):
-        option = shlex.join(word for gpu in older for word in ("--gpu", gpu.name))
-        text = f"leave out the {job.target.gpus[-1].name} with {option}; that locks"
-        yield Remedy(RemedyKind.OPTION, text, verified=True)
-
-
-def _venv(job: LockJob) -> Iterator[Remedy]:
-    """`run` locks for the one GPU that the runtime has, and an old torch is likeliest to serve the oldest."""
-    image = job.target
-    empty = dataclasses.replace(image.with_preinstalled({}), overlay=False, platform_pins=(), gpus=image.gpus[:1])
-    lock = _locked(dataclasses.replace(job, target=empty, python=AUTO, previous=None))
-    if lock is None or lock.target.python_minor == image.python_minor:
-        return
-    builds, torch = load_matrix().torch, Version(lock.versions["torch"])
-    unserved = builds.unserved_gpus(torch, builds.build_of(torch, lock.target), image)
-    where = f" (not on the {', '.join(gpu.name for gpu in unserved)})" if unserved else ""
-    python = lock.target.python_minor
-    text = f"keep the pins in a venv with Python {python}, which locks{where}: `!{_run_line(job, python)}`"
-    yield Remedy(RemedyKind.PYTHON, text, verified=True)
+    def _locked(self, **changes: Any) -> Lock | None:
+        with contextlib.suppress(Refusal, NetworkError):
+            lock, findings = self._make_lock(dataclasses.replace(self._job, **changes))
+            return None if any(finding.severity == "error" for finding in findings) else lock
+        return None
 
 
 def _run_line(job: LockJob, python: str) -> str:

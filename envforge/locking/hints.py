@@ -43,10 +43,6 @@ def is_about_age(failure: Unsolvable) -> bool:
     return is_bounded and (explanation.depends_on_python or explanation.depends_on_gpu)
 
 
-def with_offer_of_forward(finding: Finding) -> Finding:
-    return with_offers(finding, [FORWARD])
-
-
 def with_offers(finding: Finding, offers: Sequence[Remedy]) -> Finding:
     """Add ways that lock, after the changes that are known to, and before the guesses."""
     own = [remedy for remedy in finding.remedies if not offers or remedy != CHANGE_THE_TARGET]

@@ -278,14 +278,17 @@ class Locker:
         except Unsolvable as failure:
             if not with_hints:
                 raise
-            from envforge.locking.hints import is_about_age, with_offer_of_forward, with_remedies
+            from envforge.locking.colab import WaysOnColab
+            from envforge.locking.hints import FORWARD, is_about_age, with_offers, with_remedies
 
             self._reporter.status("Looking for a way out")
             quiet, solver = copy.copy(self), self._solver(choose_indexes(self.job.index, inputs).settings, target)
             quiet._reporter = Reporter()
             finding = with_remedies(failure, inputs, target, solver, quiet.attempt)
-            if not self.job.forward and is_about_age(failure) and self._locks_forward():
-                finding = with_offer_of_forward(finding)
+            if target.overlay and target.platform.is_colab:
+                finding = WaysOnColab(self.job, make_lock).for_refusal(finding, failure.explanation)
+            elif not self.job.forward and is_about_age(failure) and self._locks_forward():
+                finding = with_offers(finding, [FORWARD])
             raise NoSolution(finding, self._not_inspected(inputs, target)) from None
         # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.
         is_expected = self.job.forward and (target.overlay or self.job.python in (None, AUTO))

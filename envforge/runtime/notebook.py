@@ -61,6 +61,7 @@ class Kernel:
             shell.register_magic_function(lambda line: print(SKIPPED, file=sys.stderr), magic_name=name)
         shell.register_magic_function(lambda line: None, magic_name="matplotlib")  # there is no screen
         shell.showtraceback = shell.showsyntaxerror = lambda *_, **__: self.errors.append(sys.exc_info()[1])
+        shell.display_pub.publish, shell.display_pub.clear_output = _display, lambda wait=False: None
         shell.system, shell.ask_exit = self._system, self._restart
         shell.kernel = SimpleNamespace(do_shutdown=self._restart, comm_manager=Mock())  # widgets register there
         import_module("IPython").Application.instance().kernel = shell.kernel
@@ -132,6 +133,12 @@ def _assigning_by_magic(lines: list[str]) -> list[str]:
     """Spell `x = !command` with `%sx`. The image's IPython, as published, cannot read the first from Python 3.12 on."""
     is_python = not (lines and lines[0].startswith("%%"))
     return [re.sub(r"^(\s*\w[\w, ]*= *)!(?!=)", r"\1%sx ", line) for line in lines] if is_python else lines
+
+
+def _display(data: dict[str, Any], *_: Any, **__: Any) -> None:
+    """As in a kernel, this goes round `sys.stdout`, which a live progress bar may lead back to the display."""
+    if "text/plain" in data:
+        print(data["text/plain"], file=sys.__stdout__, flush=True)
 
 
 def _is_called_by_a_cell(pid: int) -> bool:

@@ -119,3 +119,14 @@ def test_each_notebook_of_a_folder_has_its_own_lock(setup):
     second = setup("!pip install tool\nimport tool\nassert tool.__version__ == '2.0'", TRAIN, name="b.ipynb").json
     assert (second["ok"], second["lock"], LOCK.read_text()) == (True, "requirements.b.colab-gpu.txt", first)
     assert setup("!pip install tool==1.0", TRAIN).json["lock"] == LOCK.name
+
+
+def test_a_live_progress_bar_does_not_print_into_itself(setup):
+    live = """
+from rich.console import Console
+from rich.live import Live
+with Live('bar', console=Console(force_jupyter=True)) as live:
+    display('shown')
+"""
+    outcome = setup(live, TRAIN, options=())
+    assert (outcome.status, outcome.stdout.count("'shown'")) == (0, 1)
