@@ -150,7 +150,8 @@ def _companions(solution: Solution, old: dict[str, datetime.date]) -> dict[str, 
     """The libraries that work closely with old packages, each with the day of the oldest.
 
     Those are the ones that it needs or imports, and the ones that are built on those. The oldest decides, because a
-    newer package declares its lower bounds, and no older one could know its upper bounds.
+    newer package declares its lower bounds, and no older one could know its upper bounds. Old packages within a year
+    of it keep their own day.
     """
     matrix, pins = solution.problem.policy.matrix, solution.job.pins
     close, fast = _close_packages(matrix) & pins.keys(), set(matrix.stacks["fast-changing"])
@@ -165,7 +166,7 @@ def _companions(solution: Solution, old: dict[str, datetime.date]) -> dict[str, 
         reached = {name}
         while reached := {other for one, other in links if one in reached and other in close} - dates.keys():
             dates |= dict.fromkeys(sorted(reached), old[name])
-    return dates
+    return {name: old[name] if day < old.get(name, day) <= day + YEAR else day for name, day in dates.items()}
 
 
 def _too_new(solution: Solution, dates: dict[str, datetime.date]) -> frozenset[str]:

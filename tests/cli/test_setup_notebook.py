@@ -123,10 +123,12 @@ def test_each_notebook_of_a_folder_has_its_own_lock(setup):
 
 def test_a_live_progress_bar_does_not_print_into_itself(setup):
     live = """
-from rich.console import Console
-from rich.live import Live
-with Live('bar', console=Console(force_jupyter=True)) as live:
-    display('shown')
+import contextlib, io
+class Bar(io.StringIO):
+    def write(self, text):
+        display(text)
+with contextlib.redirect_stdout(Bar()):
+    print('shown')
 """
     outcome = setup(live, TRAIN, options=())
     assert (outcome.status, outcome.stdout.count("'shown'")) == (0, 1)

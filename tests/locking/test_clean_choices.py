@@ -130,4 +130,5 @@ def test_fix_leads_pip_to_what_the_cell_takes(envforge, lock, line, fixed):
     assert (outcome.status, sorted(source.split()[2:])) == (0, sorted(fixed.split()))
     judged, locked = envforge(*check, "--fix").json, versions_in(lock("colab", "n.ipynb"))
     assert (judged["edits"], judged["packages"]) == ([], outcome.json["packages"])
-    assert all(locked[name] == version for name, version in versions_in(outcome).items() if name in RELEASES)
+    predicted = {name: version for name, version in versions_in(outcome).items() if name in RELEASES}
+    assert predicted == {name: locked[name] for name in predicted}
