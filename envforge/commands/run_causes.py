@@ -21,16 +21,10 @@ def with_causes(attempt: Attempt, venv: Path) -> Attempt:
     versions = installed_versions([str(site_packages(venv, lock))])
     causes = explain_log(attempt.output, versions=versions, target=lock.target)
     if attempt.reached and (need := attempt.reached.need):
-        causes = (
-            Cause(
-                "not-supplied",
-                "user-code",
-                (),
-                "the notebook asks its user for something",
-                f"supply {need.what}",
-                need=need,
-            ),
-        )
+        message = "the notebook asks its user for something"
+        asked = Cause("not-supplied", "user-code", (), message, f"supply {need.what}", need=need)
+        # No other version would help, but a library's own advice on its question may.
+        causes = (asked, *(cause for cause in causes if cause.kind == "user-code"))
     if attempt.stand_in == "cpu":
         causes = tuple(dict.fromkeys(map(_under_the_stand_in, causes)))
     # Alone, a warning would pass for the reason that the command failed.
