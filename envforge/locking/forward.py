@@ -70,7 +70,7 @@ def _without_namesakes(problem: Problem, solver: Solver) -> Problem:
             if name not in policy.dispensable:
                 hint = "give the package's URL or index, or pin a version that the index has"
                 raise Refusal("missing-version", why, hint=hint, origin=line.origin)
-            problem = problem.leaving_out(name, f"the code does not import it, and {why}")
+            problem = problem.leaving_out(name, f"the code seems to do without it, and {why}")
     return problem
 
 

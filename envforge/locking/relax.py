@@ -196,8 +196,10 @@ class _ForwardRelaxation(_Relaxation):
             self._free(max(rising, key=self._ease), upwards=False)
         elif unused := next((line.name for line in movable if line.name in policy.dispensable), None):
             lines = Explanation(conflict, self._solver.catalog(policy)).lines(with_requests=False)
-            self._problem = self._problem.leaving_out(unused, f"the code does not import it, and {lines[-1]}")
+            self._problem = self._problem.leaving_out(unused, f"the code seems to do without it, and {lines[-1]}")
             self._problem = self._problem.with_policy(dispensable=policy.dispensable - {unused})
+        elif other := next(self._other_ceilings(conflict), None):
+            self._lift(*other)
         else:
             raise Unsolvable(self._problem, conflict, self._solver.catalog(policy))
         return True
@@ -216,6 +218,15 @@ class _ForwardRelaxation(_Relaxation):
                 is_ruled_out = not any(catalog.candidates(need.name, [need])) and any(catalog.candidates(need.name, []))
                 if is_ruled_out or parent.is_a_folder:
                     yield parent.name, need
+
+    def _other_ceilings(self, conflict: Conflict) -> Iterator[tuple[str, Constraint]]:
+        """The upper bounds of a package that has lost one already. They were chosen to go with that one."""
+        uncapped = self._problem.policy.uncapped
+        parents = {parent for parent, _ in uncapped}
+        for need, parent in conflict.edges:
+            is_ceiling = need.reason is Why.DECLARED and need.has_ceiling
+            if is_ceiling and parent and parent.name in parents and (parent.name, need.name) not in uncapped:
+                yield parent.name, need
 
     def _is_a_small_step(self, need: Constraint) -> bool:
         """Whether a release of the same major version lies above the bound, and can be installed."""

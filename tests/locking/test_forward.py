@@ -106,6 +106,14 @@ def test_an_abandoned_packages_bound_is_lifted_if_nothing_below_it_installs(envf
     assert envforge("lock", "requirements.txt", *ON_312, "--quick", "--locked").status == 0
 
 
+def test_a_bound_that_went_with_a_lifted_one_is_lifted_too(envforge, index):
+    index.add("graphs", "1.0", tag=CP39)
+    index.add("graphs", "1.1", requires=["filelock>=3.1"])
+    index.add("toolkit", "0.9", requires=["graphs==1.0", "filelock==3.0"])
+    versions = versions_in(lock(envforge, "toolkit==0.9", *ON_312, "--forward"))
+    assert (versions["toolkit"], versions["graphs"], versions["filelock"]) == ("0.9", "1.1", "3.1")
+
+
 def test_a_pin_that_is_too_new_for_the_target_goes_back(envforge, index):
     index.add("native", "3.0", requires_python=">=3.13")
     assert moves(lock(envforge, "native==3.0", *ON_312, "--forward")) == {"native": ("3.0", "2.0")}
