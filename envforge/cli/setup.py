@@ -200,8 +200,8 @@ def _show_next_step_of_notebook(result: SetupResult, run: RunResult, output: Out
         _show_needs(result, f"{_entering()}envforge setup {notebook}", output)
     elif target.platform.variable:
         output.note(
-            "The trial had the image's versions of what the notebook uses. It had not the image's GPU, memory limit or "
-            "system packages, nor TensorFlow, JAX or RAPIDS unless the notebook imports them."
+            "The trial had the image's versions of what the notebook uses. It lacked the image's GPU, memory limit and "
+            "system packages. It saw the files in the notebook's folder, which your readers do not have."
         )
         output.result(f"To put these versions in the notebook: {_entering()}envforge lock {notebook} --embed")
     else:

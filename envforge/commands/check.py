@@ -14,17 +14,20 @@ from envforge.checks.advice import condensed
 from envforge.checks.examiner import Examination, Examiner
 from envforge.commands.images import current_target, warn_of_old_list
 from envforge.commands.inputs import CommandInputs, read_command_inputs
+from envforge.commands.lock_status import with_earlier_choices
 from envforge.commands.lock_trust import changed_inputs, missing_pins, with_logins
 from envforge.core.distributions import IndexSettings
 from envforge.core.errors import InputError, NetworkError, Origin
 from envforge.core.findings import SKIPPED, Finding, worst_first
 from envforge.core.frozen import FrozenDict
+from envforge.core.lock import Lock
 from envforge.core.options import CheckOptions, InputOptions, Request
 from envforge.core.reporting import Reporter
 from envforge.core.requirements import Edit, Inputs
 from envforge.core.target import AUTO, Target
 from envforge.core.text import read_text, without_credentials
 from envforge.critics.age import newer_than_project
+from envforge.formats.lock_file import NOTEBOOK
 from envforge.formats.projects import with_projects_opened
 from envforge.index.client import Index
 from envforge.index.selection import Indexes, choose_indexes, with_shipped_wheels
@@ -175,7 +178,7 @@ def _check_inputs(
             findings = [
                 *missing_pins(given.lock, given.lock_path, request, reporter),
                 *_about_lock(examination, given, target),
-                *changed_inputs(given.lock, given.lock_path, request),
+                *_out_of_date(given.lock, given.lock_path, request),
             ]
             result = _result(findings, examination.versions, target, options)
             return dataclasses.replace(result, not_inspected=examination.not_inspected)
@@ -201,6 +204,7 @@ def _target(request: Request, options: CheckOptions, given: CommandInputs, repor
     chosen, recorded = request.target, given.lock.target if given.lock else None
     if recorded and recorded.overlay and chosen.target and not chosen.image:
         recorded = None  # Colab moves on by itself, so naming it means today's
+        chosen = with_earlier_choices(request, load_target(chosen), given.lock, Reporter()).target
     if options.env is None:
         target = current_target(chosen, request.index, reporter, recorded=recorded, move_on=False)
     else:
@@ -292,6 +296,16 @@ def _findings(inputs: Inputs, examination: Examination, target: Target) -> list[
             Finding("not-judged", "info", tuple(sorted(prediction.unknown)), message, "run without --offline")
         )
     return findings
+
+
+def _out_of_date(lock: Lock, path: Path, request: Request) -> list[Finding]:
+    """In a notebook that is an error, since its readers run the lines that the cell does not know."""
+    changed = changed_inputs(lock, path, request)
+    if path.suffix != NOTEBOOK:
+        return changed
+    from envforge.formats.embedding import edited_pins
+
+    return [*edited_pins(path), *(dataclasses.replace(finding, severity="error") for finding in changed)]
 
 
 def _about_lock(examination: Examination, given: CommandInputs, target: Target) -> Iterable[Finding]:

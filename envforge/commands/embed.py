@@ -5,19 +5,22 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from envforge.commands.inputs import CommandInputs, read_command_inputs
 from envforge.commands.lock import LockFile, LockResult
-from envforge.core.errors import InputError, Origin
+from envforge.core.errors import InputError, Origin, Refusal
 from envforge.core.files import write_atomically
 from envforge.core.findings import SKIPPED, Finding
-from envforge.core.lock import InputRecord, Lock, Locked
+from envforge.core.lock import InputRecord, Lock, Locked, LockedPackage
 from envforge.core.options import Request, SaveOptions
 from envforge.core.reporting import Reporter
-from envforge.core.text import MAX_NOTEBOOK_BYTES, decode, read_bytes
-from envforge.formats.embedding import Embedded, embedded, require_embeddable
+from envforge.core.requirements import Inputs
+from envforge.core.text import MAX_NOTEBOOK_BYTES, decode, read_bytes, shortened, without_credentials
+from envforge.core.url_variables import VARIABLE, without_secrets
+from envforge.formats.embedding import Embedded, edited_pins, embedded, require_embeddable
 from envforge.formats.lock_file import embedded_lock, is_lock, read_lock, render_lock, with_users_additions, write_lock
 from envforge.formats.packed_cell import packed
 from envforge.targets.load import load_target
@@ -65,14 +68,19 @@ class _NotebookLock(LockFile):
         elsewhere = {line.origin for line in inputs.requirements if line.on_colab not in (None, is_colab)}
         lines = [line for line in dict.fromkeys(inputs.pip_lines) if line not in elsewhere]
         partly_read = {finding.origin for finding in inputs.findings if finding.rule in SKIPPED}
-        whole = [line for line in lines if line not in partly_read]
-        new = self._embedded = embedded(self._file.text, notebook, packed(result.text, result.lock), whole)
-        findings = (*result.findings, *(_still_installing(line) for line in lines if line not in new.superseded))
+        later = _out_of_reach(result.lock)
+        supplying = _lines_for(later, inputs, notebook)
+        whole = [line for line in lines if line not in partly_read and line not in supplying]
+        new = self._embedded = embedded(self._file.text, notebook, packed(result.lock, self.job.folder, later), whole)
+        staying = (_still_installing(line, supplying.get(line, ())) for line in lines if line not in new.superseded)
+        findings = (*result.findings, *staying)
         if self.save.locked and result.ok and (new.has_moved_cells or new.has_other_marks):
             message = f"{notebook} is out of date: its cell is not the first, or an install line is not commented out"
             fix = "run the same command without --locked"
             stale = Finding("lock-out-of-date", "error", (), message, fix, origin=Origin(str(notebook)))
             return dataclasses.replace(result, ok=False, findings=(stale, *findings))
+        if self.save.locked and (edited := tuple(edited_pins(notebook))):
+            return dataclasses.replace(result, ok=False, findings=(*edited, *findings))
         return dataclasses.replace(result, findings=findings)
 
     def write(self, result: LockResult) -> None:
@@ -85,8 +93,9 @@ class _NotebookLock(LockFile):
         if self._embedded.text != self._file.text:
             write_atomically(self._notebook, self._file.encode(self._embedded.text), keep_identity=True)
         if self._proved and result.changes:
-            path, lock = self._proved[0], dataclasses.replace(result.lock, record=self.given.record(Path()))
-            text = with_users_additions(render_lock(lock, "requirements", Path()), path, "requirements")
+            path = self._proved[0]
+            lock = dataclasses.replace(result.lock, record=self.given.record(path.parent))
+            text = with_users_additions(render_lock(lock, "requirements", path.parent), path, "requirements")
             write_lock(lock, text, path, "requirements")
 
     @property
@@ -104,11 +113,12 @@ def _readable_cell(notebook: Path, request: Request, save: SaveOptions) -> Lock 
 
 
 def _locks_of(notebook: Path, target: str | None, request: Request) -> Iterator[tuple[Path, Lock]]:
-    """The folder's locks that were made from just this notebook, and that a cell can stand for."""
-    for path in sorted(filter(is_lock, Path().glob("requirements*.txt"))):
+    """The locks, here and beside it, that were made from just this notebook, and that a cell can stand for."""
+    paths = (path for folder in (Path(), notebook.parent) for path in sorted(folder.glob("requirements*.txt")))
+    for path in filter(is_lock, paths):
         with contextlib.suppress(InputError):
             lock = read_lock(path)
-            files = [os.path.realpath(file) for file in (lock.record or InputRecord()).files]
+            files = [os.path.realpath(path.parent / file) for file in (lock.record or InputRecord()).files]
             is_same_kind = lock.overlay == (lock.target.overlay and not request.lock.standalone)
             if files == [os.path.realpath(notebook)] and target in (None, lock.target.name) and is_same_kind:
                 yield path, lock
@@ -123,7 +133,44 @@ def _the_notebook(given: CommandInputs) -> Path:
     return notebooks[0]
 
 
-def _still_installing(line: Origin) -> Finding:
-    message = "this line stays, since the cell does not do all of it, and it may change the locked versions"
-    fix = "give its pip command a line of its own, with plain package names"
+def _out_of_reach(lock: Lock) -> set[str]:
+    """The packages that a reader's first cell cannot fetch: they are local files, or need a login."""
+    guarded = {urlsplit(without_credentials(url).removeprefix("git+")).netloc for url in lock.logins}
+
+    def is_closed(url: str) -> bool:
+        address = urlsplit(url.removeprefix("git+"))
+        return address.scheme not in ("http", "https") or address.netloc in guarded or bool(VARIABLE.search(url))
+
+    further = (*lock.extra_index_urls, *lock.find_links)
+    lacks_main = lock.no_index or bool(lock.index_url and is_closed(lock.index_url))
+    lacks_further = not further or any(map(is_closed, further))  # with none, the author's own settings named one
+
+    def is_out(package: LockedPackage) -> bool:
+        if package.url:
+            return is_closed(package.url)
+        return lacks_further if any(file.is_private for file in package.files) else lacks_main
+
+    return {package.name for package in lock.packages if not package.preinstalled and is_out(package)}
+
+
+def _lines_for(later: Collection[str], inputs: Inputs, notebook: Path) -> dict[Origin, list[str]]:
+    """The install lines that name packages of `later`, and so must stay. They bring the others along."""
+    lines: dict[Origin, list[str]] = {}
+    for line in inputs.requirements:
+        if later and (line.name in later or (line.name is None and line.url)):
+            lines.setdefault(line.origin, []).append(line.name or without_secrets(line.text))
+    if "torch" in later or (later and not lines) or not lines.keys() <= set(inputs.pip_lines):
+        message = f"the first cell cannot fetch {shortened(sorted(later))} on a reader's machine"
+        hint = "name each local or private package on an install line, and take torch from a public index"
+        raise Refusal("cannot-embed", message, hint=hint, origin=Origin(str(notebook)))
+    return lines
+
+
+def _still_installing(line: Origin, later: Sequence[str]) -> Finding:
+    if later:
+        message = f"this line stays: the first cell has neither the files nor the login for {shortened(later)}"
+        fix = "make sure that readers have those by this cell"
+    else:
+        message = "this line stays, since the cell does not do all of it, and it may change the locked versions"
+        fix = "give its pip command a line of its own, with plain package names"
     return Finding("install-not-locked", "warning", (), message, fix, origin=line)

@@ -7,7 +7,7 @@ import base64
 import dataclasses
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,11 @@ _ONE_LINE_EACH = ("packages", "builds", "ruled-out", "ruled-out-if-moved")
 _PROGRAM = ("cell.py", "declared.py", "hardware.py", "pins.py", "training.py")
 
 
-def render_cell(lock: Lock, *, folder: Path) -> str:
-    """The cell's text. Every value is written as an ASCII Python literal, so nothing in a lock can become code."""
+def render_cell(lock: Lock, *, folder: Path, later: Collection[str] = ()) -> str:
+    """The cell's text. It leaves the packages in `later` to the notebook's own lines.
+
+    Every value is written as an ASCII Python literal, so nothing in a lock can become code.
+    """
     if "torch" in lock.left_out:
         message = "a cell needs a torch that it can pin, and no index has this image's own"
         raise InputError("usage", message, hint="leave out --format cell, and install with `envforge build --system`")
@@ -40,11 +43,12 @@ def render_cell(lock: Lock, *, folder: Path) -> str:
     }
     if lock.adapters:
         table["adapter-wheel"] = base64.b64encode(content_of(wheel_of(lock))).decode()
+    matrix = matrix_for_cell(lock) | ({"left-to-later-cells": sorted(later)} if later else {})
     lines = [
         f'{CELL_TITLE}: install the packages, and train once {{ display-mode: "form" }}',
         f"{FIRST_WORDS}, as a notebook cell. Run it before any import. It needs only pip, and is safe to run again.",
         *_assignment("ENVFORGE_LOCK", table),
-        *_assignment("ENVFORGE_MATRIX", matrix_for_cell(lock)),
+        *_assignment("ENVFORGE_MATRIX", matrix),
         "\n",
         _program(has_adapters=bool(lock.adapters)),
         "\nenvforge_install(ENVFORGE_LOCK, ENVFORGE_MATRIX)\n",

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from envforge.core.errors import InputError, Origin
-from envforge.core.text import normalise_newlines
+from envforge.core.findings import Finding
+from envforge.core.text import MAX_NOTEBOOK_BYTES, normalise_newlines, read_text
 from envforge.formats.ipython import superseding
 from envforge.formats.lock_edits import require_only_generated
 from envforge.formats.notebook import CellView, cell_spans, lock_cells, marked_cells, parse_json
-from envforge.formats.packed_cell import unpacked
+from envforge.formats.packed_cell import has_edited_pins, unpacked
 from envforge.formats.splices import PlainView, Splice, apply, insertion
 
 CELL_ID = "envforge-lock"
@@ -34,6 +35,15 @@ def require_embeddable(notebook: str, path: Path, *, force: bool) -> None:
         raise InputError("invalid-notebook", "this notebook has the old format 3", hint=hint, origin=Origin(str(path)))
     for cell in () if force else lock_cells(notebook, str(path)):
         require_only_generated(cell.source, Origin(str(path), cell=cell.number))
+
+
+def edited_pins(path: Path) -> Iterator[Finding]:
+    """An error if the list of pins in a notebook's cell was edited, since the cell then refuses to run."""
+    for cell in lock_cells(read_text(path, MAX_NOTEBOOK_BYTES), str(path)):
+        if has_edited_pins(cell.source, origin := Origin(str(path), cell=cell.number)):
+            fix = "make that change in an install line, and lock with --embed --force"
+            message = "the pins in envforge's cell were edited, so the cell refuses to run"
+            yield Finding("lock-out-of-date", "error", (), message, fix, origin=origin)
 
 
 def embedded(notebook: str, path: Path, cell: str, lines: Collection[Origin]) -> Embedded:

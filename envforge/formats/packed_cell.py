@@ -7,7 +7,8 @@ import binascii
 import re
 import textwrap
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from envforge.core.errors import Origin
 from envforge.core.lock import Lock, LockedPackage
@@ -22,9 +23,13 @@ PACKED = re.compile(rf'(?m)^{re.escape(_UNPACK)}([^"\n]*)"\)\)\)')
 _EDITED = "envforge: the list above was edited, which changes nothing. Undo that, and edit an install line instead."
 
 
-def packed(cell: str, lock: Lock) -> str:
-    """`cell` is the text of `--format cell`."""
-    pins = "\n".join(["", *_pins(lock), ""])
+def packed(lock: Lock, folder: Path, later: Collection[str]) -> str:
+    """The cell of `--format cell`, under its pins. It leaves the packages in `later` to the notebook's own lines."""
+    from envforge.formats.cell import render_cell
+    from envforge.formats.lock_edits import stamped
+
+    cell = stamped(render_cell(lock, folder=folder, later=later))
+    pins = "\n".join(["", *_pins(lock, later), ""])
     program = f"{_guard(pins)}{cell}"
     code = base64.b64encode(zlib.compress(program.encode(), 9)).decode()
     lines = [
@@ -56,10 +61,11 @@ def _guard(pins: str) -> str:
     return f"if ENVFORGE_PINS.split() != {pins.split()!a}:\n    raise SystemExit({_EDITED!a})\n"
 
 
-def _pins(lock: Lock) -> Iterator[str]:
+def _pins(lock: Lock, later: Collection[str]) -> Iterator[str]:
     """What changes, and what the notebook asks for. Only names and versions appear, which cannot end a string."""
     named = {"torch", *(re.split(r"[^\w.-]", text)[0].lower().replace("_", "-") for text in lock.inputs)}
     shown = [package for package in lock.packages if not package.preinstalled or package.name in named]
+    shown = [package for package in shown if package.name not in later]
     shown.sort(key=lambda package: package.preinstalled)
     pins = [f"{package.name}=={package.version}" for package in shown]
     yield f"# For Python {lock.target.python_minor}. To change a pin, edit its install line below, and run"
@@ -69,8 +75,10 @@ def _pins(lock: Lock) -> Iterator[str]:
     else:
         width = max(map(len, pins))
         yield from (f"{pin:<{width}}  # {_note(package)}" for pin, package in zip(pins, shown, strict=True))
-    if kept := len(lock.packages) - len(shown):
+    if kept := len(lock.packages) - len(shown) - len(later):
         yield f"# and {kept} more that are there already"
+    if later:
+        yield from textwrap.wrap(f"# A later cell installs {', '.join(sorted(later))}.", 110, subsequent_indent="# ")
     if lock.remove:
         yield from textwrap.wrap(f"# It removes {', '.join(lock.remove)}.", 110, subsequent_indent="# ")
     if lock.adapters:

@@ -17,7 +17,7 @@ from packaging.utils import canonicalize_name
 
 from envforge.core.errors import InputError, Origin
 from envforge.core.findings import Finding, Severity
-from envforge.core.requirements import Edit, Inputs
+from envforge.core.requirements import Edit, Inputs, Requirement
 from envforge.core.text import plain_spaces
 from envforge.core.url_variables import without_secrets
 from envforge.formats.pip_options import COMMAND_OPTIONS, INDEX_OPTIONS, Option, apply_index_option, parse_options
@@ -204,6 +204,8 @@ def _read_pip(
             if error.id not in ("file-not-found", "path-not-found", "invalid-location"):
                 raise
             reading.leave_out(error)
+    if any(name in INDEX_OPTIONS and _may_be_private(value) for name, value in options):
+        own.inputs.requirements = list(_surely_public(own.inputs.requirements, origin, reading))
     if dict(options).get("--index-strategy", "unsafe-best-match") != "unsafe-best-match":
         reading.inputs.first_index |= any(folder_on_torch_index(url) is None for url in own.inputs.extra_index_urls)
     reading.inputs.pip_lines += [origin] if origin.cell else []
@@ -218,6 +220,23 @@ def _read_pip(
         _uninstall(own.inputs, reading)
 
 
+def _may_be_private(location: str) -> bool:
+    return is_interpolated(location) and folder_on_torch_index(location) is None
+
+
+def _surely_public(lines: list[Requirement], origin: Origin, reading: Reading) -> Iterator[Requirement]:
+    """Without the command's own index, a little-known name could lead to a stranger's package."""
+    from envforge.matrix.modules import is_well_known
+
+    for line in lines:
+        if line.url or line.name is None or is_well_known(line.name):
+            yield line
+        else:
+            message = f"{line.name} may come from this command's index, which is not known, so it is left out"
+            fix = "to lock it, name it beside the notebook, and give that index with --extra-index-url"
+            reading.warn("interpolated-argument", message, origin, fix, line.name)
+
+
 def _read_option(option: Option, origin: Origin, folders: tuple[Path, ...], reading: Reading) -> None:
     name, value = option
     if name in (*REQUIREMENT_OPTIONS, *INDEX_OPTIONS) and is_interpolated(value):
@@ -225,7 +244,7 @@ def _read_option(option: Option, origin: Origin, folders: tuple[Path, ...], read
         package = None if name else _LEADING_NAME.match(value)
         effect = f"{package[1]} is read with no version" if package else "it is left out"
         message = f"`{without_secrets(value)}` is known only when the command runs, so {effect}"
-        reading.warn("interpolated-argument", message, origin, "write the value out")
+        reading.warn("interpolated-argument", message, origin, "write the value out, unless it is a secret")
         if package:
             _read_option(Option("", package[1]), origin, folders, reading)
     elif name in ("", "--editable"):

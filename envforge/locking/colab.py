@@ -88,7 +88,8 @@ class WaysOnColab:
         unserved = builds.unserved_gpus(torch, builds.build_of(torch, lock.target), image)
         where = f" (not on the {', '.join(gpu.name for gpu in unserved)})" if unserved else ""
         python = lock.target.python_minor
-        text = f"keep the pins in a venv with Python {python}, which locks{where}: `!{_run_line(self._job, python)}`"
+        text = f"keep the pins in a venv with Python {python}, which locks{where}: "
+        text += f"with envforge and your files on Colab, run `!{_run_line(self._job, python)}`"
         yield Remedy(RemedyKind.PYTHON, text, verified=True)
 
     def _locked(self, **changes: Any) -> Lock | None:

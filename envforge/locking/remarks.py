@@ -31,7 +31,7 @@ OLD_PINS_SHOWN = 2  # more share one finding
 def remarks(lock: Lock, solution: Solution) -> Iterator[Finding]:
     target, misfits = lock.target, misfits_in_the_image(solution)
     for name in lock.remove:
-        fix = f"`envforge build --system` removes it; with pip, first run `pip uninstall -y {name}`"
+        fix = f"the cell and `envforge build --system` remove it; with pip, first run `pip uninstall -y {name}`"
         if reason := misfits.get(name):
             yield dataclasses.replace(reason, severity="warning", message=f"remove {name}: {reason.message}", fix=fix)
         elif name in solution.remove:

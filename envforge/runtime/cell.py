@@ -26,6 +26,8 @@ def install(lock: dict[str, Any], matrix: dict[str, Any], stale: set[str]) -> No
 
     `stale` holds the packages that this kernel loaded before they changed. It lasts from one run to the next.
     """
+    later = matrix.get("left-to-later-cells", ())
+    lock = {**lock, "packages": {name: entry for name, entry in lock["packages"].items() if name not in later}}
     try:
         cards = hardware.visible_gpus()
     except hardware.DriverError as error:
@@ -188,7 +190,9 @@ def fetch_wheels(plan: Plan, scratch: Path) -> None:
     if indexed := [name for name in plan.install if name not in direct]:
         wanted, here = plan.lock["target"].get("glibc"), platform.libc_ver()[1] or "not glibc"
         failure = "pip could not fetch the locked files, so nothing was changed. "
-        failure += f"The lock is for glibc {wanted}, and this is {here}."
+        failure += "Its reason is above."
+        if wanted and version_order(here if here[0].isdigit() else "0") < version_order(wanted):
+            failure += f" The lock is for glibc {wanted}, and this is {here}."
         arguments = write_requirements(plan.lock, indexed, scratch)
         run_pip("Downloading", failure, "wheel", "--require-hashes", "--wheel-dir", str(scratch), *arguments)
     if plan.has_moved:

@@ -21,7 +21,7 @@ from typing import Any, NoReturn
 from unittest.mock import Mock
 
 INSTALLERS = ("pip", "pip3", "uv", "conda", "mamba", "micromamba")
-SKIPPED = "envforge: an installer's line was skipped, as the lock holds the packages"
+SKIPPED = "envforge: skipped an install line, since the venv has the locked packages"
 WENT_ON = "envforge: the notebook goes on after a command that failed in cell "
 # What it reports to a trial.
 CELL, FAILED_COMMAND, RESTART = "cell", "failed-command", "restart"

@@ -47,6 +47,7 @@ def test_the_gpus_that_lock_are_named(stack, on_colab, command):
     option = re.search(r"leave out the RTX PRO 6000 with (.*?); that locks", on_colab(command, "torch==2.5.1")[1])[1]
     assert option == "--gpu T4 --gpu A100 --gpu L4 --gpu H100"
     assert on_colab("lock", "torch==2.5.1", *option.split())[0] == 0
+    assert on_colab("check", "requirements.colab-gpu.txt")[0] == 0
 
 
 @BOTH

@@ -9,8 +9,10 @@ from IPython.core.inputtransformer2 import TransformerManager
 
 from envforge.formats.lock_file import embedded_lock, read_lock
 from envforge.formats.notebook import code_cells
+from support.index_server import LoopbackIndex
 from support.live import HERE, LiveEnvironment
 from support.stack import IMAGE, rules_in, versions_in, write_freeze
+from support.wheels import make_wheel
 
 NOTEBOOK = Path("lesson.ipynb")
 MARK = "# locked by envforge: "
@@ -139,7 +141,8 @@ def test_a_commented_line_is_still_the_input(embed, envforge):
     write(INSTALL, "import torch")
     embed()
     edit("requests>2.32.4", "requests==2.32.4")
-    assert "lock-out-of-date" in rules_in(envforge("check", NOTEBOOK, "--json"))
+    checked = envforge("check", NOTEBOOK, "--json")
+    assert (checked.status, "lock-out-of-date" in rules_in(checked)) == (1, True)
     assert embed("--locked").status == 1
     assert versions_in(embed())["requests"] == "2.32.4"
     assert versions_in(embed("--add", "peft"))["peft"] == "0.20.0"
@@ -201,10 +204,12 @@ def test_an_edited_cell_is_replaced_only_by_force(embed, old, new):
     assert sources() == ["".join(cell["source"]) for cell in json.loads(whole)["cells"]]
 
 
-def test_a_cell_whose_pins_were_edited_installs_nothing(embed):
+def test_a_cell_whose_pins_were_edited_installs_nothing_and_passes_no_check(embed, envforge):
     write(INSTALL, "import torch")
     embed()
-    Path("cell.py").write_text(sources()[0].replace("2.33.0", "2.32.3"))
+    edit("requests==2.33.0", "requests==2.32.3")
+    assert (embed("--locked").status, envforge("check", NOTEBOOK).status) == (1, 1)
+    Path("cell.py").write_text(sources()[0])
     live = LiveEnvironment(IMAGE)
     done = live.run("cell.py")
     assert (done.returncode, "was edited" in done.stdout, live.versions) == (1, True, IMAGE)
@@ -225,3 +230,58 @@ def test_a_refusal_changes_nothing(embed, colab, envforge):
     assert envforge("lock", "torch", *colab, "--embed").status == 2
     assert envforge("lock", "torch", *colab, "-o", NOTEBOOK, "--force").status == 2
     assert NOTEBOOK.read_bytes() == before
+
+
+@pytest.mark.parametrize("source", ["file", "folder", "login", "token", "settings"])
+def test_what_a_reader_cannot_fetch_is_left_to_its_own_line(embed, source, monkeypatch):
+    name, content = make_wheel("kit", "1.0", requires=["requests>2.32.4"])
+    Path("wheels").mkdir()
+    Path("wheels", name).write_bytes(content)
+    with LoopbackIndex(auth=("me", "secret") if source == "login" else None) as private:
+        private.add_file("kit", name, content)
+        words = {
+            "file": f"wheels/{name}",
+            "folder": "kit -f wheels",
+            "login": f"kit --extra-index-url {private.url.replace('//', '//me:secret@')}",
+            "token": f"'{private.origin}/files/{name}?token=Zx81Qm4Lp09sKd72'",
+            "settings": "kit",
+        }
+        if source == "settings":
+            monkeypatch.setenv("PIP_EXTRA_INDEX_URL", private.url)
+        write(line := f"!pip install {words[source]}", "!pip install peft", "import torch")
+        assert "install-not-locked" in rules_in(embed())
+        written = NOTEBOOK.read_bytes()
+        assert (embed().status, NOTEBOOK.read_bytes()) == (0, written)
+        assert sources()[2:4] == [line, f"{MARK}!pip install peft"]
+        Path("wheels", name).unlink()
+        monkeypatch.delenv("PIP_EXTRA_INDEX_URL", raising=False)
+        Path("cell.py").write_text(sources()[0])
+        live = LiveEnvironment(IMAGE)
+        live.run("cell.py")
+    assert (live.versions["requests"], "kit" in live.versions) == ("2.33.0", False)
+
+
+def test_a_local_package_that_no_line_names_is_refused(embed):
+    name, content = make_wheel("kit", "1.0")
+    Path(name).write_bytes(content)
+    Path("needs.txt").write_text(f"./{name}")
+    write("!pip install -r needs.txt", "import torch")
+    assert embed().json["error"]["id"] == "cannot-embed"
+
+
+def test_a_private_name_is_not_taken_from_the_public_index(embed, stack):
+    stack.add("coursekit", "0.1")
+    write("!pip install coursekit peft --extra-index-url http://me:{token}@127.0.0.1:9/simple", "import coursekit")
+    assert {"coursekit", "peft"} & versions_in(embed()).keys() == {"peft"}
+
+
+def test_it_finds_the_lock_beside_the_notebook(embed, colab, stack, envforge, monkeypatch):
+    notebook = Path("course", NOTEBOOK)
+    notebook.parent.mkdir()
+    write(INSTALL, "import torch", path=notebook)
+    envforge("lock", notebook, *colab, "-o", own := Path("course/requirements.colab-gpu.txt"))
+    stack.add("requests", "2.34.0")
+    monkeypatch.setenv("ENVFORGE_CACHE_DIR", "new-cache")
+    assert versions_in(embed(path=notebook))["requests"] == "2.33.0"
+    embed("--upgrade", path=notebook)
+    assert (read_lock(own).versions["requests"], read_lock(own).record.files) == ("2.34.0", (NOTEBOOK.name,))
