@@ -63,7 +63,7 @@ class Kernel:
         shell.showtraceback = shell.showsyntaxerror = lambda *_, **__: self.errors.append(sys.exc_info()[1])
         shell.display_pub.publish, shell.display_pub.clear_output = _display, lambda wait=False: None
         shell.system, shell.ask_exit = self._system, self._restart
-        shell.kernel = SimpleNamespace(do_shutdown=self._restart, comm_manager=Mock())  # widgets register there
+        shell.kernel = SimpleNamespace(shell=shell, do_shutdown=self._restart, comm_manager=Mock())  # for widgets
         import_module("IPython").Application.instance().kernel = shell.kernel
         kill, leave = os.kill, os._exit
         os.kill = lambda pid, signal: self._restart() if (pid, signal) == (self.pid, 9) else kill(pid, signal)

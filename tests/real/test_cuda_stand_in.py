@@ -35,7 +35,8 @@ trainer = pl.Trainer(accelerator="gpu", devices=[0, 1], precision="16-mixed", ma
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(9, 4)))
 transformers.GPT2Model(transformers.GPT2Config(vocab_size=8, n_embd=4, n_layer=1, n_head=1)).save_pretrained("tiny")
 assert type(transformers.GPT2Model.from_pretrained("tiny", device_map={"": 0})) is transformers.GPT2Model
-settings = transformers.TrainingArguments("out", fp16=True, tf32=True, report_to=[])
+settings = transformers.TrainingArguments("out", fp16=True, tf32=True, optim="paged_adamw_8bit", report_to=[])
+assert settings.optim == "adamw_torch"
 transformers.Trainer(Model(), settings, train_dataset=[{"x": torch.randn(4)}] * 99).train()
 """
 ONE_PROCESS_FOR_EACH_GPU = """

@@ -3,9 +3,12 @@
 Each function takes the stand-in and a call's arguments by name, and returns those to change.
 """
 
+import re
 from typing import Any
 
 from ..trial.patching import Function
+
+_BITSANDBYTES_ADAM = re.compile(r"paged_adamw_(8|32)bit|adamw_(bnb_)?8bit")  # their steps are CUDA kernels
 
 
 def _if_asked(stand_in: Any, is_asked: Any, **changes: Any) -> "dict[str, Any]":
@@ -63,9 +66,10 @@ def _training_arguments(stand_in: Any, given: Any) -> Any:
     """They are fields by now, whichever subclass or parser made the object."""
     fields = vars(given["self"])
     if not (fields.get("use_cpu") or fields.get("no_cuda")):
-        asked = {
-            name: False for name in ("fp16", "fp16_full_eval", "bf16", "bf16_full_eval", "tf32") if fields.get(name)
-        }
+        precisions = ("fp16", "fp16_full_eval", "bf16", "bf16_full_eval", "tf32")
+        asked: dict[str, Any] = {name: False for name in precisions if fields.get(name)}
+        if _BITSANDBYTES_ADAM.fullmatch(str(getattr(fields.get("optim"), "value", fields.get("optim")))):
+            asked["optim"] = "adamw_torch"
         fields.update(_if_asked(stand_in, asked, **asked))
     return {}
 
