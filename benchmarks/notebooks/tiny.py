@@ -212,7 +212,12 @@ def camvid():
     folder = Path(os.environ["HF_HOME"], "hub", f"models--{place['repo_id'].replace('/', '--')}", "snapshots")
     settings = {"input_space": "RGB", "input_range": [0, 1], "mean": [0.5] * 3, "std": [0.25] * 3}
     write_json(folder / place["revision"] / "config.json", settings)
-    save_file(smp.encoders.get_encoder(name).state_dict(), folder / place["revision"] / "model.safetensors")
+    weights = smp.encoders.get_encoder(name).state_dict()
+    save_file(weights, folder / place["revision"] / "model.safetensors")
+    # Releases before 0.5 look here.
+    checkpoints = Path(os.environ["TORCH_HOME"], "hub/checkpoints")
+    checkpoints.mkdir(parents=True)
+    torch.save(weights, checkpoints / "resnext50_32x4d-7cdf4587.pth")
 
 
 random.seed(0)
