@@ -21,9 +21,12 @@ from envforge.core.distributions import IndexSettings
 from envforge.core.host import require_unix
 from envforge.core.options import ImageOptions, InputOptions, LockOptions, Request, ValidationOptions
 from envforge.core.target import TargetOptions
+from envforge.core.validation import Stage, ValidationResult
 
 if TYPE_CHECKING:
     from envforge.commands.build import BuildResult
+
+NOT_INSTALLED = ValidationResult(False, None, (Stage("install", "failed", 0.0, "a package does not build"),))
 
 
 @click.command("build")
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
 @click.option(
     "--wheelhouse", type=click.Path(path_type=Path), metavar="DIR", help="Install only from what `download` saved."
 )
+@click.option("--repair", is_flag=True, help="If validation fails, change the lock until it passes.")
 @click.option("--no-validate", is_flag=True, help="Install only.")
 @click.option("--timeout", default=ValidationOptions.timeout, metavar="S", help="Seconds for each validation stage.")
 @click.option("--require-accelerator", is_flag=True, help="Fail if this machine lacks the target's GPU or TPU.")
@@ -55,6 +59,7 @@ def command(
     tag: str | None,
     image_options: ImageOptions,
     wheelhouse: Path | None,
+    repair: bool,
     no_validate: bool,
     timeout: float,
     require_accelerator: bool,
@@ -73,6 +78,8 @@ def command(
         raise click.UsageError("--venv, --system and --docker exclude each other")
     if not system and (env is not None or dry_run):
         raise click.UsageError("--env and --dry-run go with --system")
+    if repair and (system or tag is not None or wheelhouse or no_validate):
+        raise click.UsageError("--repair needs a venv, an index and validation. Repair the lock first, then install it")
     for name in vars(image_options) if tag is None else ():
         # The project's settings may hold these for its image, and still serve a venv.
         if click.get_current_context().get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
@@ -81,6 +88,8 @@ def command(
         raise click.UsageError("the timeout must be above 0 seconds")
     request = Request(input_options, target_options, index_settings, lock_options)
     options = None if no_validate else ValidationOptions(timeout=timeout, require_accelerator=require_accelerator)
+    if repair and options:
+        return _repair(request, options, venv, output)
     build = Build(request, options, output, announce=lambda pending: _announce(pending, output))
     with build.from_wheelhouse(wheelhouse) as build:
         if system:
@@ -93,11 +102,31 @@ def command(
         output.result("This was a dry run: nothing was changed or proved.")
         output.json(result.to_json())
         return 0
+    return _show(result, output)
+
+
+def _show(result: BuildResult, output: Output) -> int:
     status = show_validation(result.validation, output, result.to_json())
     if result.undone:
         output.result("To keep the new packages anyway, add --no-validate.")
     elif result.restart and (advice := result.restart.advice()):
         output.result(advice)
+    if not result.ok and all(cause.kind == "environment" for cause in result.validation.causes):
+        output.result("`envforge build --repair` looks for versions that pass.")
+    return status
+
+
+def _repair(request: Request, options: ValidationOptions, venv: Path | None, output: Output) -> int:
+    from envforge.cli.run import describe_repair
+    from envforge.commands.build_repair import repair_build
+
+    result = repair_build(request, options, venv, output, lambda finding: announce(finding, output))
+    validation = result.outcome.validation or NOT_INSTALLED
+    venv = venv or Path(f".venv-{result.kept.target.name}")
+    document = {key: result.to_json()[key] for key in ("lock", "learned", "not_repaired", "attempts")}
+    status = show_validation(validation, output, {**document, "python": str(venv / "bin/python")})
+    if result.not_repaired or result.learned:
+        output.result(describe_repair(result))
     return status
 
 

@@ -11,13 +11,14 @@ import click
 
 from envforge.cli.options import index_options, input_options, output_options, quick_option, target_options
 from envforge.cli.output import Output
-from envforge.cli.render import describe_not_inspected, render_finding
+from envforge.cli.render import REPAIR_OFFER, describe_not_inspected, render_finding
 from envforge.cli.settings import each_target, request_of
 from envforge.commands.check import CheckResult, check_each, merge_results, run_check
 from envforge.commands.several_targets import for_its_hardware
 from envforge.core.errors import InputError
 from envforge.core.options import CheckOptions, InputOptions, Request
 
+_BUILD = "`envforge build` proves that it trains."
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -95,7 +96,7 @@ def _proof(inputs: Sequence[str], request: Request) -> str:
     """What `check` leaves unproved, and the command that proves it."""
     notebook = next((name for name in inputs if name.endswith(".ipynb")), None)
     if notebook is None:
-        return "Nothing was run: `envforge build` proves that it trains."
+        return f"Nothing was run: {_BUILD}"
     target = ["-t", request.target.target] if request.target.target else []
     return f"The notebook was not run: `envforge setup {shlex.join([notebook, *target])}` tries it."
 
@@ -116,6 +117,6 @@ def _verdict(result: CheckResult, proof: str) -> str:
     edited = f"Made {len(result.edits)} edit{'s' * (len(result.edits) != 1)}. " if result.edits else ""
     unproved = "" if counts["error"] else f" {proof}"
     if result.not_inspected and not counts["error"]:
-        unproved = f" {describe_not_inspected(result.not_inspected)}.{unproved}"
+        unproved = f" {describe_not_inspected(result.not_inspected)}.{unproved.replace(_BUILD, REPAIR_OFFER)}"
     partial = "" if result.complete else ", but not everything was judged"
     return f"{edited}{errors.capitalize()} and {warnings} on {result.target}{partial}.{unproved}"

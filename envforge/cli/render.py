@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from envforge.core.validation import Cause, Stage, ValidationResult
 
 SEVERITY_COLOURS = {"error": "red", "warning": "yellow", "info": "cyan"}
+REPAIR_OFFER = "`envforge build --repair` imports them, and changes the lock if one fails."
 NAMES_SHOWN = 12
 STATUS_COLOURS = {"passed": "green", "failed": "red", "skipped": "yellow"}
 LOG_LINES = 12
@@ -79,7 +80,9 @@ def describe_lock(lock: Lock) -> str:
     headline = "\n  ".join(textwrap.wrap(pins, LINE_WIDTH, break_on_hyphens=False)).replace("=", " ")
     moves = [f"{move.name} {move.asked} to {move.to}" for move in lock.moved if move.to]
     lines = [_listed("Moved", moves), _listed("Adapters", [adapter.id for adapter in lock.adapters])]
-    return "\n  ".join(filter(None, ["; ".join(parts), headline, *lines, describe_not_inspected(lock.not_inspected)]))
+    if lock.not_inspected:
+        lines.append(f"{describe_not_inspected(lock.not_inspected)}. {REPAIR_OFFER}")
+    return "\n  ".join(filter(None, ["; ".join(parts), headline, *lines]))
 
 
 def _listed(title: str, items: Sequence[str]) -> str:

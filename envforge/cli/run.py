@@ -89,7 +89,7 @@ def show_run(result: RunResult, steps: int, output: Output, *, with_verdict: boo
     attempt = result.outcome
     _show_causes(attempt if result.ok else result.attempts[-1], output)
     if with_verdict if result.not_repaired else result.learned:
-        output.result(_describe_repair(result))
+        output.result(describe_repair(result))
     if attempt.blocked:
         output.result(_describe_block(attempt.blocked))
     elif attempt.steps and not attempt.interrupted_by and with_verdict:
@@ -109,7 +109,7 @@ def _show_causes(attempt: Attempt, output: Output) -> None:
         output.note(render_cause(cause))
 
 
-def _describe_repair(result: RunResult) -> str:
+def describe_repair(result: RunResult) -> str:
     attempts = f"{len(result.attempts)} attempt{'s' * (len(result.attempts) > 1)}"
     bounds = [f"{bound}  for {bound.error}" for bound in result.learned]
     if result.not_repaired:

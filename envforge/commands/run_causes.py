@@ -19,7 +19,7 @@ from envforge.runtime.pins import installed_versions
 def with_causes(attempt: Attempt, venv: Path) -> Attempt:
     lock = read_lock(venv / LOCK_NAME)
     versions = installed_versions([str(site_packages(venv, lock))])
-    causes = explain_log(attempt.output, versions=versions, target=lock.target)
+    causes = attempt.causes or explain_log(attempt.output, versions=versions, target=lock.target)
     if attempt.reached and (need := attempt.reached.need):
         message = "the notebook asks its user for something"
         asked = Cause("not-supplied", "user-code", (), message, f"supply {need.what}", need=need)

@@ -56,6 +56,11 @@ def repair_command(
     if not command.steps:
         reporter.note("Only one last run keeps its results. --steps 2 would keep each run short.")
     setup = set_up(request, dataclasses.replace(command, unattended=True, trial=True), venv, reporter, announce)
+    return repair_lock(setup, reporter, None if command.steps else command)
+
+
+def repair_lock(setup: Setup, reporter: Reporter, for_real: Command | None = None) -> RunResult:
+    """Search, and keep what passes in the lock and the venv. `for_real` then runs there."""
     with interruptible():
         result = _search(setup, reporter)
         lock = result.kept
@@ -64,10 +69,10 @@ def repair_command(
         with setup.venvs(reporter).holding(lock, setup.venv) as ready:
             if lock is not setup.lock:
                 _write(lock, setup.path)
-            if command.steps or not result.ok:
+            if for_real is None or not result.ok:
                 return result
             reporter.note("\nThe trial passed. Now the command runs for real.")
-            outcome = command.moved(setup.venv, ready).run(ready)
+            outcome = for_real.moved(setup.venv, ready).run(ready)
             if outcome.ok or outcome.interrupted_by:
                 return dataclasses.replace(result, outcome=outcome)
             outcome = with_causes(outcome, ready)
@@ -183,7 +188,7 @@ class _Bench:
             raise GaveUp(f"it reached its limit of {MAX_ATTEMPTS} attempts")
         if len(self.attempts) == 1:
             limits = f"up to {MAX_ATTEMPTS} sets of versions within {MAX_MINUTES:g} minutes"
-            self._reporter.note(f"\nThe environment may be at fault, so the command runs several times: {limits}.")
+            self._reporter.note(f"\nThe environment may be at fault, so this runs several times: {limits}.")
         earlier = {adapter.id for adapter in self._last.adapters}
         adapted = (f"adapter {adapter.id}" for adapter in lock.adapters if adapter.id not in earlier)
         news = [*map(str, changes), *adapted]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    from envforge.core.validation import Cause, Need
+    from envforge.core.validation import Cause, Need, ValidationResult
 
 
 class Steps(NamedTuple):
@@ -62,6 +62,7 @@ class Attempt:
     blocked: str | None = None  # a file: the trial stopped before a write that it could not redirect
     stand_in: str | None = None  # the device that took the place of CUDA, if the code asked for that
     reached: Reached | None = None
+    validation: ValidationResult | None = None  # if that stood in for a command
     causes: tuple[Cause, ...] = ()  # likeliest first
     changes: tuple[Change, ...] = ()  # since the attempt before
     why: str = "the lock as it is"  # why these versions were chosen

@@ -109,3 +109,4 @@ class ValidationOptions:
     timeout: float = 300.0  # seconds, for each stage
     require_accelerator: bool = False
     nproc: int | None = None  # the ranks of the distributed step; None leaves it out
+    imports: tuple[str, ...] = ()  # of the user's code, each `module` or `module:name`

@@ -59,6 +59,7 @@ def run_validation(
         command += ["--accelerator", target.accelerator]
     command += ["--nproc", str(options.nproc)] if options.nproc else []
     command += ["--require-accelerator"] if options.require_accelerator else []
+    command += [f"--import={name}" for name in options.imports]
     with tempfile.TemporaryDirectory(prefix="envforge-validate-") as scratch:
         if lock:
             pins = Path(scratch, "requirements.txt")

@@ -45,7 +45,9 @@ def make_probe(options: argparse.Namespace) -> Probe:
     probe = Probe(
         accelerator, backend, present, required, pins or None, remove, timeout=options.timeout, nproc=options.nproc
     )
-    probe.requested = requested_in(lock, pins)
+    probe.requested, probe.imports = requested_in(lock, pins), options.imports
+    if not all(part.isidentifier() for name in probe.imports for part in re.split("[.:]", name)):
+        raise ValueError("--import takes MODULE or MODULE:NAME")
     if probe.nproc is None and {"RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR"} <= set(os.environ):
         probe.launch = {name: value for name, value in os.environ.items() if LAUNCH_VARIABLES.fullmatch(name)}
     probe.stages = [name for name in stages_for(probe) if not options.only or name in options.only]
@@ -95,6 +97,7 @@ def main() -> int:
     parser.add_argument("--require-accelerator", action="store_true", help="fail if the accelerator is absent")
     parser.add_argument("--timeout", type=float, default=DEFAULT_TIMEOUT, metavar="S", help="the limit for each stage")
     parser.add_argument("--lock", metavar="FILE", help="a lock in the requirements format")
+    parser.add_argument("--import", dest="imports", action="append", default=[], metavar="MODULE[:NAME]")
     parser.add_argument("--nproc", type=int, metavar="N", help="also train on N ranks, through torchrun")
     parser.add_argument("--xla-on-cpu", action="store_true", help="leave this machine's TPU alone")
     parser.add_argument("--only", action="append", choices=list(STAGES), metavar="STAGE", help="may be repeated")

@@ -85,18 +85,20 @@ def known_packages() -> Any:
 
 
 def check_requested(probe: Probe) -> str:
-    """Import each package that the user asked for, by the modules that it really installs."""
+    """Import each package that the user asked for, by the modules that it really installs. Then the code's imports."""
     if probe.pins is None:
         raise Skipped("no lock says which packages were asked for")
     if "torch" in probe.broken:
         raise Skipped("torch does not import")
     installed, first_use = installed_packages(), known_packages()["first-use"]
-    names = [name for name in probe.requested if name in installed and name not in first_use]
+    packages = {name: installed[name] for name in probe.requested if name in installed and name not in first_use}
+    names = [*packages, *["your code's imports"] * bool(probe.imports)]
     faults, unproved = [], []
     for name in names:
         probe.report(importing=name)
+        package = packages.get(name)
         try:
-            import_package(installed[name], probe)
+            import_all(modules_of(package) if package else probe.imports, package, probe)
         except Skipped as reason:
             unproved.append(f"{name} ({reason})")
         except Failed as fault:
@@ -109,23 +111,26 @@ def check_requested(probe: Probe) -> str:
     return f"imported {', '.join(names)}" if names else "the imports stage covers all that was asked for"
 
 
-def import_package(package: Installed, probe: Probe) -> None:
-    modules = modules_of(package)
+def import_all(modules: list[str], package: Installed | None, probe: Probe) -> None:
+    """Import each `module` or `module:name`. They are a package's own, or else what the user's code imports."""
     if not modules:
         raise Skipped("it lists no module")
     excuses = []
-    for module in modules:
+    for entry in modules:
+        module, _, name = entry.partition(":")
+        statement = f"from {module} import {name}" if name else f"import {module}"
         with no_network() as refused:
             try:
                 import_module(module)
+                if name:  # only the statement gives Python's own error
+                    exec(statement, {})
             except (Exception, SystemExit) as error:
-                lacking = (
-                    "the network" if refused else missing_from_machine(package.name, error, probe, any_package=True)
-                )
-                lacking = lacking or optional_dependency(package, module, error)
+                owner = package.name if package else module.partition(".")[0]
+                lacking = "the network" if refused else missing_from_machine(owner, error, probe, any_package=True)
+                lacking = lacking or (optional_dependency(package, module, error) if package else None)
                 if lacking is None:
                     traceback.print_exc()
-                    raise Failed(f"`import {module}` gives {describe_error(error)}") from None
+                    raise Failed(f"`{statement}` gives {describe_error(error)}") from None
                 excuses.append(f"{module} needs {lacking}")
     if excuses:
         raise Skipped(excuses[0])

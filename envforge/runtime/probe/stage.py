@@ -76,6 +76,7 @@ class Probe:
     pins: dict[str, str] | None  # None without a lock
     remove: list[str]
     requested: list[str] = field(default_factory=list)  # the packages that the user asked for
+    imports: list[str] = field(default_factory=list)  # of the user's code, each `module` or `module:name`
     stages: list[str] = field(default_factory=list)
     timeout: float = 0.0
     nproc: int | None = None
