@@ -54,6 +54,23 @@ def test_trains_and_says_why_each_other_stage_is_skipped(env):
     assert os.listdir("scratch") == []
 
 
+OLD_TRANSFORMERS = """
+import sys, types, torch
+lazy = sys.modules[__name__] = types.ModuleType(__name__)  # which has no __spec__
+lazy.__file__ = __file__
+lazy.AutoTokenizer = lazy.PreTrainedModel = lazy.BertConfig = lazy.BertForSequenceClassification = torch.Anything()
+torch.tensor = torch.Anything()
+"""
+
+
+def test_an_old_transformers_trains_without_a_trainer(env):
+    env.add_torch().add("transformers", "2.4.1", source=OLD_TRANSFORMERS)
+    result = run(env, "--only", "imports", "--only", "device", "--only", "trainer")
+    assert result["ok"]
+    assert result["device"] == "cpu"
+    assert (result["trainer"]["status"], result["trainer"]["detail"][-15:]) == ("passed", "with no Trainer")
+
+
 @pytest.mark.parametrize("name", ["probe.py", "my check"])
 def test_a_copy_runs_alone_and_ignores_the_files_beside_it(env, name):
     shutil.copy(probe_file(), name)

@@ -91,7 +91,12 @@ def check_device(probe: Probe) -> str:
 
 
 def check_trainer(probe: Probe) -> str:
-    transformers, arguments = probe.load("transformers"), training_arguments(probe)
+    transformers = probe.load("transformers")
+    if "TrainerState" not in dir(transformers):  # before 3.4, there is no Trainer, or it keeps no losses
+        model, rows, device = tiny_classifier().to(probe.device()), tiny_rows(), probe.device()
+        batch = {key: probe.load("torch").tensor([row[key] for row in rows]).to(device) for key in rows[0]}
+        return probe.record(fit(model, lambda: model(**batch)[0])).expect_learning() + ", with no Trainer"
+    arguments = training_arguments(probe)
     expect_device(probe, arguments.device)
     trainer = transformers.Trainer(model=tiny_classifier(), args=arguments, train_dataset=tiny_rows())
     trainer.train()
@@ -109,8 +114,11 @@ def logged_run(trainer: Any, probe: Probe) -> Run:
 def training_arguments(probe: Probe, kind: Any = None, **options: Any) -> Any:
     """Arguments for a few steps on one device. `kind` is a subclass of TrainingArguments."""
     transformers = probe.load("transformers")
+    if "TrainingArguments" not in dir(transformers):
+        raise Skipped("this transformers has no Trainer")
     settings = {"max_steps": STEPS, "learning_rate": LEARNING_RATE, "lr_scheduler_type": "constant", "logging_steps": 1}
     settings.update(logging_nan_inf_filter=False, save_strategy="no", report_to=[], disable_tqdm=True)
+    settings = accepted_by(transformers.TrainingArguments, settings)
     if probe.backend == "xla":
         settings["optim"] = "adamw_torch"  # the default, a fused AdamW, refuses XLA tensors
     elif sys.platform == "darwin" and probe.device().type != "mps":  # or Trainer would pick Apple's GPU
@@ -125,6 +133,12 @@ def training_arguments(probe: Probe, kind: Any = None, **options: Any) -> Any:
     if getattr(arguments, "n_gpu", 0) > 1:
         arguments._n_gpu = 1
     return arguments
+
+
+def accepted_by(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """The options that this release of the class has."""
+    known = inspect.signature(kind.__init__).parameters
+    return {name: value for name, value in options.items() if name in known}
 
 
 def expect_device(probe: Probe, found: Any) -> None:
@@ -159,6 +173,7 @@ def check_checkpoint(probe: Probe) -> str:
     if probe.why_unavailable("transformers"):
         return "the weights survive torch.save and torch.load"
     model = tiny_classifier()
+    os.makedirs("checkpoint", exist_ok=True)  # transformers 2 does not make it
     model.save_pretrained("checkpoint")
     torch.manual_seed(1)  # or weights that were drawn afresh could pass for the saved ones
     reloaded = type(model).from_pretrained("checkpoint").to(device)
@@ -252,15 +267,24 @@ def check_lightning(probe: Probe) -> str:
     lightning, torch, device = probe.load(package), probe.load("torch"), probe.device()
     if device.type == "xla":
         raise Skipped("on XLA, Lightning starts processes of its own")
-    if "enable_checkpointing" not in inspect.signature(lightning.Trainer).parameters:
-        raise Skipped("this Lightning's Trainer has other options than today's")
+    options: dict[str, Any]
+    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
+    if accepted_by(lightning.Trainer, quiet) == quiet:
+        options = {"accelerator": "gpu" if device.type == "cuda" else "cpu", "devices": 1, **quiet}
+    elif len(inspect.signature(lightning.Trainer.fit).parameters) > 2:  # from 0.7 to 1.4
+        options = {"gpus": 1 if device.type == "cuda" else None, "logger": False, "checkpoint_callback": False}
+    else:
+        raise Skipped("this Lightning is older than Trainer.fit(model, loader)")
     body, inputs = tiny_regression("cpu")
     losses = []
 
     class Regression(lightning.LightningModule):  # type: ignore[name-defined,misc]
+        def forward(self, batch: Any) -> Any:
+            return self.body(batch)
+
         def training_step(self, batch: Any, index: int) -> Any:
-            losses.append(regression_loss(self.body(batch), batch))
-            return losses[-1]
+            losses.append(regression_loss(self(batch), batch))
+            return {"loss": losses[-1]}
 
         def configure_optimizers(self) -> Any:
             return torch.optim.AdamW(self.parameters(), lr=LEARNING_RATE)
@@ -269,9 +293,6 @@ def check_lightning(probe: Probe) -> str:
     model.body = body
     for name in [name for name in os.environ if name.startswith("SLURM_")]:
         del os.environ[name]  # or Lightning takes this process for a rank of the cluster's job
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    trainer = lightning.Trainer(
-        max_epochs=STEPS, accelerator="gpu" if device.type == "cuda" else "cpu", devices=1, **quiet
-    )
+    trainer = lightning.Trainer(max_epochs=STEPS, **options)
     trainer.fit(model, torch.utils.data.DataLoader(inputs, batch_size=len(inputs)))
     return probe.record(Run([loss.item() for loss in losses], str(losses[-1].device))).expect_learning()

@@ -102,7 +102,10 @@ class Probe:
         return f"{package} does not import" if package in self.broken else None
 
     def installed(self, package: str) -> bool:
-        spec = importlib.util.find_spec(package.replace("-", "_"))
+        module = package.replace("-", "_")
+        if sys.modules.get(module):  # find_spec raises for one that replaced itself there, as old transformers does
+            return bool(getattr(sys.modules[module], "__file__", None))
+        spec = importlib.util.find_spec(module)
         return spec is not None and spec.origin is not None
 
     def essentials(self) -> list[str]:
