@@ -58,7 +58,7 @@ jobs:
       fail-fast: false
       matrix:
         shard: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]
-        sets: [rules, random]
+        sets: [rules, random, calendar]
     steps:
       - name: Make room for several torches
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /opt/ghc
@@ -82,9 +82,10 @@ jobs:
         run: |
           chosen=()
           if [ "$SETS" = random ]; then chosen=(--random 240 --seed "$GITHUB_RUN_NUMBER"); fi
-          # Status 1 means a surprise, which is a result.
+          if [ "$SETS" = calendar ]; then chosen=(--rule "calendar-*"); fi
+          # Status 1 means a surprise, which is a result. A date that does not train needs a person, so it fails the job.
           .venv/bin/envforge matrix verify "${chosen[@]}" --shard "$SHARD" --jobs 3 --into results \
-            | tee -a "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
+            | tee -a "$GITHUB_STEP_SUMMARY" || [[ $? = 1 && $SETS != calendar ]]
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

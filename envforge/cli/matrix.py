@@ -103,7 +103,13 @@ def refresh_command(
 
 
 @command.command("verify")
-@click.option("--rule", "rules", metavar="ID", multiple=True, help="A rule, or a pattern of adapters. Repeatable.")
+@click.option(
+    "--rule",
+    "rules",
+    metavar="ID",
+    multiple=True,
+    help="A rule, or a pattern of adapters or dates.",
+)
 @click.option("--random", type=click.IntRange(min=1), metavar="N", help="Try N random half-pinned sets.")
 @click.option("--seed", default=0, metavar="S", help="The seed of the random sets.")
 @click.option("--torch", "torches", metavar="VERSION", multiple=True, help="Draw from these torches. Repeatable.")
@@ -133,7 +139,7 @@ def verify_command(*, index_settings: IndexSettings, output: Output, **options: 
         lines.append(
             f"{sum(bool(proof.holds) for proof in result.proofs)} of {len(result.proofs)} proofs of adapters hold"
         )
-    lines += map(describe_trial, result.surprises)
+    lines += map(describe_trial, [*result.surprises, *result.dates_not_run])
     lines += [f"bisected {' '.join(bisection.trial.requirements)}\n    {bisection}" for bisection in result.bisections]
     lines += [f"recorded {table['id']} in {result.folder / 'ran.toml'}" for table in result.rules]
     summary = (

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -10,11 +11,12 @@ from packaging.version import Version
 
 from envforge.core.data import cache_dir
 from envforge.core.versions import covers
+from envforge.maintenance.verify import calendar
 from envforge.maintenance.verify import run as verifying
 from envforge.maintenance.verify.ledger import without_paths
 from envforge.maintenance.verify.rules import merge
 from envforge.matrix.load import by_package, load_matrix, parse_rule
-from support.fake_stack import torch_files
+from support.fake_stack import THIS_PYTHON, torch_files
 from support.index_server import LoopbackIndex
 
 SCRIPT = """\
@@ -196,3 +198,61 @@ def test_bad_input_is_explained(verify, arguments, sets, said):
 def test_records_hold_no_host_or_local_path():
     text = "no 'x' (/home/a b/venv/lib/python3.11/site-packages/hub/__init__.py), /tmp/q/rows.json https://h.example/x"
     assert without_paths(text) == "no 'x' (hub/__init__.py), rows.json <url>"
+
+
+@pytest.fixture
+def old_index(monkeypatch):
+    """Two series of torch, of which the first is below the matrix's floor and imports what only the stack brings."""
+    table = {"days-after": 30, "alone": ["torch"], "stack": {"left": date(2020, 1, 1), "right": date(2021, 6, 1)}}
+    monkeypatch.setattr(calendar, "read_compat", lambda _: {"calendar": table})
+    monkeypatch.setattr("envforge.install.uv.installed_pythons", lambda: {THIS_PYTHON})
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    with LoopbackIndex() as index:
+        for version, day in ("1.8.0", "03-04"), ("1.8.1", "05-01"), ("1.9.0", "05-20"), ("1.10.0", "06-10"):
+            files = torch_files(version, on_import="import left" * (version == "1.8.0"))
+            index.add("torch", version, files=files, uploaded=f"2021-{day}T00:00:00Z")
+        index.add("left", "1.0", uploaded="2020-01-01T00:00:00Z")
+        index.add("left", "2.0", uploaded="2021-05-01T00:00:00Z")
+        index.add("right", "1.0", uploaded="2021-05-01T00:00:00Z")
+        monkeypatch.setenv("PIP_INDEX_URL", index.url)
+        yield index
+
+
+def test_a_date_trains_torch_alone_and_then_the_stack_of_its_day(verify, old_index):
+    outcome = verify("--rule", "calendar-1.[89]", script=())
+    assert [(line["as_of"], line["freeze"], line["works"]) for line in recorded()] == [
+        ("2021-04-03", ["torch==1.8.0"], False),
+        ("2021-04-03", ["left==1.0", "torch==1.8.0"], True),
+        ("2021-06-09", ["torch==1.9.0"], True),  # the day before the next series
+        ("2021-06-09", ["left==2.0", "right==1.0", "torch==1.9.0"], True),
+    ]
+    assert outcome.status == 1
+    assert "No module named 'left'" in outcome.json["trials"][0]["errors"][0]
+    assert {"train", "trainer"} & set(outcome.json["trials"][1]["skipped"]) == {"trainer"}
+
+
+def test_shards_take_the_dates_by_turns_and_resume(verify, old_index):
+    for _ in range(2):
+        outcome = verify("--rule", "calendar-1.[89]", "--shard", "2/2")
+        assert (outcome.status, {trial["as_of"] for trial in outcome.json["trials"]}) == (0, {"2021-06-09"})
+    assert runs() == ["torch", "torch left right"]
+
+
+def test_a_date_leaves_nothing_in_the_cache_of_uv(verify, old_index, monkeypatch, tmp_path):
+    monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
+    assert verify("--rule", "calendar-1.9").status == 0
+    assert not [*tmp_path.glob("uv/**/torch"), *cache_dir().glob("trials-*")]
+
+
+def test_a_date_that_is_refused_fails_the_calendar_and_says_why(verify, old_index):
+    old_index.add("right", "1.1", requires=["absent"], uploaded="2021-05-02T00:00:00Z")
+    calendar.read_compat("verify.toml")["calendar"]["stack"]["right==1.1"] = date(2021, 6, 1)
+    outcome = verify("--rule", "calendar-1.9")
+    assert (outcome.status, outcome.json["worked"], outcome.json["not_run"]) == (1, 1, 1)
+    assert "absent" in outcome.json["trials"][1]["errors"][0]
+
+
+def test_the_calendar_needs_dates(verify):
+    outcome = verify("--rule", "calendar-1.4")
+    assert outcome.status == 1
+    assert "no date for torch 1.4.0" in outcome.stderr

@@ -26,6 +26,9 @@ class Trial(NamedTuple):
     errors: tuple[str, ...] = ()
     blamed: tuple[str, ...] = ()  # the packages in the traceback, innermost first
     predicted: tuple[str, ...] = ()  # the rules that say it fails
+    skipped: tuple[str, ...] = ()  # the probe's stages that proved nothing
+    python: str | None = None
+    as_of: str | None = None  # the date of the calendar for which it was locked
 
     @property
     def is_surprise(self) -> bool:
@@ -33,8 +36,9 @@ class Trial(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         line = {"requirements": list(self.requirements), "freeze": as_pins(self.versions), "works": self.works}
-        lists = {"errors": self.errors, "blamed": self.blamed, "predicted": self.predicted}
-        return line | {key: list(values) for key, values in lists.items() if values}
+        lists = {key: list(getattr(self, key)) for key in ("errors", "blamed", "predicted", "skipped")}
+        optional = {**lists, "python": self.python, "as_of": self.as_of}
+        return line | {key: value for key, value in optional.items() if value}
 
 
 def as_pins(versions: dict[str, str]) -> list[str]:
@@ -94,4 +98,4 @@ def _experiment(line: dict[str, Any]) -> str:
 
 
 def _identity(line: dict[str, Any]) -> str:
-    return json.dumps([_experiment(line), line["requirements"], line.get("locked")])
+    return json.dumps([_experiment(line), line["requirements"], line.get("locked"), line.get("as_of")])

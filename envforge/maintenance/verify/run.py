@@ -21,6 +21,7 @@ from envforge.core.target import TargetOptions
 from envforge.index.client import Index
 from envforge.maintenance.verify.adapters import Proof, prove
 from envforge.maintenance.verify.bisect import Bisection, Bisector
+from envforge.maintenance.verify.calendar import calendar, date_of, try_date
 from envforge.maintenance.verify.ledger import Ledger, Trial
 from envforge.maintenance.verify.rules import add_rule, ran_rule
 from envforge.maintenance.verify.runner import TrialRunner
@@ -71,6 +72,10 @@ class VerifyResult:
         return [trial for trial in self.trials if trial.is_surprise]
 
     @property
+    def dates_not_run(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.as_of and trial.works is None]
+
+    @property
     def counts(self) -> dict[str, int]:
         outcomes = [trial.works for trial in self.trials]
         return {
@@ -83,9 +88,9 @@ class VerifyResult:
 
     @property
     def ok(self) -> bool:
-        """Sets of which none could be run prove nothing."""
+        """Sets of which none could be run prove nothing. Nor does a date of the calendar that was not run."""
         none_ran = bool(self.trials) and all(trial.works is None for trial in self.trials)
-        return not self.surprises and not none_ran and all(proof.holds for proof in self.proofs)
+        return not (self.surprises or none_ran or self.dates_not_run) and all(proof.holds for proof in self.proofs)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -110,8 +115,12 @@ def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) 
         adapter for adapter in adapters().values() if any(fnmatch.fnmatch(adapter.id, wanted) for wanted in patterns)
     ]
     result.proofs += prove(chosen, settings, reporter)
-    options = dataclasses.replace(options, rules=tuple(rule for rule in options.rules if rule not in patterns))
-    if not (is_default or options.rules or options.source or options.random):
+    series = calendar(matrix)
+    dated = [name for name in series if any(fnmatch.fnmatch(name, wanted) for wanted in options.rules)]
+    rules = tuple(rule for rule in options.rules if rule not in patterns and not fnmatch.filter(dated, rule))
+    options = dataclasses.replace(options, rules=rules)
+    has_sets = is_default or options.rules or options.source or options.random
+    if not (has_sets or dated):
         return result
     ledger = Ledger(result.folder / "trials.jsonl")
     with (
@@ -120,7 +129,9 @@ def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) 
     ):
         dates = ReleaseDates(ReleaseStore(index, matrix))
         torches = [_torch(text, dates) for text in options.torches]
-        sets = _shard(_sets(options, torches, runner, dates, result), *options.shard)
+        sets = _shard(_sets(options, torches, runner, dates, result), *options.shard) if has_sets else []
+        # By turns, since the later dates are the larger ones.
+        days = {name: date_of(series[name], index) for name in dated[options.shard[0] - 1 :: options.shard[1]]}
         pool = ThreadPoolExecutor(options.jobs)
         try:
             for trial in pool.map(lambda choices: _try(choices, runner, options.locked), sets):
@@ -133,6 +144,10 @@ def verify(options: VerifyOptions, settings: IndexSettings, reporter: Reporter) 
             pool.shutdown(cancel_futures=True)
         if options.bisect:
             _follow_up(result, runner, dates, torches, reporter)
+        for name, day in days.items():
+            for trial in try_date(day, runner, settings, reporter):
+                result.trials.append(trial)
+                reporter.note(f"[{name}] {describe_trial(trial)}")
     return result
 
 
@@ -140,6 +155,9 @@ def describe_trial(trial: Trial) -> str:
     outcome = {True: "works", False: "fails", None: "not run"}[trial.works]
     expected = f", despite {', '.join(trial.predicted)}" if trial.works else ", unforeseen"
     line = f"{outcome}{expected if trial.is_surprise else ''}: {' '.join(trial.requirements)}"
+    line += f" as of {trial.as_of}" if trial.as_of else ""
+    line += f" (torch {trial.versions['torch']}, Python {trial.python})" if trial.python else ""
+    line += f"; skipped {', '.join(trial.skipped)}" if trial.as_of and trial.skipped else ""
     return "\n    ".join([line, *(" ".join(error.split()) for error in trial.errors[:1])])
 
 
@@ -195,12 +213,12 @@ def _try(choices: Choices, runner: TrialRunner, locked: bool) -> Trial:
             break
         except Refusal as refusal:
             if candidate is choices[-1]:
-                return runner.refused(candidate.requirements, refusal)
+                return runner.refused(Trial(candidate.requirements, {}, None), refusal)
     if locked:
         try:
             versions = runner.lock(candidate.requirements)
         except Refusal as refusal:
-            return runner.refused(candidate.requirements, refusal, locked=True)
+            return runner.refused(Trial(candidate.requirements, {}, None), refusal, locked=True)
     return runner.run(candidate.requirements, versions, locked=locked)
 
 

@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from subprocess import PIPE
 
@@ -54,29 +54,30 @@ class TrainingRun:
         # An edited script is another experiment.
         self.name = f"{path.name} {hashlib.sha256(path.read_bytes()).hexdigest()[:8]}"
 
-    def run(
-        self, python: Path, asked: Sequence[str], installed: Collection[str]
-    ) -> tuple[tuple[str, ...], tuple[str, ...]]:
-        """The errors, of which there are none if it trained, and the packages that they pass through."""
+    def run(self, python: Path, trial: Trial) -> Trial:
+        """The trial with its outcome."""
+        asked, installed = names_in(trial.requirements), trial.versions
         script, accelerator = self._script, _backend_of(installed).accelerator
         arguments = [str(script), *asked] if script else [str(probe_file()), "--json", "--accelerator", accelerator]
         status, printed, log = self._execute([str(python), *arguments])
+        events = [] if script else printed.splitlines()
+        stages = [json.loads(line)["stage"] for line in events if line.startswith('{"stage"')]
+        trial = trial._replace(skipped=tuple(stage["name"] for stage in stages if stage["status"] == "skipped"))
         unprobed = [name.replace("-", "_") for name in asked if name not in read_compat("probe.toml")["first-use"]]
         importing = status == 0 and not script and bool(unprobed)
         if importing:  # or a rule about a package that the probe never touches would seem false
             status, printed, log = self._execute([str(python), "-c", _IMPORT_EACH, *unprobed])
         if status == 0:
-            return (), ()
+            return trial._replace(works=True)
         if script or importing:
             errors = _EXCEPTION.findall(log)
         else:
-            stages = [json.loads(line)["stage"] for line in printed.splitlines() if line.startswith('{"stage"')]
             failed = [stage for stage in stages if stage["status"] == "failed"]
             errors, log = [stage["detail"] for stage in failed], failed[0]["log"] if failed else log
         ending = f"crashed ({signal.strsignal(-status)})" if status < 0 else f"exited with status {status}"
         errors = errors or [": ".join([ending, *log.strip().splitlines()[-1:]])]
         cleaned = tuple(dict.fromkeys(without_paths(error)[:ERROR_LENGTH] for error in errors))
-        return cleaned, _blamed(cleaned[0], log, installed)
+        return trial._replace(works=False, errors=cleaned, blamed=_blamed(cleaned[0], log, installed))
 
     def stop(self) -> None:
         """End the runs of all threads. Ctrl-C does not reach them, as each has its own process group."""
@@ -149,20 +150,20 @@ class TrialRunner:
     def __enter__(self) -> TrialRunner:
         try:  # uv can hardlink only within the file system of its cache, which is likely that of ours
             cache_dir().mkdir(parents=True, exist_ok=True)
-            self._root = Path(tempfile.mkdtemp(prefix="trials-", dir=cache_dir()))
+            self.folder = Path(tempfile.mkdtemp(prefix="trials-", dir=cache_dir()))
         except OSError as error:
             message = f"cannot write in {cache_dir()}: {error.strerror}"
             raise DiskError("cannot-write", message, hint="set ENVFORGE_CACHE_DIR") from error
         return self
 
     def __exit__(self, *_: object) -> None:
-        shutil.rmtree(self._root, ignore_errors=True)
+        shutil.rmtree(self.folder, ignore_errors=True)
 
     def resolve(
         self, requirements: Sequence[str], *, limits: Sequence[str] = (), keep: Mapping[str, str] | None = None
     ) -> dict[str, str]:
         """uv's choice, which knows no matrix. It departs from `keep` only where it must. Raises Refusal."""
-        with tempfile.TemporaryDirectory(dir=self._root) as scratch:
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             asked, bounds, chosen = (Path(scratch, name) for name in ("asked.txt", "bounds.txt", "chosen.txt"))
             for path, lines in (asked, requirements), (bounds, limits), (chosen, as_pins(dict(keep or {}))):
                 path.write_text("\n".join(lines), encoding="utf-8")
@@ -191,26 +192,30 @@ class TrialRunner:
     def run(self, requirements: Sequence[str], versions: dict[str, str], *, locked: bool = False) -> Trial:
         predicted = tuple(dict.fromkeys(finding.rule for finding in self.predicted_errors(versions)))
         trial = Trial(tuple(requirements), versions, None, predicted=predicted)
+        return self.train(trial, lambda: self._install(versions), locked=locked)
+
+    def train(self, trial: Trial, install: Callable[[], Path], *, locked: bool) -> Trial:
+        """The trial with its outcome. `install` gives the Python, and is not called if the ledger knows the outcome."""
         if known := self._ledger.outcome(self._line(trial, locked)):
-            errors, blamed = tuple(known.get("errors", ())), tuple(known.get("blamed", ()))
+            errors, blamed, skipped = (tuple(known.get(key, ())) for key in ("errors", "blamed", "skipped"))
+            trial = trial._replace(works=not errors, errors=errors, blamed=blamed, skipped=skipped)
         else:
             try:
                 started = time.monotonic()
-                python = self._install(versions)
+                python = install()
                 installed = time.monotonic()
-                errors, blamed = self.training.run(python, names_in(requirements), versions)
+                trial = self.training.run(python, trial)
             except Refusal as refusal:
-                return self.refused(requirements, refusal, locked=locked)
+                return self.refused(trial, refusal, locked=locked)
             self._reporter.detail(
                 f"installed in {installed - started:.1f} s, ran in {time.monotonic() - installed:.1f} s"
             )
-        trial = trial._replace(works=not errors, errors=errors, blamed=blamed)
         self._ledger.add(self._line(trial, locked) | ({"date": known["date"]} if known else {}))
         return trial
 
-    def refused(self, requirements: Sequence[str], refusal: Refusal, *, locked: bool = False) -> Trial:
+    def refused(self, trial: Trial, refusal: Refusal, *, locked: bool = False) -> Trial:
         reason = " ".join(without_paths(refusal.message).split())
-        trial = Trial(tuple(requirements), {}, None, (f"{refusal.id}: {reason}",))
+        trial = trial._replace(predicted=(), errors=(f"{refusal.id}: {reason}",))
         self._ledger.add(self._line(trial, locked))
         return trial
 
@@ -219,7 +224,7 @@ class TrialRunner:
         return line | {"runner": self.training.name} | ({"locked": True} if locked else {})
 
     def _install(self, versions: dict[str, str]) -> Path:
-        venv = self._root / f"venv-{threading.get_ident()}"
+        venv = self.folder / f"venv-{threading.get_ident()}"
         # CUDA packages share files, so removing one can break another: other ones get a new venv.
         runtime = sorted(name for name in versions if self.matrix.torch.is_runtime(name))
         cuda_packages, self._own.cuda_packages = getattr(self._own, "cuda_packages", None), None
