@@ -172,11 +172,7 @@ class Index:
     def require_ranges(self, file: DistFile) -> None:
         """Raises NetworkError if `open` would have to download all of this file."""
         self._sources(None)
-        headers = {"Range": "bytes=0-0"}
-        if (
-            not local_path(file.url)
-            and self._network.get(file.url, lambda reply: reply.status, headers=headers, also=(206,)) != 206
-        ):
+        if not (local_path(file.url) or self._network.sends_ranges(file.url)):
             raise NetworkError("no-ranges", f"the server of {file.filename} sends only whole files", url=file.url)
 
     def save(self, url: str, path: Path, hashes: Collection[str], progress: Callable[[int], None]) -> str:
@@ -235,9 +231,11 @@ class Index:
         sources, order = self._sources(index_url), self._settings.order
         if index_url or len(sources) < 2:
             return sources
-        if own := {url.rstrip("/") for package, url in order.packages if package == name}:
+        tied = {url.rstrip("/") for package, url in order.packages if package == name}
+        # A tie to PyTorch's index only opens it: other publishers use its labels too, as in detectron2==0.6+cu113.
+        if own := {url for url in tied if folder_on_torch_index(url) is None}:
             return [source for source in sources if source.url.rstrip("/") in own]
-        closed = {url.rstrip("/") for url in order.explicit} - {self.default_url}
+        closed = {url.rstrip("/") for url in order.explicit} - {self.default_url, *tied}
         general = [source for source in sources if source.url.rstrip("/") not in closed]
         supplemental = [source for source in self._indexes_at(order.supplemental) if source in general]
         primary = self._by_priority(name, [source for source in general if source not in supplemental])

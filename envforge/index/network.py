@@ -76,6 +76,11 @@ class Network:
                 self._session = Session(self.credentials, self._reporter, self._closed)
         return self._session.fetch(url, consume, headers or {}, {200, *also}, impatient)
 
+    def sends_ranges(self, url: str, *, impatient: bool = False) -> bool:
+        """Ask for a file's first byte. False if the server would send all of it."""
+        headers = {"Range": "bytes=0-0"}
+        return self.get(url, lambda reply: reply.status == 206, headers=headers, also=(206,), impatient=impatient)
+
     def has_login(self, url: str) -> bool:
         """Whether a request for this http(s) URL would carry a login."""
         if not self._knows_pips_logins:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import marshal
 import math
@@ -13,12 +14,12 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import unquote, urljoin
+from urllib.parse import unquote, urljoin, urlsplit
 
 from packaging.utils import canonicalize_name
 
 from envforge.core.distributions import DistFile, IndexSettings
-from envforge.core.errors import InputError
+from envforge.core.errors import InputError, NetworkError
 from envforge.core.reporting import Reporter
 from envforge.core.text import without_credentials
 from envforge.core.url_variables import escaped, with_references
@@ -159,9 +160,13 @@ class Pages:
                 # httpx does not notice a gzip stream that ends early.
                 may_be_cut = not reply.is_framed or "content-encoding" in reply.headers
                 with self._parsing:
-                    base, entries = _parse_listing(body, landed, may_be_cut=may_be_cut)
-                    listing = _listing_of(*_with_safe_links(base, entries, secrets), reply.headers.get("etag"))
-                    return listing if source.flat else _packed_for(name, listing)
+                    base, entries = _with_safe_links(*_parse_listing(body, landed, may_be_cut=may_be_cut), secrets)
+                    listing = _listing_of(base, entries, reply.headers.get("etag"))
+                    if not (source.flat or source.optional):
+                        return _packed_for(name, listing)
+                if source.optional:
+                    self._link_to_own_host(source, entries)
+                return listing
             if reply.status == 304:
                 return None
             if name not in canonicalize_name(landed):
@@ -171,6 +176,28 @@ class Pages:
         headers = {"Accept": _ACCEPT, "Accept-Encoding": "gzip", **({"If-None-Match": etag} if etag else {})}
         also = (*missing, 304) if etag else missing
         return self._network.get(url, consume, headers=headers, also=also, impatient=source.optional)
+
+    def _link_to_own_host(self, source: PageSource, entries: list[Entry]) -> None:
+        """Point the links at the page's own host, if it has the files too. Raises NetworkError if no host sends them.
+
+        PyTorch's pages link to a second host, which many firewalls block, and a lock names these files by URL.
+        """
+        root = urlsplit(urljoin(source.root_url(), ".."))
+        links = [(entry, urlsplit(entry["url"])) for entry in entries]
+        moves = [
+            (entry, link._replace(scheme=root.scheme, netloc=root.netloc).geturl())
+            for entry, link in links
+            if link.netloc not in ("", root.netloc) and link.path.startswith(root.path)
+        ]
+        if not moves:
+            return
+        newest, at_own_host = moves[-1]
+        with contextlib.suppress(NetworkError):
+            if self._network.sends_ranges(at_own_host, impatient=True):
+                for entry, url in moves:
+                    entry["url"] = url
+                return
+        self._network.sends_ranges(newest["url"], impatient=True)
 
 
 def _with_safe_links(base: str, entries: list[Entry], secrets: dict[str, str]) -> tuple[str, list[Entry]]:

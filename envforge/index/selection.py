@@ -12,6 +12,7 @@ from urllib.parse import quote
 
 from packaging.specifiers import SpecifierSet
 
+from envforge.core.data import read_compat
 from envforge.core.distributions import IndexOrder, IndexSettings
 from envforge.core.errors import InputError
 from envforge.core.lock import Lock
@@ -24,6 +25,8 @@ from envforge.index.credentials import Credentials
 from envforge.index.settings import default_index_url, torch_index_url
 from envforge.index.settings import folder_on_torch_index as folder_on_torch_index
 from envforge.index.shipped import platform_of
+
+_BUILD = r"cpu|cu\d+"
 
 
 class Indexes(NamedTuple):
@@ -38,16 +41,16 @@ def choose_indexes(command_line: IndexSettings, inputs: Inputs) -> Indexes:
         kept: dict[str, str] = {}  # by the URL without its login, so that one with a login replaces a lock's
         for url in filter(None, urls):
             folder = folder_on_torch_index(url)
-            if folder is None or (torch_index_url() and re.match("nightly|test|rocm|xpu|lts", folder)):
+            if folder is None or (torch_index_url() and re.match("nightly|test|preview|rocm|xpu|lts", folder)):
                 usable = _usable(url)
                 if kept.get(bare := without_credentials(usable), bare) == bare:
                     kept[bare] = usable
             else:
-                builds.extend(re.findall(r"^(?:cpu|cu\d+)", folder))
+                builds.extend(re.findall(f"^(?:{_BUILD})", folder))
         return tuple(kept.values())
 
     own = [tie._replace(url=url) for tie in inputs.package_indexes for url in general([tie.url])]
-    on_torch_index = list(_labelled_builds(command_line, inputs))
+    on_torch_index = list(_ties_to_torch_index(command_line, inputs))
     own += on_torch_index
     order = IndexOrder(
         inputs.first_index,
@@ -79,19 +82,30 @@ def choose_indexes(command_line: IndexSettings, inputs: Inputs) -> Indexes:
     return Indexes(settings, builds[0] if builds else None)
 
 
-def _labelled_builds(command_line: IndexSettings, inputs: Inputs) -> Iterator[PackageIndex]:
-    """Tie a pin such as torchao==0.11.0+cu126 to the folder of PyTorch's index that the user named for that build."""
-    named = [command_line.index_url, inputs.index_url, *command_line.extra_index_urls, *inputs.extra_index_urls]
-    folders = {folder_on_torch_index(url) for url in (*named, *(tie.url for tie in inputs.package_indexes)) if url}
+def _ties_to_torch_index(command_line: IndexSettings, inputs: Inputs) -> Iterator[PackageIndex]:
+    """Open a build's folder that the user named to a pin such as torchao==0.11.0+cu126, and to what is built there."""
+    named = [tie.url for tie in inputs.package_indexes]
+    for given in (command_line, inputs):
+        named += filter(None, (given.index_url, *given.extra_index_urls, *given.find_links))
+    folders = [folder for folder in map(folder_on_torch_index, named) if folder is not None]
     root = torch_index_url()
-    if not (root and folders - {None}):
+    if not (root and folders):
         return
     from envforge.matrix.load import load_matrix
 
+    builds = [found[1] for folder in folders if (found := re.match(rf"({_BUILD})/", folder))]
+    has_all_builds = any(folder in ("", "torch_stable.html/") for folder in folders)
+    built_there = read_compat("extensions.toml")["on-torch-index"]
+    ties: dict[str, str] = {}
     for pin in (*inputs.requirements, *inputs.constraints):
-        version = exact_version(pin)
-        if pin.name and version and f"{version.local}/" in folders and not load_matrix().is_torch_family(pin.name):
-            yield PackageIndex(pin.name, f"{root}/{version.local}", is_explicit=True)
+        if pin.url or not pin.name or load_matrix().is_torch_family(pin.name):
+            continue
+        label = (version := exact_version(pin)) and version.local
+        if label and (label in builds or (has_all_builds and re.fullmatch(_BUILD, label))):
+            ties[pin.name] = label
+        if pin.name in built_there and (build := ties.get(pin.name) or next(iter(builds), None)):
+            ties = dict.fromkeys(built_there, build) | ties  # they need each other
+    yield from (PackageIndex(name, f"{root}/{build}", is_explicit=True) for name, build in ties.items())
 
 
 def _usable(location: str) -> str:
@@ -160,8 +174,7 @@ def indexes_of(lock: Lock, command_line: IndexSettings) -> IndexSettings:
     recorded.index_url = index_url and with_login(index_url, lock)
     recorded.extra_index_urls = merged(command_line.extra_index_urls, lock.extra_index_urls)
     recorded.find_links = merged(command_line.find_links, lock.find_links)
-    labelled = (package for package in lock.packages if "+" in package.version and not package.url)
-    recorded.constraints = [
-        Requirement(pin.name, pin.name, specifier=SpecifierSet(f"=={pin.version}")) for pin in labelled
-    ]
+    tied = {tie.package for tie in recorded.package_indexes}
+    pins = (package for package in lock.packages if package.name in tied and not package.url)
+    recorded.constraints = [Requirement(pin.name, pin.name, specifier=SpecifierSet(f"=={pin.version}")) for pin in pins]
     return choose_indexes(command_line, recorded).settings

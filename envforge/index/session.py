@@ -59,6 +59,11 @@ class Session(httpx.Client):
             transport=_PipTransport(pip),
         )
         self._credentials, self._reporter, self._closing = credentials, reporter, closing
+        # A host that a firewall hides never accepts the connection, and a slow one may get the time that was set.
+        self._brief_timeout = httpx.Timeout(
+            _number(pip, "timeout", _IMPATIENT_SECONDS) or None,
+            connect=min(self.timeout.connect or math.inf, _IMPATIENT_SECONDS),
+        )
         self._retries = int(_number(pip, "retries", 4))
         self._lock = threading.Lock()
         self._running = 0
@@ -72,7 +77,7 @@ class Session(httpx.Client):
         impatient: bool,
     ) -> T:
         """GET with retries, which cover the reading of the body too."""
-        timeout = min(self.timeout.read or math.inf, _IMPATIENT_SECONDS) if impatient else self.timeout
+        timeout = self._brief_timeout if impatient else self.timeout
         longest_pause = _IMPATIENT_SECONDS if impatient else _LONGEST_PAUSE
         address, tries = self._credentials.expand(url), 0
         while True:

@@ -25,7 +25,7 @@ from envforge.solver.constraints import Candidate, Constraint
 from envforge.solver.files import FileSelector, after_cutoff
 from envforge.solver.policy import Policy
 from envforge.solver.prebuilt import PrebuiltWheels
-from envforge.solver.versions import specified
+from envforge.solver.versions import is_nightly, specified
 
 Releases = Mapping[Version, Sequence[DistFile]]
 
@@ -226,11 +226,14 @@ class Catalog:
         return self._risky_last(name, self._newest_first(name))[:1]
 
     def _risky_last(self, name: str, versions: list[Version]) -> list[Version]:
-        """Move the releases that the matrix has not seen to the end, and the pre-releases after those."""
+        """Move the releases that the matrix has not seen to the end, but for nightlies. Pre-releases go last."""
         matrix = self.policy.matrix
         if self.policy.obey_matrix and name in matrix.packages and (newest := matrix.packages[name].newest):
             seen = Version(newest)
-            versions = sorted(versions, key=lambda version: version > seen and matrix.is_newer(name, version))
+            versions = sorted(
+                versions,
+                key=lambda version: version > seen and matrix.is_newer(name, version) and not is_nightly(version),
+            )
         return versions if self.policy.prereleases else sorted(versions, key=operator.attrgetter("is_prerelease"))
 
     def _newest_first(self, name: str, pin: Version | None = None) -> list[Version]:

@@ -16,6 +16,7 @@ from envforge.solver.constraints import Constraint
 from envforge.solver.explanation import Explanation
 from envforge.solver.policy import Channel, Policy
 from envforge.solver.problem import Problem
+from envforge.solver.versions import is_nightly
 
 
 class ChannelChoice:
@@ -30,9 +31,9 @@ class ChannelChoice:
         """The channels to try, best first."""
         self._skipped = []
         build, hinted = problem.torch.demanded, problem.torch.hinted
-        for channel in channels(
-            problem.policy, problem.roots, build=build, hinted=hinted, index=self._torch_index or ""
-        ):
+        ranked = channels(problem.policy, problem.roots, build=build, hinted=hinted, index=self._torch_index or "")
+        first = [Channel(build)] if self._wants_a_nightly(problem) else []
+        for channel in dict.fromkeys([*first, *ranked]):
             if channel.index_url is None or self._lists_torch(channel):
                 yield channel
             else:
@@ -79,6 +80,12 @@ class ChannelChoice:
             raise NetworkError("torch-index", message, hint="try again, or set ENVFORGE_TORCH_INDEX to a mirror")
         action = "point ENVFORGE_TORCH_INDEX at" if self._torch_index else "unset ENVFORGE_TORCH_INDEX for"
         return [Remedy(RemedyKind.OPTION, f"{action} the {self._skipped[0].build} build")]
+
+    def _wants_a_nightly(self, problem: Problem) -> bool:
+        """Whether the user allows pre-releases, and named an index with a nightly torch that meets the bounds."""
+        bounds = [root.versions for root in problem.roots if root.name == "torch"]
+        releases = self._index.releases("torch") if problem.policy.prereleases else ()
+        return any(is_nightly(version) and all(version in bound for bound in bounds) for version in releases)
 
     def _lists_torch(self, channel: Channel) -> bool:
         if not self._torch_index or self._outage:

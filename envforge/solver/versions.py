@@ -110,3 +110,8 @@ def at_least(version: Version) -> VersionSet:
 
 def above(version: Version) -> VersionSet:
     return VersionSet(VersionRange.from_bounds(version, include_lower=False), f">{version}")
+
+
+def is_nightly(version: Version) -> bool:
+    """Whether this is a build such as 2.17.0.dev20261230+cpu, which only an index that the user named can have."""
+    return version.is_devrelease and version.local is not None
