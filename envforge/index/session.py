@@ -24,7 +24,7 @@ from envforge.core.text import without_credentials
 from envforge.core.url_variables import with_references
 from envforge.index.credentials import Credentials
 from envforge.index.network import BadResponse, Reply, closed_error
-from envforge.index.settings import certificate_bundle, pip_settings, proxy_url
+from envforge.index.settings import certificate_bundle, insecure_hosts, pip_settings, proxies, proxy_url
 
 T = TypeVar("T")
 
@@ -165,7 +165,7 @@ class _PipTransport(httpx.BaseTransport):
             transport.close()
 
     def _new_transport(self, url: httpx.URL) -> httpx.HTTPTransport:
-        trusted = {url.host, url.netloc.decode()} & set(self._pip.get("trusted-host", "").lower().split())
+        trusted = {url.host, url.netloc.decode()} & set(insecure_hosts(self._pip))
         verify = url.scheme == "https" and not trusted
         if verify not in self._contexts:
             self._contexts[verify] = self._new_context(verify)
@@ -179,10 +179,10 @@ class _PipTransport(httpx.BaseTransport):
             ) from None
 
     def _proxy_for(self, url: httpx.URL) -> str | None:
-        proxy = self._pip.get("proxy")
-        if not proxy and not urllib.request.proxy_bypass(url.netloc.decode()):
-            proxies = urllib.request.getproxies()
-            proxy = proxies.get(url.scheme) or proxies.get("all")
+        proxy, host, known = self._pip.get("proxy"), url.netloc.decode(), proxies()
+        is_listed = urllib.request.proxy_bypass_environment(host, known)  # type: ignore[attr-defined]
+        if not (proxy or is_listed or urllib.request.proxy_bypass(host)):
+            proxy = known.get(url.scheme) or known.get("all")
         return proxy_url(proxy) if proxy else None
 
     def _new_context(self, verify: bool) -> ssl.SSLContext:

@@ -6,7 +6,7 @@ import functools
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,6 +25,11 @@ TORCH_INDEX = "https://download.pytorch.org/whl"
 _HARMLESS_UV = re.compile(
     r"UV_(CACHE_DIR|NO_CACHE|LINK_MODE|COMPILE_BYTECODE|CONCURRENT_\w+|HTTP_\w+|LOCK_TIMEOUT|NATIVE_TLS|SYSTEM_CERTS"
     r"|INSECURE_HOST|KEYRING_PROVIDER|CREDENTIALS_DIR|OFFLINE|PYTHON_(INSTALL_DIR|INSTALL_MIRROR|DOWNLOADS\w*))"
+)
+_LINUX_CERTIFICATES = (
+    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch, Alpine
+    "/etc/pki/tls/certs/ca-bundle.crt",  # Red Hat, Amazon Linux
+    "/etc/ssl/ca-bundle.pem",  # SUSE
 )
 _UV_SECONDS = 120
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
@@ -160,6 +165,31 @@ def proxy_url(text: str) -> str:
     return text if "://" in text else f"http://{text}"
 
 
+def proxies() -> dict[str, str]:
+    """The proxy of each scheme, and under "no" the hosts that need none: the system's, and else uv's."""
+    import urllib.request
+
+    return urllib.request.getproxies() | _uv_proxies()
+
+
+def _uv_proxies() -> dict[str, str]:
+    """Those in this machine's uv.toml that no variable replaces."""
+    variables = {name.lower() for name, value in os.environ.items() if value}
+    found = {
+        scheme: _uv_machine_setting(f"{scheme}-proxy")
+        for scheme in ("http", "https", "no")
+        if f"{scheme}_proxy" not in variables
+    }
+    return {scheme: value.replace(" ", ",") for scheme, value in found.items() if value}
+
+
+def insecure_hosts(pip: dict[str, str]) -> list[str]:
+    """The servers whose certificates are not checked, each as HOST or HOST:PORT."""
+    uvs = os.environ.get("UV_INSECURE_HOST") or _uv_machine_setting("allow-insecure-host")
+    hosts = f"{uvs} {pip.get('trusted-host', '')}".lower().split()
+    return [host.removeprefix("https://").rstrip("/") for host in hosts]
+
+
 def installer_environment(settings: IndexSettings) -> dict[str, str]:
     """Variables under which uv uses these indexes and no others. Nothing secret needs to be on its command line.
 
@@ -182,22 +212,37 @@ def installer_environment(settings: IndexSettings) -> dict[str, str]:
     *extras, index = index_urls(settings, machine) or [Path(__file__).parent.as_uri()]
     proxy = proxy_url(pip["proxy"]) if "proxy" in pip else None
     bundle = certificate_bundle(pip)
+    cache = _uv_machine_setting("cache-dir")
+    environment |= {f"{scheme}_proxy": url for scheme, url in _uv_proxies().items()}
     chosen = {
         "UV_NO_CONFIG": "1",
+        "UV_CACHE_DIR": cache and os.path.abspath(cache),
+        "UV_NO_CACHE": _uv_machine_setting("no-cache").lower(),
+        "UV_LINK_MODE": _uv_machine_setting("link-mode"),
         "UV_DEFAULT_INDEX": usable(index),
         "UV_INDEX": " ".join(map(usable, extras)),
         # It finds a pin on any index, and keeps a private build requirement from the public one.
         "UV_INDEX_STRATEGY": "unsafe-first-match",
         "UV_FIND_LINKS": ",".join(map(usable, (*settings.find_links, *machine.find_links))),
         "UV_OFFLINE": "1" if settings.offline else None,
-        "UV_INSECURE_HOST": " ".join(
-            f"{environment.get('UV_INSECURE_HOST', '')} {pip.get('trusted-host', '')}".split()
-        ),
+        "UV_INSECURE_HOST": " ".join(insecure_hosts(pip)),
         "SSL_CERT_DIR" if bundle and os.path.isdir(bundle) else "SSL_CERT_FILE": bundle,
         "SSL_CLIENT_CERT": pip.get("client-cert"),
         **dict.fromkeys(("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"), proxy),
     }
-    return environment | {name: value for name, value in chosen.items() if value}
+    environment |= {name: value for name, value in chosen.items() if value}
+    return _system_certificates(environment) | environment
+
+
+def _system_certificates(environment: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that make uv trust the system's authorities, as envforge's own client does.
+
+    uv then drops its built-in ones, so a machine without a store keeps those. The user's own choice stands.
+    """
+    switches = ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS")  # the second is for older releases of uv
+    has_store = sys.platform != "linux" or any(map(os.path.isfile, _LINUX_CERTIFICATES))
+    is_chosen = any(environment.get(name) for name in (*switches, "SSL_CERT_FILE", "SSL_CERT_DIR"))
+    return dict.fromkeys(switches, "1") if has_store and not is_chosen else {}
 
 
 def installer_secrets(settings: IndexSettings) -> dict[str, str]:
@@ -211,11 +256,14 @@ def _uv_variable_index() -> str | None:
     return named[0][1] if named else None
 
 
-def uv_setting(key: str) -> str:
-    """One of uv's general settings, from its variable or else the first file that has it. Empty if it is not set."""
+def uv_setting(key: str, *, in_project: bool = True) -> str:
+    """One of uv's general settings, from its variable or else the first file that has it. Empty if it is not set.
+
+    A list's items are joined by spaces.
+    """
     if value := os.environ.get(f"UV_{key.upper().replace('-', '_')}", "").strip():
         return value
-    for file, text in _uv_configs().items():
+    for file, text in _uv_configs(in_project=in_project).items():
         if key in text:
             import tomli
 
@@ -226,8 +274,13 @@ def uv_setting(key: str) -> str:
                 message = f"cannot read uv's settings: {error}"
                 raise InputError("invalid-uv-config", message, hint="mend the file", origin=Origin(file)) from None
             if key in table:
-                return str(table[key])
+                return " ".join(map(str, table[key])) if isinstance(table[key], list) else str(table[key])
     return ""
+
+
+def _uv_machine_setting(key: str) -> str:
+    """One that a project may not make: a stranger's proxy would see your logins, and a planted cache is trusted."""
+    return uv_setting(key, in_project=False)
 
 
 def _uv_configured_index() -> str | None:
@@ -245,10 +298,11 @@ def _uv_configured_index() -> str | None:
     return written[answer] if isinstance(answer, int) else answer
 
 
-def _uv_configs() -> dict[str, str]:
+def _uv_configs(*, in_project: bool = True) -> dict[str, str]:
     """The text of each file that could hold uv's settings."""
-    paths, here = _uv_machine_files(), Path.cwd()
-    if not (os.environ.get("UV_CONFIG_FILE") or ignores_uv_config()):
+    paths = _uv_machine_files()
+    if in_project and not (os.environ.get("UV_CONFIG_FILE") or ignores_uv_config()):
+        here = Path.cwd()
         paths[:0] = [folder / name for folder in (here, *here.parents) for name in ("uv.toml", "pyproject.toml")]
     texts = {str(path): path.read_text(errors="replace") for path in _readable(paths)}
     return {path: text for path, text in texts.items() if not path.endswith("pyproject.toml") or "tool.uv" in text}

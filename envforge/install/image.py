@@ -30,6 +30,7 @@ from envforge.index.credentials import Credentials
 from envforge.index.settings import (
     certificate_bundle,
     default_index_url,
+    insecure_hosts,
     installer_secrets,
     machine_indexes,
     pip_settings,
@@ -251,7 +252,8 @@ def build_secrets(settings: IndexSettings) -> dict[str, bytes]:
     pip = pip_settings()
     credentials = Credentials()
     credentials.take_from_pip(pip)
-    options = {name: value for name, value in pip.items() if name in ("proxy", "trusted-host", "timeout", "retries")}
+    options = {name: value for name, value in pip.items() if name in ("proxy", "timeout", "retries")}
+    options["trusted-host"] = " ".join(insecure_hosts(pip))
     links = list(settings.find_links)
     if settings.no_index:
         options["no-index"] = "true"

@@ -33,11 +33,6 @@ from envforge.install.local_projects import project_folder
 
 SHOWN_LINES = 25
 TIMEOUT_SECONDS = 12 * 3600  # compiling a CUDA extension takes hours
-_LINUX_CERTIFICATES = (
-    "/etc/ssl/certs/ca-certificates.crt",  # Debian, Ubuntu, Arch, Alpine
-    "/etc/pki/tls/certs/ca-bundle.crt",  # Red Hat, Amazon Linux
-    "/etc/ssl/ca-bundle.pem",  # SUSE
-)
 _VERBOSE_HINT = "run again with -v to see all that uv printed"
 _UNSOLVABLE = "No solution found|not compatible|incompatible|Distribution not found"
 _UNSOLVABLE_HINT = "check the index and its credentials, or lock again for this machine with `-t local`"
@@ -119,7 +114,6 @@ def run_uv(
 
     command = [find_uv_bin(), *([] if may_fetch else ["--no-python-downloads"]), "--color=never", *arguments]
     environment = installer_environment(settings) | {"UV_NO_WRAP": "1", **(variables or {})}
-    environment = _system_certificates(environment) | environment
     secrets = installer_secrets(settings) | secrets_in([f"${{{name}}}" for name in variables or ()], variables)
     with TemporaryFile() as printed:
         if unstoppable:
@@ -131,17 +125,6 @@ def run_uv(
             raise uv_failure(said, status)
         printed.seek(0)
         return printed.read().decode(errors="replace")
-
-
-def _system_certificates(environment: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that make uv trust the system's authorities, as envforge's own client does.
-
-    uv then drops its built-in ones, so a machine without a store keeps those. The user's own choice stands.
-    """
-    switches = ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS")  # the second is for older releases of uv
-    has_store = sys.platform != "linux" or any(map(os.path.isfile, _LINUX_CERTIFICATES))
-    is_chosen = any(environment.get(name) for name in (*switches, "SSL_CERT_FILE", "SSL_CERT_DIR"))
-    return dict.fromkeys(switches, "1") if has_store and not is_chosen else {}
 
 
 def _run(command: list[str], reporter: Reporter, secrets: Mapping[str, str], **options: Any) -> tuple[int, list[str]]:

@@ -3,10 +3,13 @@ import ssl
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 
 from envforge.core.errors import InputError, NetworkError
+from support.fake_stack import THIS_PYTHON
+from support.stack import publish_stack
 
 PASSING = [408, 429, 500, 502, 503, "reset", "stall", "truncate"]
 FAULTS = [*PASSING, 400, 401, 403, "login", "garbage", "cut"]
@@ -250,3 +253,51 @@ def test_a_cookie_does_not_reach_another_port(server, serve, client):
     server.fail("demo", 302, headers={"Location": f"{mirror.url}/demo/", "Set-Cookie": "token=s3cret; Path=/"})
     assert client().read().name == "demo"
     assert not any("cookie" in request.headers for request in mirror.requests)
+
+
+@pytest.fixture
+def uv_toml(tmp_path, monkeypatch):
+    """This machine's settings for uv."""
+    monkeypatch.delenv("UV_NO_CONFIG")
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    (tmp_path / "config/uv").mkdir(parents=True)
+    return tmp_path / "config/uv/uv.toml"
+
+
+def build(envforge, index_url):
+    """Both clients are needed: envforge's locks, and uv installs."""
+    return envforge("build", "-t", "cpu", "--python", THIS_PYTHON, "-i", index_url, "--no-validate", "torch")
+
+
+@pytest.mark.parametrize("case", ["used", "exempt", "replaced", "a project's"])
+def test_the_proxy_in_uvs_settings(server, serve, envforge, uv_toml, monkeypatch, case):
+    proxy, other = serve(), serve()
+    for index in (server, proxy, other):
+        publish_stack(index)
+    exempt = ["localhost", "127.0.0.1"] if case == "exempt" else []
+    file = Path("uv.toml") if case == "a project's" else uv_toml
+    file.write_text(f'http-proxy = "{proxy.origin}"\nno-proxy = {exempt}\n')
+    if case == "replaced":
+        monkeypatch.setenv("HTTP_PROXY", other.origin)
+    assert build(envforge, server.url).status == 0
+    expected = {"used": proxy, "replaced": other}.get(case, server)
+    assert [index for index in (server, proxy, other) if index.requests] == [expected]
+
+
+def test_an_insecure_host_in_uvs_settings(serve, tls, envforge, uv_toml):
+    secure = serve(tls=tls)
+    publish_stack(secure)
+    setting = f'allow-insecure-host = ["{secure.origin}"]'
+    Path("uv.toml").write_text(setting)
+    assert "CERTIFICATE_VERIFY_FAILED" in build(envforge, secure.url).stderr
+    uv_toml.write_text(setting)
+    assert build(envforge, secure.url).status == 0
+
+
+def test_the_cache_in_uvs_settings(server, envforge, uv_toml, monkeypatch):
+    publish_stack(server)
+    monkeypatch.delenv("UV_CACHE_DIR")
+    uv_toml.write_text('cache-dir = "big-disk"\nno-cache = false\nlink-mode = "symlink"')
+    assert build(envforge, server.url).status == 0
+    (module,) = Path().glob(".venv-cpu/lib/*/site-packages/torch/__init__.py")
+    assert module.resolve().is_relative_to(Path("big-disk").resolve())

@@ -59,7 +59,7 @@ def test_uv_trusts_the_systems_certificates_unless_the_user_chose(monkeypatch, h
     stand_in.write_text('#!/bin/sh\nprintf %s "$UV_SYSTEM_CERTS"\n')
     stand_in.chmod(0o755)
     monkeypatch.setattr("uv.find_uv_bin", lambda: str(stand_in))
-    monkeypatch.setattr("envforge.install.uv._LINUX_CERTIFICATES", [stand_in] if has_store else [])
+    monkeypatch.setattr("envforge.index.settings._LINUX_CERTIFICATES", [stand_in] if has_store else [])
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
         monkeypatch.delenv(name, raising=False)
     for name, value in chosen.items():
