@@ -27,6 +27,19 @@ jobs:
           python-version: "3.11"
       - run: .ci/run
 
+  # All the quick tests, on the oldest Python and the oldest release of each dependency.
+  lowest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.10"
+      - run: make test-lowest LOWEST_TESTS=tests
+
   # These have never run. Drop continue-on-error once they pass.
   other-hosts:
     strategy:

@@ -160,7 +160,8 @@ def edit_entry(text: str, start: int, end: int, edit: Edit) -> Splice:
     table: Any
     table, key = (entry, name) if isinstance(entry[name], String) else (entry[name], "version")
     old = table.get(key)
-    versions = tomlkit.string(new["versions"] or "*", literal=isinstance(old, String) and old.type.is_literal())
+    is_literal = isinstance(old, String) and old.as_string().startswith("'")
+    versions = tomlkit.string(new["versions"] or "*", literal=is_literal)
     if edit.action == "replace" and isinstance(old, String):
         table[key] = versions
         return Splice(start, end, entry.as_string())
