@@ -36,6 +36,17 @@ def test_a_pin_in_the_way_is_named_and_stays(build):
     assert read_lock(LOCK).versions["engine"] == "1.6"
 
 
+def test_no_other_torch_is_tried_for_a_name_that_one_pin_takes_from_another(build, stack):
+    stack.add("parts", "1.0", files={"parts.py": "wheel = 1"}, uploaded="2025-01-01T00:00:00Z")
+    stack.add("parts", "2.0", files={"parts.py": "tyre = 1"}, uploaded="2025-11-01T00:00:00Z")
+    files = {"cart.py": "exec('from parts import wheel')"}
+    stack.add("cart", "1.0", requires=["parts"], files=files, uploaded="2025-06-01T00:00:00Z")
+    stack.add("spare", "1.0", uploaded="2025-06-01T00:00:00Z")
+    stack.add("spare", "2.0", uploaded="2026-06-01T00:00:00Z")
+    outcome = build("cart==1.0", "parts==2.0", "spare", "--repair", "--json")
+    assert (len(outcome.json["attempts"]), "parts==2.0" in outcome.json["not_repaired"]["advice"][0]) == (1, True)
+
+
 def test_it_imports_what_the_code_imports_and_runs_none_of_it(build):
     code = "from engine.loops import fit\nopen('ran', 'w')\ntry:\n    import absent\nexcept ImportError:\n    pass\n"
     Path("train.py").write_text(code + "import helper\ndef later():\n    from engine import nothing\n")

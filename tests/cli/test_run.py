@@ -286,7 +286,7 @@ def test_a_notebook_runs_without_its_install_lines(envforge, index, monkeypatch,
         return envforge("run", "a.ipynb", "-t", "cpu", "--json", *options)
 
     outcome = run(LOOP.format(gradient=1), "--steps=2")
-    assert (outcome.status, outcome.json["steps"], outcome.stderr.count("line was skipped")) == (0, 2, 2)
+    assert (outcome.status, outcome.json["steps"], outcome.stderr.count("skipped an install line")) == (0, 2, 2)
     assert "['hello']" in outcome.stderr
     assert "ipython" not in LOCK.read_text()
     outcome = run("misspelt")

@@ -202,7 +202,8 @@ class Search:
         movable = {name: days for name, days in history.items() if len(days) > 1}
         pinned = [line for line in self._firm(start.lock) if line.name in history.keys() - movable.keys()]
         self.pinned_suspects += pinned
-        if failure.raised_by_user and not movable:
+        # No third package brings back a name that one pinned package imports from another.
+        if (failure.raised_by_user or (failure.missing and failure.repairs)) and not movable:
             return None
         is_torch = load_matrix().is_torch_family
         light = {name: days for name, days in movable.items() if not is_torch(name)}
