@@ -65,6 +65,8 @@ def _condition_in_words(when: Condition) -> list[str]:
     parts = [
         when.accelerator and f"on a {when.accelerator.upper()} target",
         when.capability_below and f"on a GPU below capability {when.capability_below}",
+        when.capability_from and f"on a GPU of capability {when.capability_from} or above",
+        when.system and f"on {when.system}",
         when.glibc_below and f"with glibc below {when.glibc_below}",
         when.torch_lacks_cuda and f"beside a torch that is not built for CUDA {when.torch_lacks_cuda}",
         f"on Python {in_words(when.python)}" if when.python != ANY else None,

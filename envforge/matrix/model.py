@@ -21,6 +21,8 @@ class Condition(NamedTuple):
 
     accelerator: str | None = None
     capability_below: str | None = None  # true of at least one of the target's GPUs
+    capability_from: str | None = None  # likewise
+    system: str | None = None  # as sys.platform
     glibc_below: str | None = None
     python: str = ANY
     beside: tuple[tuple[str, str], ...] = ()  # further packages that are installed, with their versions
@@ -32,7 +34,9 @@ class Condition(NamedTuple):
         return self.python != ANY
 
     def holds_on(self, target: Target) -> bool:
-        if self.accelerator not in (None, target.accelerator):
+        if self.accelerator not in (None, target.accelerator) or self.system not in (None, target.system):
+            return False
+        if self.capability_from and all(gpu.capability < Version(self.capability_from).release for gpu in target.gpus):
             return False
         if self.capability_below and not any(
             gpu.capability < Version(self.capability_below).release for gpu in target.gpus

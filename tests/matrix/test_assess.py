@@ -166,6 +166,7 @@ def test_each_side_of_a_boundary_that_not_every_job_meets(rule, beside, good, ba
         ("typing-extensions==4.5.0", "typing-extensions==4.6.0", "3.11", "3.12"),
         ("typing-extensions==4.11.0", "typing-extensions==4.12.0", "3.12", "3.13"),
         ("hydra-core==1.2.0", "hydra-core==1.3.0", "3.10", "3.11"),
+        ("fairseq==0.12.2", "fairseq==0.10.2", "3.10", "3.11"),
         ("timm==0.6.12", "timm==0.6.13", "3.10", "3.11"),
         ("wrapt==1.12.1", "wrapt==1.14.0", "3.10", "3.11"),
         ("fire==0.6.0", "fire==0.7.0", "3.12", "3.13"),
@@ -175,6 +176,39 @@ def test_each_side_of_a_boundary_that_not_every_job_meets(rule, beside, good, ba
 def test_an_old_release_fails_only_on_a_newer_python(old, mended, last_python, python):
     assert errors([old], Target("cpu", "cpu", last_python)) == errors([mended], Target("cpu", "cpu", python)) == []
     assert len(errors([old], Target("cpu", "cpu", python))) == 1
+
+
+RTX_5090 = Target("gpu", "gpu", "3.11", gpus=parse_gpus(["RTX 5090"]))
+WINDOWS = Target("cpu", "cpu", "3.11", system="win32", machine="AMD64")
+
+
+@pytest.mark.parametrize(
+    ("rule", "bad", "good", "target", "spared"),
+    [
+        ("triton-capability-12", "triton==3.3.0", "triton==3.3.1", RTX_5090, V100),
+        ("triton-capability-12", "triton==3.2.0", "triton==3.4.0", RTX_5090, CPU),
+        ("torch-windows-openmp", "torch==2.4.0+cpu", "torch==2.4.1", WINDOWS, CPU),
+        ("ctranslate2-cudnn-8", "ctranslate2==4.4.0 torch==2.4.0", "ctranslate2==4.4.0 torch==2.3.1", V100, CPU),
+        ("ctranslate2-cudnn-9", "ctranslate2==4.6.2 torch==2.3.1", "ctranslate2==4.6.3 torch==2.3.1", V100, CPU),
+    ],
+)
+def test_a_fault_of_one_kind_of_machine(rule, bad, good, target, spared):
+    def severities(pins, machine):
+        return [finding.severity for finding in findings(pins.split(), machine) if finding.rule == rule]
+
+    assert (severities(bad, target), severities(good, target), severities(bad, spared)) == (["warning"], [], [])
+
+
+@pytest.mark.parametrize(
+    ("beside", "good", "bad"),
+    [
+        ("prometheus-fastapi-instrumentator==8.0.0", "fastapi==0.136.3", "fastapi==0.137.0"),
+        ("fastapi==0.137.1", "prometheus-fastapi-instrumentator==8.0.1", "prometheus-fastapi-instrumentator==8.0.0"),
+        ("outlines==0.0.46", "pyairports==2.1.1", "pyairports==0.0.1"),
+    ],
+)
+def test_what_comes_with_vllm(beside, good, bad):
+    assert (len(findings([beside, good])), len(findings([beside, bad]))) == (0, 1)
 
 
 @pytest.mark.parametrize(("torch", "warned"), [("2.0.1", False), ("2.9.0", True)])
