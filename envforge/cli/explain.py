@@ -15,8 +15,8 @@ from envforge.core.validation import Cause
 
 @click.command("explain")
 @click.argument("log", required=False, type=click.Path(allow_dash=True, readable=False))
-@click.option("--env", metavar="PYTHON", help="The interpreter or venv that failed, to judge causes and find versions.")
-@click.option("--offline", is_flag=True, help="Look nothing up in the index, which only --env does.")
+@click.option("--env", metavar="PYTHON", help="The interpreter or venv that failed, to judge its versions too.")
+@click.option("--offline", is_flag=True, help="Search only the cache for releases that have a missing name.")
 @output_options
 def command(*, log: str | None, env: str | None, offline: bool, output: Output) -> int:
     """Name the likely causes of a failure, from a log, a traceback or a notebook. Default: standard input."""
@@ -30,8 +30,6 @@ def command(*, log: str | None, env: str | None, offline: bool, output: Output) 
         result = explain_stream(sys.stdin.buffer, "standard input", env=env, offline=offline, reporter=output)
     for place, cause in enumerate(result.causes):
         output.result(_render(cause, result.command_for(cause), first=place == 0))
-    if env is None and result.ok and result.causes[0].missing:
-        output.note("With `--env PYTHON`, explain looks up the releases that have that name.")
     if not result.ok:
         output.result(f"not recognised: {result.error}" if result.error else "no error in this log was recognised")
         output.note("`envforge validate` tests the environment itself.")

@@ -2,25 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from packaging.version import Version
 
+from envforge.analysis.api.needs import Kind, Need
+from envforge.core.errors import EnvforgeError
 from envforge.core.reporting import Reporter
 from envforge.core.text import read_bytes, redacted
-from envforge.core.validation import Cause, UsePython
+from envforge.core.validation import Cause, MissingName, UsePython
 from envforge.core.versions import as_requirement, is_version
 from envforge.logs.causes import causes_of, with_releases
 from envforge.logs.ending import Ending
+from envforge.logs.packages import is_known
 from envforge.logs.reading import decoded, outputs_or_text, pieces
 from envforge.logs.repairs import offering_adapter
 from envforge.logs.scanner import scan
 from envforge.matrix.adapters import adapters, applying_to
+from envforge.matrix.load import load_matrix
+from envforge.matrix.modules import is_well_known
+
+if TYPE_CHECKING:
+    from envforge.analysis.api.wheels import Wheels
 
 _MAX_PATH_LENGTH = 4096
 _MAX_ERROR_LENGTH = 300
@@ -80,8 +90,9 @@ def _explain(texts: Iterator[str], env: str | None, offline: bool, reporter: Rep
         target = detect_local(env)
     evidence = scan(outputs_or_text(texts))
     causes = causes_of(evidence, target.preinstalled if target else None, target)
-    if target and causes:
-        causes = (_looked_up(causes[0], target.preinstalled, offline, reporter or Reporter()), *causes[1:])
+    if causes:
+        versions = target.preinstalled if target else {}
+        causes = (_looked_up(causes[0], versions, offline, reporter or Reporter()), *causes[1:])
     ending = Ending.of(evidence)
     error = " ".join(ending.chain[-1].line.split()) if ending.chain else evidence.last_error
     fitting = applying_to(target.preinstalled, target) if target else adapters().values()
@@ -92,14 +103,44 @@ def _explain(texts: Iterator[str], env: str | None, offline: bool, reporter: Rep
 def _looked_up(cause: Cause, versions: Mapping[str, str], offline: bool, reporter: Reporter) -> Cause:
     """For a missing name that the shipped history does not know, read the wheels to find the releases that have it."""
     missing = cause.missing
-    if missing is None or cause.repairs or not is_version(versions.get(missing.package, "")):
+    if missing is None or cause.repairs:
         return cause
-    from envforge.analysis.inspection.inspector import Inspector
-    from envforge.core.distributions import IndexSettings
+    installed = Version(versions[missing.package]) if is_version(versions.get(missing.package, "")) else None
+    # Any other name in a log may be a private package's, which the index should not hear of.
+    if not (installed or is_known(missing.package) or is_well_known(missing.package)):
+        return cause
+    from envforge.analysis.api.wheels import Wheels
+    from envforge.analysis.releases import ReleaseStore
+    from envforge.analysis.source.tracer import deep_recursion
+    from envforge.core.distributions import IndexSettings, UnusableFile
     from envforge.index.client import Index
 
-    with Index(IndexSettings(offline=offline), reporter) as index:
-        installed = Version(versions[missing.package])
-        releases = Inspector(index, reporter).releases_with(missing.package, missing.dotted, missing.keyword, installed)
+    try:
+        with (
+            Index(IndexSettings(offline=offline), reporter) as index,
+            deep_recursion,
+            contextlib.closing(Wheels(ReleaseStore(index, load_matrix()), reporter)) as wheels,
+        ):
+            releases = _releases_with(missing, installed, wheels)
+    except (EnvforgeError, UnusableFile) as error:
+        reporter.note(f"The releases of {missing.package} were not searched for that name: {error}")
+        return cause
     name = f"{missing.keyword}=" if missing.keyword else missing.dotted
     return with_releases(cause, missing.package, name, releases) if releases else cause
+
+
+def _releases_with(missing: MissingName, installed: Version | None, wheels: Wheels) -> str | None:
+    """The releases that are seen to have the name, if the installed one, else the newest or an old one, lacks it."""
+    from envforge.analysis.api.lookup import Presence
+    from envforge.analysis.bisection import passing
+
+    releases = list(wheels.releases(missing.package))
+    kind: Kind = "keyword" if missing.keyword else "import" if missing.is_module else "from"
+    need = Need(kind, missing.dotted, missing.keyword)
+    answer = functools.partial(wheels.answer, missing.package, need=need)
+    # A name that even the early releases have is missing for another reason than their age.
+    suspects = [Version(installed.public)] if installed else [*releases[-1:], *releases[len(releases) // 4 :][:1]]
+    lacking = next((version for version in suspects if version not in releases or answer(version).is_missing), None)
+    if lacking is None:
+        return None
+    return passing(releases, lambda version: answer(version).presence is Presence.YES, lacking)

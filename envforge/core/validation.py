@@ -44,6 +44,7 @@ class MissingName:
     package: str
     dotted: str
     keyword: str = ""  # the name is there, and takes no such keyword
+    is_module: bool = False  # a function of the same name will not do
 
 
 NeedKind = Literal["data", "system", "login"]

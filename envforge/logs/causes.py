@@ -19,11 +19,20 @@ from envforge.core.validation import Cause, Need, Stage, UseVersions
 from envforge.core.versions import NONE, as_requirement, covers, in_words, is_version
 from envforge.logs import repairs
 from envforge.logs.ending import Ending, is_warning
-from envforge.logs.known import MAX_CASES, change_behind, missing_name, releases_with, rules_with_symptom, statement
+from envforge.logs.known import (
+    MAX_CASES,
+    change_behind,
+    missing_name,
+    outdated_override,
+    releases_with,
+    rules_with_symptom,
+    statement,
+)
 from envforge.logs.needs import how_to_get, need_of
 from envforge.logs.packages import (
     blamed_packages,
     concerns_a_library,
+    distribution,
     for_this_cuda,
     is_known,
     named_package,
@@ -32,7 +41,7 @@ from envforge.logs.packages import (
 from envforge.logs.ranges import stated_range
 from envforge.logs.reading import pieces
 from envforge.logs.scanner import Evidence, LogMatch, scan
-from envforge.logs.signatures import Signature, Strength, signature_called, signatures
+from envforge.logs.signatures import Signature, Strength, signature_called, signatures, vocabulary
 from envforge.logs.stack import USER
 from envforge.matrix.assess import assess
 from envforge.matrix.libraries import SystemLibrary, system_library
@@ -48,6 +57,7 @@ class _Installed(NamedTuple):
     versions: Mapping[str, str]
     findings: tuple[Finding, ...]
     python: str | None
+    system: str | None
 
 
 class _Candidate(NamedTuple):
@@ -68,8 +78,9 @@ def causes_of(evidence: Evidence, versions: Mapping[str, str] | None, target: Ta
     installed = None
     if versions is not None:
         findings = assess(versions, target or Target("unknown", "cpu", platform.python_version()))
-        python = target.python_minor if target else None
-        installed = _Installed(versions, tuple(finding for finding in findings if finding.severity != "info"), python)
+        python, system = (target.python_minor, target.system) if target else (None, None)
+        faults = tuple(finding for finding in findings if finding.severity != "info")
+        installed = _Installed(versions, faults, python, system)
     ending = Ending.of(evidence)
     found = ((match, _candidate(match, evidence, installed)) for match in _relevant_matches(evidence))
     candidates = _in_order([(match, candidate) for match, candidate in found if candidate], ending)
@@ -178,7 +189,7 @@ def _own_module(match: LogMatch) -> Cause | None:
 
 def _candidate(match: LogMatch, evidence: Evidence, installed: _Installed | None) -> _Candidate | None:
     signature, rules = match.signature, _matching_rules(match, installed)
-    versions = installed.versions if installed else None
+    versions, platforms = installed.versions if installed else None, _platforms(match, installed)
     if signature is not None:
         present = versions or ()
         packages = tuple(
@@ -189,8 +200,9 @@ def _candidate(match: LogMatch, evidence: Evidence, installed: _Installed | None
         wanted = repairs.requirement_for(named, offered) or f"the {named} that the error names"
         captured = collections.defaultdict(lambda: "?", match.captured, named=named, wanted=wanted)
         if need := need_of(match, (error for error in evidence.matches.values() if error.signature is None)):
-            captured.update(what=need.what, install=how_to_get(need))
-        message, fix = signature.message.format_map(captured), signature.fix.format_map(captured)
+            captured.update(what=need.what, install=how_to_get(need, platforms))
+        fix = next((signature.fix_on[name] for name in platforms if name in signature.fix_on), signature.fix)
+        message, fix = signature.message.format_map(captured), fix.format_map(captured)
         bare = Cause(signature.id, signature.kind, packages, message, fix, need=need)
         cause = _with_history(bare, match, rules)
         if cause is bare and signature.strength == "general":
@@ -207,8 +219,16 @@ def _candidate(match: LogMatch, evidence: Evidence, installed: _Installed | None
     else:
         return None
     candidate = _Candidate(cause, signature.strength if signature else "likely", match.failure)
-    judged = _against_installed(candidate, signature, installed) if installed else candidate
+    judged = _against_installed(candidate, signature, installed, platforms) if installed else candidate
     return judged and judged._replace(cause=_completed(judged.cause, match, installed))
+
+
+def _platforms(match: LogMatch, installed: _Installed | None) -> list[str]:
+    """The platforms of vocabulary.toml that the error, its last frame or the environment shows."""
+    shown = [match.file, match.line]
+    if installed:
+        shown += [installed.system or "", installed.versions.get("torch", "")]
+    return [name for name, sign in vocabulary()["platforms"].items() if any(re.search(sign, text) for text in shown)]
 
 
 def _completed(cause: Cause, match: LogMatch, installed: _Installed | None) -> Cause:
@@ -261,6 +281,10 @@ def _with_history(cause: Cause, match: LogMatch, rules: list[Rule]) -> Cause:
         return replace(cause, message=f"{cause.message}: {statement(rules)}", fix=fix)
     if match.signature and match.signature.known:
         return cause  # the error has said which release it wants
+    caller = distribution(match.frames[-1]) if match.frames else None
+    if caller and "keyword argument" in match.line and (change := outdated_override(match.captured, caller)):
+        repair = UseVersions(caller, change.versions)
+        return replace(cause, packages=(caller,), message=change.message, fix=change.fix, repairs=(repair,))
     if change := change_behind(match.line, match.captured, cause.packages):
         packages = tuple(dict.fromkeys((*cause.packages, change.package)))
         message, repair = f"{cause.message}: {change.message}", UseVersions(change.package, change.versions)
@@ -290,7 +314,9 @@ def _fix(rules: list[Rule]) -> str:
     return f"install {as_requirement(rule.other, rule.allowed)}, or another release of {rule.package}"
 
 
-def _against_installed(candidate: _Candidate, signature: Signature | None, installed: _Installed) -> _Candidate | None:
+def _against_installed(
+    candidate: _Candidate, signature: Signature | None, installed: _Installed, platforms: list[str]
+) -> _Candidate | None:
     cause, versions = candidate.cause, installed.versions
     if signature and signature.installed and signature.installed not in versions:
         return None
@@ -306,7 +332,7 @@ def _against_installed(candidate: _Candidate, signature: Signature | None, insta
     found = ", ".join(f"{name} {versions[name]}" for name in cause.packages if name in versions)
     if signature and signature.mismatch and all(name in versions for name in cause.packages):
         if signature.otherwise_needs and (library := system_library(signature.otherwise_needs)):
-            return candidate._replace(cause=_for_library(cause, library, found))
+            return candidate._replace(cause=_for_library(cause, library, found, platforms))
         # The matrix does not know every build, so the cause stays, ranked after the others.
         message = f"{cause.message}. The matrix holds nothing against the installed {found}"
         return candidate._replace(cause=replace(cause, message=message), strength="warning")
@@ -317,11 +343,12 @@ def _against_installed(candidate: _Candidate, signature: Signature | None, insta
     )
 
 
-def _for_library(cause: Cause, library: SystemLibrary, releases: str) -> Cause:
+def _for_library(cause: Cause, library: SystemLibrary, releases: str, platforms: list[str]) -> Cause:
     """Return the cause for an error that means either a misfit or a missing library, where the releases fit."""
     message = f"{cause.packages[0]} needs {library.name}, and found none that it can load (installed: {releases})"
     need = Need("system", library.name)
-    return replace(cause, id=f"{library.name.lower()}-missing", message=message, fix=library.how_to_install, need=need)
+    fix = how_to_get(need, platforms)
+    return replace(cause, id=f"{library.name.lower()}-missing", message=message, fix=fix, need=need)
 
 
 def _is_about(finding: Finding, cause: Cause) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from envforge.analysis.history import Availability, availability, by_last_name
 from envforge.core.validation import MissingName
-from envforge.core.versions import ANY, NONE, as_requirement, in_words
+from envforge.core.versions import ANY, NONE, as_requirement, in_words, lowest
 from envforge.logs.signatures import Phrase, words_of
 from envforge.matrix.load import load_matrix
 from envforge.matrix.model import Rule
@@ -55,7 +55,7 @@ class NameChange(NamedTuple):
     package: str
     message: str
     fix: str
-    versions: str  # those that have the name
+    versions: str  # those that the code works with
 
 
 def change_behind(line: str, parts: Mapping[str, str], suspects: Collection[str]) -> NameChange | None:
@@ -76,13 +76,28 @@ def change_behind(line: str, parts: Mapping[str, str], suspects: Collection[str]
     return _in_words(fitting[0]) if len(fitting) == 1 else None
 
 
+def outdated_override(parts: Mapping[str, str], caller: str) -> NameChange | None:
+    """The release from which `caller` passes a keyword to its own method, where a subclass's method refused it."""
+    cls, _, method = parts.get("callable", "").rpartition(".")
+    if method in ("", "__init__") or "name" not in parts:
+        return None
+    for found in by_last_name(method, parts["name"]):
+        base = found.name.split(".")[-2]
+        if found.package == caller and found.added and base[0].isupper() and base != cls:
+            earlier = f"<{lowest(found.versions)}"
+            message = f"an override of {base}.{method} lacks {found.keyword}=, which {caller} {found.added} added"
+            fix = f"let the override take {found.keyword}=, or install {caller}{earlier}"
+            return NameChange(caller, message, fix, earlier)
+    return None
+
+
 def missing_name(line: str, parts: Mapping[str, str], package: str | None) -> MissingName | None:
     """The name in full. Python gives a class without its module, so that is sought at the top of the package."""
     name, module, owner = parts.get("name"), parts.get("module"), parts.get("callable")
     if not (package and name and (module or owner)):
         return None
     if not owner:
-        return MissingName(package, f"{module}.{name}")
+        return MissingName(package, f"{module}.{name}", is_module="No module named" in line)
     dotted = f"{package.replace('-', '_')}.{owner.removesuffix('.__init__')}"
     return (
         MissingName(package, dotted, name) if "keyword argument" in line else MissingName(package, f"{dotted}.{name}")

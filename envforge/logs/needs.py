@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from envforge.core.text import redacted
 from envforge.core.validation import Need
@@ -44,8 +44,10 @@ def need_of(match: LogMatch, errors: Iterable[LogMatch]) -> Need | None:
     return Need(signature.needs, redacted(named))
 
 
-def how_to_get(need: Need) -> str:
+def how_to_get(need: Need, platforms: Collection[str]) -> str:
     library = system_library(need.what) if need.kind == "system" else None
+    if library and ("windows" in platforms or "macos" in platforms):
+        return f"run `conda install -c conda-forge {library.conda}`, or install {library.name} another way"
     return library.how_to_install if library else f"install the system package that holds {need.what}"
 
 

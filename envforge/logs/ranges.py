@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.version import Version
+
+from envforge.core.versions import highest_named, is_version
 
 _VERSION = r"\d+(?:\.\d+)*(?:\.\*|(?:a|b|rc)\d+|\.(?:post|dev)\d+)?"
 _CLAUSE = rf"(?:[<>]=?|[=~!]=) *v?{_VERSION}"
 _CLAUSES = rf"{_CLAUSE}(?:(?: *, *| +and +){_CLAUSE})*"
 _BETWEEN = r"(?:\[[\w,-]+\])?['\"]?(?: +(?:version|to be|must be|of))* *\(?"  # from the name to its range
-_ASKS = re.compile(r"(?:install|requires?|needs?|use) +(?:-\S+ +)*['\"]?$", re.IGNORECASE)
+_ASKS = re.compile(r"(?:install|requires?|needs?|use|depends on) +(?:-\S+ +)*['\"]?$", re.IGNORECASE)
 
 
 def stated_range(line: str, name: str) -> str | None:
@@ -28,6 +31,21 @@ def stated_range(line: str, name: str) -> str | None:
         *series, last = worded[1].split(".")
         return f"<{'.'.join(series)}.{int(last) + 1}"  # "1.24 or less" takes in 1.24.4
     return None
+
+
+def nearest_listed(line: str) -> str | None:
+    """Pin the release nearest to the one that pip was asked for, among those that it lists as on offer."""
+    found = re.search(rf"({_CLAUSES}).*\(from versions: ([^)]*)\)", line)
+    if found is None or not _is_specifier(found[1]):
+        return None
+    listed = (Version(text) for text in found[2].split(", ") if is_version(text))
+    releases = sorted(version for version in listed if not version.is_prerelease)
+    wanted = SpecifierSet(found[1])
+    if any(version in wanted for version in releases):
+        return None  # pip refused it for another reason
+    # A later one comes first: below the wanted release, the list often holds only ancient source archives.
+    later = [version for version in releases if version >= highest_named(wanted)]
+    return next((f"=={version.public}" for version in later or releases[::-1]), None)
 
 
 def _is_specifier(text: str) -> bool:

@@ -11,8 +11,9 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.core.findings import Finding, Remedy, RemedyKind
+from envforge.core.lock import PYTHON
 from envforge.core.validation import AddPackage, Cause, Repair, UsePython, UseVersions
-from envforge.core.versions import ANY, NONE, as_requirement, covers, is_version
+from envforge.core.versions import ANY, NONE, as_range, as_requirement, covers, has_ceiling, is_version, lowest
 from envforge.logs.packages import (
     blamed_packages,
     certain_distribution,
@@ -20,7 +21,7 @@ from envforge.logs.packages import (
     named_package,
     traceback_packages,
 )
-from envforge.logs.ranges import stated_range
+from envforge.logs.ranges import nearest_listed, stated_range
 from envforge.logs.scanner import LogMatch
 from envforge.logs.signatures import Phrase, Signature, words_of
 from envforge.matrix.adapters import Adapter
@@ -41,22 +42,25 @@ def from_signature(signature: Signature, match: LogMatch, versions: Versions | N
         yield UseVersions(named, stated)
     elif certain and (stated or signature.missing):
         yield AddPackage(certain, stated or ANY)
+    if signature.lists_releases and named and (nearest := nearest_listed(match.line)):
+        yield UseVersions(named, nearest)
     yield from _for_standard_module(match.line)
     for entry in signature.repairs:
         if "through" in entry and entry["through"] not in traceback_packages(match):
             continue
         captured = Phrase(entry["when"]).search(match.line, words_of(match.line)) if "when" in entry else {}
         if captured is not None and all(map(is_version, captured.values())):
-            yield from _listed(entry, entry.get("versions", ANY).format_map(captured), match, versions or {})
+            yield from _listed({key: text.format_map(captured) for key, text in entry.items()}, match, versions or {})
 
 
-def _listed(entry: Mapping[str, str], wanted: str, match: LogMatch, versions: Versions) -> Iterator[Repair]:
+def _listed(entry: Mapping[str, str], match: LogMatch, versions: Versions) -> Iterator[Repair]:
+    wanted = entry.get("versions", ANY)
     if "python" in entry:
         yield UsePython(entry["python"])
     elif "add" in entry:
         yield AddPackage(entry["add"], wanted)
     elif "package" in entry:
-        yield UseVersions(entry["package"], wanted)
+        yield from (UseVersions(name, wanted) for name in blamed_packages(match, (entry["package"],)))
     else:
         assert match.signature
         is_caller = entry["upgrade"] == "<caller>"
@@ -117,14 +121,21 @@ def still_needed(repairs: Iterable[Repair], versions: Versions | None, python: s
 
 
 def offering_adapter(causes: tuple[Cause, ...], error: str, adapters: Iterable[Adapter]) -> tuple[Cause, ...]:
-    """The causes, with `--forward` and the edit as further fixes if one of `adapters` prevents the error."""
+    """Add the earlier releases, `--forward` and the edit as fixes, if one of `adapters` prevents the error."""
     adapter = next((adapter for adapter in adapters if not adapter.accelerators and adapter.mends(error)), None)
     if adapter is None:
         return causes
     offer = f"lock with --forward, which adapts it, or in your own code write {adapter.instead}"
     if causes and causes[0].kind == "environment" and not causes[0].incidental:
-        return replace(causes[0], fix=f"{causes[0].fix}. Or {offer}"), *causes[1:]
-    return Cause(adapter.id, "environment", (adapter.package,), adapter.why, offer), *causes
+        first, others = replace(causes[0], fix=f"{causes[0].fix}. Or {offer}"), causes[1:]
+    else:
+        first, others = Cause(adapter.id, "environment", (adapter.package,), adapter.why, offer), causes
+    # An adapter that later releases do not need may stand for a fault of old ones, which going back would not mend.
+    if not first.repairs and not has_ceiling(as_range(adapter.versions)):
+        earlier = f"<{lowest(adapter.versions)}"
+        repairs = (UsePython(earlier) if adapter.package == PYTHON else UseVersions(adapter.package, earlier),)
+        first = replace(first, fix=with_first_repair(first.fix, repairs), repairs=repairs)
+    return first, *others
 
 
 def requirement_for(package: str, repairs: Iterable[Repair]) -> str | None:

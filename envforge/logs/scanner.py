@@ -63,6 +63,7 @@ class LogMatch(NamedTuple):
     is_raised: bool = False  # it is part of an exception's message, and not a line that something printed
     is_ignored: bool = False  # Python printed that exception and went on
     rank: str = ""  # the prefix of its process's lines
+    file: str = ""  # of its traceback's last frame
 
 
 @dataclass
@@ -229,14 +230,15 @@ class _Scanner:
         for message in (self._message, self._unbroken):
             self._keep_all(phrase_index().search(message, words_of(message)), message, again=False)
 
-    def _allows(self, signature: Signature, line: str) -> bool:
+    def _allows(self, signature: Signature, captured: dict[str, str], line: str) -> bool:
         if signature.raised:
             error = _ERROR.search(line)
             if error is None or {"*", error[1]}.isdisjoint(signature.raised):
                 return False
         if signature.through and not self._stack.passes(signature.through):
             return False
-        if signature.near and not any(text in earlier for text in signature.near for earlier in self._recent):
+        near = [text.format_map(captured) for text in signature.near]
+        if near and not any(text in earlier for text in near for earlier in self._recent):
             return False
         source = self._stack.source
         if signature.source and not any(text in source and " not " not in source for text in signature.source):
@@ -246,7 +248,9 @@ class _Scanner:
     def _keep_all(self, found: Iterable[tuple[Signature | str, dict[str, str]]], line: str, again: bool = True) -> None:
         seen = set()
         for owner, captured in found:
-            if isinstance(owner, str) or owner in seen or not self._allows(owner, line) or _is_prose(captured, line):
+            if isinstance(owner, str) or owner in seen:
+                continue
+            if not self._allows(owner, captured, line) or _is_prose(captured, line):
                 continue
             if not owner.known:  # its first phrase may have captured a word that is no package
                 seen.add(owner)
@@ -274,6 +278,7 @@ class _Scanner:
                 is_raised=self._in_message,
                 is_ignored=self._ignored and self._in_message,
                 rank=rank[0] if rank else "",
+                file=self._stack.innermost,
             )
         if len(matches) > MAX_MATCHES:
             del matches[next((key for key in matches if isinstance(key, str)), next(iter(matches)))]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar
 
 from envforge.core.data import COMPAT_DIR, read_compat
@@ -95,6 +95,7 @@ class Signature:
     kind: Literal["environment", "hardware", "user-code"]
     message: str
     fix: str
+    fix_on: Mapping[str, str] = field(default_factory=dict)  # by the platforms of vocabulary.toml
     match: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     strength: Strength = "likely"
@@ -112,6 +113,7 @@ class Signature:
     source: tuple[str, ...] = ()
     missing: bool = False
     states_range: bool = False
+    lists_releases: bool = False
     if_range: str | None = None
     repairs: tuple[dict[str, str], ...] = ()
     needs: NeedKind | None = None

@@ -1,6 +1,8 @@
 import pytest
 
+from envforge.core.validation import UseVersions
 from envforge.logs.causes import explain_log
+from support.logs import traceback
 
 KEYWORD = "TypeError: {}() got an unexpected keyword argument '{}'"
 
@@ -44,3 +46,15 @@ def test_explain_names_the_release_and_the_way_out(error, change, way_out):
 )
 def test_a_misspelling_or_the_users_own_function_blames_no_release(error):
     assert "removed in" not in explained(error)
+
+
+@pytest.mark.parametrize("method", ["Mine.training_step", "training_step"])
+def test_an_override_that_lacks_a_new_keyword_needs_the_release_before_it(method):
+    [cause] = explain_log(traceback(KEYWORD.format(method, "num_items_in_batch"), "transformers"))
+    assert cause.repairs == (UseVersions("transformers", "<4.46"),)
+    assert "override" in cause.fix
+
+
+def test_the_librarys_own_method_is_no_override():
+    [cause] = explain_log(traceback(KEYWORD.format("Trainer.log", "start_time"), "trl", "transformers"))
+    assert cause.repairs == (UseVersions("transformers", ">=4.47"),)

@@ -126,5 +126,25 @@ def test_a_name_is_a_typo_only_where_its_modules_history_is_known(module, kind):
     ],
 )
 def test_explain_names_the_edit(error, words):
-    fix = run_explain(f'Traceback (most recent call last):\n  File "train.py", line 1\n{error}\n').causes[0].fix
+    fix = run_explain(traceback(error), offline=True).causes[0].fix
     assert [word for word in words if word not in fix] == []
+
+
+@pytest.mark.parametrize(
+    ("error", "repairs"),
+    [
+        ("AttributeError: 'DataFrame' object has no attribute 'iteritems'", [UseVersions("pandas", "<2")]),
+        ("AttributeError: module 'time' has no attribute 'clock'", [UsePython("<3.8")]),
+        ("ValueError: too many values to unpack (expected 4)", [UseVersions("gym", "<0.26")]),
+        ('Assertion `false && "computeCapability not supported"\' failed.', [UseVersions("torch", ">=2.7.1")]),
+    ],
+)
+def test_a_log_alone_gives_the_release(error, repairs):
+    log = traceback(error).replace("step()", "a, b, c, d = env.step(0)")
+    assert list(run_explain(log, offline=True).causes[0].repairs) == repairs
+
+
+def test_numpy_that_does_not_fit_itself_needs_a_restart_and_no_install():
+    error = "ValueError: numpy.dtype size changed. Expected 96 from C header, got 88 from PyObject"
+    assert explain_log(traceback(error, "numpy/random"))[0].repairs == ()
+    assert explain_log(traceback(error, "pandas"))[0].repairs == (UseVersions("numpy", "<2"),)
