@@ -6,13 +6,24 @@ import ast
 import enum
 import fnmatch
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from envforge.analysis.api.names import Absent, Found, Names, as_class
 from envforge.analysis.api.needs import Need, settings
-from envforge.analysis.api.outline import Alias, Class, Module, Node, decorator_names, dotted
+from envforge.analysis.api.outline import (
+    Alias,
+    Class,
+    Function,
+    Module,
+    Node,
+    absolute,
+    decorator_names,
+    dotted,
+    flattened,
+)
 from envforge.analysis.syntax import try_parse
 from envforge.core.data import read_compat
 from envforge.core.versions import covers
@@ -20,10 +31,14 @@ from envforge.matrix.modules import is_standard
 
 _WRITES_GLOBALS = re.compile(
     rb"\b(globals|locals|vars)\(\)(\[[^\n]*\] *=[^=]|\.update|\.setdefault)|[(,=] *(globals|locals|vars)\(\) *[,)\n]"
-    rb"|\bexec\(|\bsetattr\(|__dict__(\[[^\n]*\] *=[^=]|\.update)|sys\.modules\[__name__\]|[(,] *__name__ *,"
+    rb"|\bexec\(|sys\.modules\[__name__\]|[(,] *__name__ *,"
 )
+_WRITES_TO_AN_OBJECT = re.compile(
+    rb"\bsetattr\((?!\s*(self|cls)\s*,)|(?<!\bself\.)__dict__(\[[^\n]*\] *=[^=]|\.update)"
+)
+_FINDS_A_MODULE = re.compile(rb"\bmodules(\[|\.get\()|import_module|__import__|getmodule|_getframe|currentframe")
 _ADDS_MODULES = re.compile(rb"sys\.modules(\[(?!__name__\])[^\n]*\] *=[^=]|\.setdefault|\.update)")
-_CHANGES_IMPORTS = re.compile(rb"sys\.meta_path|__path__ *(=[^=]|\+=|\.(append|insert|extend))")
+_CHANGES_PATH = re.compile(rb"__path__ *(=[^=]|\+=|\.(append|insert|extend))")
 _DTYPE = re.compile(r"\w+\.[a-z]+\d\w*")
 _SHORT_FILE_BYTES = 20_000
 _BINDING = re.compile(r"/lib\w+_python\.so$")  # a compiled library that adds names to its package
@@ -40,6 +55,7 @@ class Answer(NamedTuple):
 
     presence: Presence
     found: int  # how many parts of the dotted name are known to exist; a keyword is one more
+    gave_up: bool = False  # its module has no such name, but runs code that could make any
 
     @property
     def is_missing(self) -> bool:
@@ -51,6 +67,12 @@ class Answer(NamedTuple):
 
 
 NOTHING_KNOWN = Answer(Presence.UNKNOWN, 0)
+
+
+def _as_far_as(found: int, need: Need) -> Answer:
+    """The answer when so many parts exist, and nothing is known of what lies below them."""
+    is_all = found > need.name.removesuffix(".__init__").count(".") and need.kind != "keyword"
+    return Answer(Presence.YES if is_all else Presence.UNKNOWN, found)
 
 
 class Lookup:
@@ -67,36 +89,42 @@ class Lookup:
     def answer(self, need: Need) -> Answer:
         """Whether the release has the name, and for a keyword, whether a call accepts that."""
         parts = need.name.removesuffix(".__init__").split(".")
-        found, is_missing = self._follow(parts, need)
-        is_there = found == len(parts) + (need.kind == "keyword")
-        return Answer(Presence.NO if is_missing else Presence.YES if is_there else Presence.UNKNOWN, found)
-
-    def _follow(self, parts: list[str], need: Need) -> tuple[int, bool]:
-        """How many parts are known to exist, and whether the next is known not to."""
         names = self._names
         owner: Found[Node] | None = None
         for count, last in enumerate(parts):
             name = ".".join(parts[: count + 1])
             if name in settings()["computed"]:
-                return count + (name in names.paths), False
+                return _as_far_as(count + (name in names.paths), need)
             if name in settings()["gone"]:
                 is_gone = covers(settings()["gone"][name], self._release.version)
-                return count + (not is_gone), is_gone
-            found = Found(name, "", Module()) if need.kind == "import" and name in names.paths else names.find(name)
+                return Answer(Presence.NO, count) if is_gone else _as_far_as(count + 1, need)
+            is_module = need.kind == "import" or (need.kind == "from" and name != need.name)
+            found = Found(name, "", Module()) if is_module and name in names.paths else names.find(name)
+            if is_module and isinstance(found, Found) and isinstance(found.node, (Function, Class)):
+                return self._absent(owner, last, need._replace(kind="import"), count)  # `import` cannot load it
             if isinstance(found, Absent):
                 if owner and self._is_bound(owner, last, need):
-                    return count + 1, False
-                return count, found is Absent.MISSING and self._is_surely_missing(owner, last, need)
+                    return _as_far_as(count + 1, need)
+                is_unknown = found is Absent.UNKNOWN
+                return Answer(Presence.UNKNOWN, count) if is_unknown else self._absent(owner, last, need, count)
             owner = found
         assert owner
-        if need.kind != "keyword":
-            return len(parts), False
-        accepted = names.keywords(owner)
-        if need.detail in (self._fields(owner) if accepted is None else accepted):
-            return len(parts) + 1, False
-        return len(parts), accepted is not None and (
-            self._is_decisive or not self._decorator_may_take(owner, need.detail)
-        )
+        presence = self._takes_keyword(owner, need.detail) if need.kind == "keyword" else Presence.YES
+        return Answer(presence, len(parts) + (need.kind == "keyword" and presence is Presence.YES))
+
+    def _absent(self, owner: Found[Node] | None, name: str, need: Need, found: int) -> Answer:
+        """The answer for a name that no outline has."""
+        if self._is_surely_missing(owner, name, need):
+            return Answer(Presence.NO, found)
+        is_imported = owner is not None and not owner.name and need.kind in ("import", "from")
+        return Answer(Presence.UNKNOWN, found, gave_up=is_imported)
+
+    def _takes_keyword(self, found: Found[Node], keyword: str) -> Presence:
+        accepted = self._names.keywords(found)
+        if keyword in (self._fields(found) if accepted is None else accepted):
+            return Presence.YES
+        is_refused = accepted is not None and (self._is_decisive or not self._decorator_may_take(found, keyword))
+        return Presence.NO if is_refused else Presence.UNKNOWN
 
     def _fields(self, found: Found[Node]) -> list[str]:
         """The fields that a dataclass is known to have, though a base in another package may add more."""
@@ -138,9 +166,21 @@ class Lookup:
             return False  # the build may make it
         if self._module(owner.module).may_add_module(name):
             return False
+        # `from package import name` asks a finder too, but most such names are no modules.
+        if any(
+            helper.may_serve(name) or (may_be_module and helper.has_finder) for helper in self._run_by(owner.module)
+        ):
+            return False
         return need.kind == "import" or not any(
             self._module(module).may_gain(name) for module in self._with_stars(owner.module, set())
         )
+
+    def _run_by(self, package: str) -> Iterator[_ModuleSource]:
+        """The package and those above it, and in all but a large release, the modules that they import directly."""
+        above = [self._module(outer) for outer in itertools.accumulate(package.split("."), "{}.{}".format)]
+        is_large = self._release.name in settings()["not-followed"]
+        helpers = (self._module(helper) for outer in above if not is_large for helper in outer.own_imports())
+        return itertools.chain(above, helpers)
 
     def _binding_may_have(self, name: str) -> bool:
         """Stubs lag behind: torch 2.1 has float8_e4m3fn, and only its compiled Python binding says so."""
@@ -217,12 +257,27 @@ class _ModuleSource:
     def __init__(self, names: Names, module: str) -> None:
         self._names, self._module = names, module
         self.source = names.source(module)
+        self.has_finder = b"sys.meta_path" in self.source
 
     def may_add_module(self, name: str) -> bool:
         """Whether it may make a submodule of this name importable that has no file."""
+        adds_any = len(self.source) < _SHORT_FILE_BYTES and _ADDS_MODULES.search(self.source)
+        return bool(adds_any or self.has_finder or _CHANGES_PATH.search(self.source)) or self.may_serve(name)
+
+    def may_serve(self, name: str) -> bool:
+        """Whether it quotes the name, and has a finder or registers modules."""
         is_quoted = re.compile(rf"""["'.]{re.escape(name)}["']""".encode()).search
-        adds_it = _ADDS_MODULES.search(self.source) and (len(self.source) < _SHORT_FILE_BYTES or is_quoted(self.source))
-        return bool(adds_it or _CHANGES_IMPORTS.search(self.source))
+        return bool((self.has_finder or _ADDS_MODULES.search(self.source)) and is_quoted(self.source))
+
+    def own_imports(self) -> Iterator[str]:
+        """The modules of the release that it imports as it runs."""
+        for node in flattened([node for node in self._tree.body if not _is_for_type_checkers(node)]):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names if alias.name in self._names.paths)
+            elif isinstance(node, ast.ImportFrom):
+                origin = absolute(node, self._module, is_package=self._names.is_package(self._module))
+                named = (origin, *(f"{origin}.{alias.name}" for alias in node.names))
+                yield from (module for module in named if module in self._names.paths)
 
     def may_gain(self, name: str) -> bool:
         """Whether running it may bind the name."""
@@ -239,8 +294,7 @@ class _ModuleSource:
         """Whether it lists its names for type checkers, in a stub or under TYPE_CHECKING, as a lazy module does."""
         if any(path.endswith(".pyi") for path in self._names.paths.get(self._module, ())):
             return True
-        tests = (node for node in self._tree.body if isinstance(node, ast.If))
-        listings = (test.body for test in tests if (dotted(test.test) or "").endswith("TYPE_CHECKING"))
+        listings = (node.body for node in self._tree.body if isinstance(node, ast.If) and _is_for_type_checkers(node))
         nodes = (node for body in listings for statement in body for node in ast.walk(statement))
         top = self._module.partition(".")[0]
         return self._names.is_package(self._module) and any(
@@ -265,7 +319,16 @@ class _ModuleSource:
             fallbacks = list(filter(_is_module_getattr, self.definitions("__getattr__")))
             if not (fallbacks and all(_serves_only_listed_names(function, self._tree) for function in fallbacks)):
                 return True
-        return _WRITES_GLOBALS.search(self.source) is not None
+        return bool(
+            _WRITES_GLOBALS.search(self.source) or (_WRITES_TO_AN_OBJECT.search(self.source) and self._has_itself)
+        )
+
+    @property
+    def _has_itself(self) -> bool:
+        """Whether it can get hold of its own module object, without which `setattr` gives it no name."""
+        top, last = re.escape(self._module.partition(".")[0]), re.escape(self._module.rpartition(".")[2])
+        imports_itself = rf"(?m)^\s*(import .*\b{top}\b|from \S+ import (.*|\([^)]*)\b{last}\b)".encode()
+        return bool(_FINDS_A_MODULE.search(self.source) or re.search(imports_itself, self.source))
 
     @functools.cached_property
     def _definitions(self) -> dict[str, list[ast.ClassDef | ast.FunctionDef]]:
@@ -288,6 +351,10 @@ def _other_bindings(tree: ast.Module) -> Iterator[str]:
             yield node.id
         else:
             stack.extend(ast.iter_child_nodes(node))
+
+
+def _is_for_type_checkers(node: ast.AST) -> bool:
+    return isinstance(node, ast.If) and (dotted(node.test) or "").endswith("TYPE_CHECKING")
 
 
 def _is_module_getattr(node: ast.AST) -> bool:

@@ -81,7 +81,7 @@ class Names:
         return "/__init__." in (self.source_path(module) or "")
 
     def is_compiled(self, module: str) -> bool:
-        return any(path.endswith(".so") for path in self.paths[module])
+        return any(path.endswith(".so") for path in self.paths.get(module, ()))
 
     def find(self, name: str, hops: int = 0) -> Result:
         """The definition that a dotted name leads to."""

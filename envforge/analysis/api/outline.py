@@ -118,7 +118,7 @@ def outline(source: bytes, module: str, *, is_package: bool) -> Outline:
     """The outline of the file that holds `module`."""
     tree = parse(source)
     found = Outline(scans=convention("scanning-call").encode() in source, is_parsed=tree is not None)
-    for statement in _flattened(tree.body if tree else ()):
+    for statement in flattened(tree.body if tree else ()):
         if isinstance(statement, ast.ImportFrom) and statement.names[0].name == "*":
             found.stars.append(absolute(statement, module, is_package=is_package))
         for name, node in _definitions(statement, source, module, is_package):
@@ -146,12 +146,12 @@ def _quoted_names(tree: ast.AST) -> Iterator[str]:
     return (word for word in constants if isinstance(word, str) and word.isidentifier())
 
 
-def _flattened(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
+def flattened(body: Sequence[ast.AST]) -> Iterator[ast.AST]:
     """The statements of every branch."""
     for node in body:
         if isinstance(node, (ast.If, ast.Try, ast.With, ast.For, ast.ExceptHandler)):
             for part in ("handlers", "body", "orelse", "finalbody"):
-                yield from _flattened(getattr(node, part, ()))
+                yield from flattened(getattr(node, part, ()))
         else:
             yield node
 
@@ -187,7 +187,7 @@ def _function(definition: ast.FunctionDef | ast.AsyncFunctionDef) -> Function:
 
 
 def _class(definition: ast.ClassDef, source: bytes, module: str) -> Class:
-    statements = list(_flattened(definition.body))
+    statements = list(flattened(definition.body))
     members = dict(member for statement in statements for member in _definitions(statement, source, module, False))
     for method in (node for node in statements if isinstance(node, ast.FunctionDef) and node.name == "__init__"):
         for name in _stored_attributes(parse_function(source, method.lineno, method.end_lineno or method.lineno)):

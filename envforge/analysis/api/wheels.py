@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from packaging.version import Version
 
@@ -62,8 +63,8 @@ class Wheel:
         if question not in self._answers:
             self._answers[question] = self._look_up(need)
             self._has_new_answers = True
-        presence, found = self._answers[question]
-        return Answer(Presence(presence), found)
+        presence, *rest = self._answers[question]
+        return Answer(Presence(presence), *rest)
 
     def close(self) -> None:
         """Save its answers, and free the download and the outlines. It stays usable."""
@@ -75,7 +76,7 @@ class Wheel:
         self.release.close()
 
     @functools.cached_property
-    def _answers(self) -> dict[str, tuple[int, int]]:
+    def _answers(self) -> dict[str, Sequence[Any]]:
         return self.release.store.load("answers", self._answers_key) or {}
 
     @functools.cached_property

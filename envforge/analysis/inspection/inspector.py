@@ -125,7 +125,7 @@ class Inspector:
         """
         with self._working():
             if releases := list(self._wheels.releases(package)):
-                need = Need("keyword" if keyword else "from", name, keyword)
+                need = Need("keyword" if keyword else "attribute", name, keyword)
                 return self._wheels.releases_meeting(
                     package, need, Version(lacking.public) if lacking else releases[-1]
                 )

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import importlib.util
+import operator
+import posixpath
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from packaging.version import Version
 
 from envforge.analysis.api.names import Found
-from envforge.analysis.api.needs import Kind, Need, settings
+from envforge.analysis.api.needs import Kind, Need, convention, settings
 from envforge.analysis.api.outline import dotted, exported_names
 from envforge.analysis.api.wheels import Wheel, is_within
 from envforge.analysis.inspection.environment import Answers, Environment, Facts, answer
@@ -43,9 +46,16 @@ _ASSIGNED = re.compile(r"\n[ \t]*(?!self\b)([^\W\d]\w*)(\.[\w.]+) *=[^=]")
 _SET = re.compile(r"""setattr\(\s*(\w+)([\w.]*),\s*["'](\w+)["']""")
 _REGISTERED = re.compile(r"""sys\.modules(?:\[|\.setdefault\()\s*["']([\w.]+)["']""")
 _LISTS_SUBMODULES = ("pkgutil.walk_packages", "pkgutil.iter_modules")
-MAX_ITEMS = 8
-BUILTINS: dict[str, Callable[[Any], object]] = {"builtins.int": int, "builtins.len": len, "builtins.tuple": tuple}
-STRING_METHODS = {"split", "rsplit", "partition", "startswith", "endswith", "isdigit"}
+_SITE = "/site-packages/"  # stands for wherever the wheel is installed
+MAX_ITEMS = 200
+BUILTINS: dict[str, Callable[..., object]] = {
+    **{f"builtins.{function.__name__}": function for function in (int, len, tuple, sorted)},
+    **{f"os.path.{name}": getattr(posixpath, name) for name in ("basename", "dirname", "join", "splitext")},
+    **dict.fromkeys(
+        ("os.path.abspath", "os.path.realpath"), lambda path: path if str(path).startswith(_SITE) else None
+    ),
+}
+STRING_METHODS = {"split", "rsplit", "partition", "startswith", "endswith", "isdigit", "find"}
 _VERSION_PARTS = ("major", "minor", "micro", "release", "base_version", "public")
 
 
@@ -57,6 +67,12 @@ class Step(NamedTuple):
     patches: Sequence[str] = ()  # the names that its file puts into other packages
     size: int = 0  # of that file, in bytes
     failure: str = ""  # why it could not be followed
+
+
+class _PythonVersion(NamedTuple):
+    major: int
+    minor: int
+    micro: int = 99  # code that compares it is rare, and is about a first release
 
 
 class Trace:
@@ -113,6 +129,7 @@ class ImportTracer(Tracer):
         super().__init__(wheel.names, facts)
         self._roots = wheel.roots or []
         self._needs: dict[str, dict[tuple[str, str, str], Need]] = {}
+        self._gave_up: set[str] = set()  # the units with an import whose name is not known
         self._line = 0
 
     def step(self, name: str) -> Step:
@@ -128,7 +145,8 @@ class ImportTracer(Tracer):
             self._reach(plain, context)
             if name != plain and isinstance(found := self._names.find(plain), Found) and found.name:
                 self._call_entry(plain, found, context)
-        return Step(list(self._imports[name]), list(self._needs.get(name, {}).values()), patches, len(source))
+        failure = "imports a module by a computed name" if name in self._gave_up else ""
+        return Step(list(self._imports[name]), list(self._needs.get(name, {}).values()), patches, len(source), failure)
 
     def forget(self) -> None:
         """Break the cycles between functions and their modules' scopes, so that all is freed at once."""
@@ -175,6 +193,25 @@ class ImportTracer(Tracer):
             if f"{package}.{name}" in self._names.paths:
                 self._reach(f"{package}.{name}", context)
 
+    def _import_by_name(self, arguments: Arguments, context: Context) -> None:
+        name, package, *_ = (*map(text_of, (*arguments.positional, *arguments.named.values())), None, None)
+        if name and (package or not name.startswith(".")):
+            self.record("import", importlib.util.resolve_name(name, package), context)
+        elif context.condition == ALWAYS:
+            self._gave_up.add(self.unit())
+
+    def _listing(self, folder: Value) -> Value:
+        """The sources, libraries and folders in one of the wheel's own folders."""
+        prefix = f"{text_of(folder)}/"
+        paths = (_SITE + path for path in self._names.release.members)
+        inside = {path.removeprefix(prefix).partition("/")[0] for path in paths if path.startswith(prefix)}
+        return Const(tuple(sorted(inside))) if inside else None
+
+    def _first_names(self, module: str) -> dict[str, Value]:
+        package = module if self._names.is_package(module) else module.rpartition(".")[0]
+        file = f"{_SITE}{self._names.source_path(module)}"
+        return {**super()._first_names(module), "__package__": Const(package), "__file__": Const(file)}
+
     def _patches(self, scope: Scope, source: str) -> Iterator[str]:
         """The names that it puts into other packages. The text is searched, as a patch is usually in a function."""
         yield from _REGISTERED.findall(source)
@@ -204,8 +241,9 @@ class ImportTracer(Tracer):
 
     def attribute(self, owner: Value, name: str, context: Context) -> Value:
         if owner == Ref("sys") and name == "version_info":
-            # Code that compares the third part is rare, and is about a first release.
-            return Const((*Version(self.environment.ask("python")).release, 99))
+            return Const(_PythonVersion(*Version(self.environment.ask("python")).release))
+        if owner == Ref("os") and name == "name":
+            return Const("posix") if self.environment.ask("system") in ("linux", "darwin") else None
         if owner == Ref("sys") and name == "platform":
             system = self.environment.ask("system")
             return Const(system) if system in ("linux", "darwin") else None
@@ -221,7 +259,14 @@ class ImportTracer(Tracer):
     def call(self, callee: Value, arguments: Arguments, context: Context) -> Value:
         name, given = callee.name if isinstance(callee, Ref) else "", arguments.positional
         if name in BUILTINS:
-            return computed(BUILTINS[name], *given)
+            return None if arguments.named else computed(BUILTINS[name], *given)
+        if name == "importlib.import_module" or (name == "builtins.__import__" and not given[1:]):
+            self._import_by_name(arguments, context)
+        if name == "platform.system":
+            return {"linux": Const("Linux"), "darwin": Const("Darwin")}.get(self.environment.ask("system"))
+        own_name = callee.definition.name if isinstance(callee, Function) else name
+        if own_name in convention("folder-listers") and len(given) == 1 and not arguments.named:
+            return self._listing(given[0])
         if name == "builtins.map" and given[:1] == [Ref("builtins.int")]:
             return computed(lambda items: tuple(map(int, items)), *given[1:])
         if limit := settings()["calls"].get(name):
@@ -252,7 +297,22 @@ class ImportTracer(Tracer):
         return self.item(container, self.evaluate(node.slice, context))
 
     def _generatorexp(self, node: ast.GeneratorExp, context: Context) -> Value:
-        return comprehended(node, self, context)
+        return comprehended(node, self, context._replace(guarded=True))  # nothing may ask for its items
+
+    def _listcomp(self, node: ast.ListComp, context: Context) -> Value:
+        items = comprehended(node, self, context)
+        return Const(list(items.value)) if items and items.value else None
+
+    def _joinedstr(self, node: ast.JoinedStr, context: Context) -> Value:
+        return computed(lambda *parts: "".join(parts), *(self.evaluate(part, context) for part in node.values))
+
+    def _formattedvalue(self, node: ast.FormattedValue, context: Context) -> Value:
+        value = self.evaluate(node.value, context)
+        return computed(str, value) if node.conversion < 0 and not node.format_spec else None
+
+    def _binop(self, node: ast.BinOp, context: Context) -> Value:
+        left, right = self.evaluate(node.left, context), self.evaluate(node.right, context)
+        return computed(operator.add, left, right) if isinstance(node.op, ast.Add) and text_of(left) else None
 
     def _list(self, node: ast.Tuple | ast.List | ast.Set, context: Context) -> Value:
         """An empty list is there to be filled."""
@@ -328,12 +388,13 @@ def computed(function: Callable[..., object], *values: Value) -> Value:
         result = function(*(value.value for value in values))
     except (TypeError, ValueError, IndexError, OverflowError):
         return None
-    return Const(tuple(result) if isinstance(result, list) else result)
+    return None if result is None else Const(tuple(result) if isinstance(result, list) else result)
 
 
 def version_part(owner: Value, name: str) -> Value:
-    is_version = isinstance(owner, Const) and isinstance(owner.value, Version)
-    return Const(getattr(owner.value, name)) if is_version and name in _VERSION_PARTS else None
+    is_version = isinstance(owner, Const) and isinstance(owner.value, (Version, _PythonVersion))
+    is_part = is_version and name in _VERSION_PARTS and hasattr(owner.value, name)
+    return Const(getattr(owner.value, name)) if is_part else None
 
 
 def item_of(container: Value, key: ast.expr, tracer: Expressions, context: Context) -> Value:
@@ -348,16 +409,20 @@ def item_of(container: Value, key: ast.expr, tracer: Expressions, context: Conte
 
 
 def comprehended(node: ast.GeneratorExp | ast.ListComp, tracer: Expressions, context: Context) -> Value:
-    """The items of a comprehension as a tuple, if it has one loop over a few known items."""
+    """The items of a comprehension as a tuple, if it has one loop over known items."""
     loop = node.generators[0]
     items = tracer.evaluate(loop.iter, context)
-    is_short = is_fixed(items) and isinstance(items.value, tuple) and len(items.value) <= MAX_ITEMS
+    is_short = isinstance(items, Const) and isinstance(items.value, (tuple, list)) and len(items.value) <= MAX_ITEMS
     if node.generators[1:] or not is_short or not isinstance(loop.target, ast.Name):
+        if isinstance(node.elt, ast.Call) and (dotted(node.elt.func) or "").endswith(("import_module", "__import__")):
+            unknown = Scope(context.scope.module, outer=context.scope)
+            forget(node.generators, unknown)
+            tracer.evaluate(node.elt, context._replace(scope=unknown, guarded=True))
         return None
     results = []
     for item in items.value:
         scope = Scope(context.scope.module, {loop.target.id: Const(item)}, context.scope)
-        inside = context._replace(scope=scope, guarded=True)
+        inside = context._replace(scope=scope)
         tests = [truth(tracer.evaluate(test, inside)) for test in loop.ifs]
         if all(test.true == ALWAYS for test in tests):
             results.append(tracer.evaluate(node.elt, inside))

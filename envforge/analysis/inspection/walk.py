@@ -11,6 +11,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.analysis import history
+from envforge.analysis.api.lookup import NOTHING_KNOWN
 from envforge.analysis.api.needs import Kind, Need, settings
 from envforge.analysis.api.wheels import Wheel, is_within
 from envforge.analysis.code.model import Code, UseKind
@@ -120,7 +121,9 @@ class Walk:
             return
         self._root, self._is_certain = name, True
         modules = (module for module in self._main_modules(wheel) if module not in settings()["computed"])
-        readable = list(filter(wheel.names.source_path, modules))
+        readable = [
+            module for module in modules if wheel.names.source_path(module) and not wheel.names.is_compiled(module)
+        ]
         for module in readable:
             self._add(name, module)
         self._finish()
@@ -164,8 +167,7 @@ class Walk:
                     if self._bytes_left < 0:
                         raise LimitReached
                     if step.failure:
-                        self._reporter.detail(f"Not inspected: {name} of {trace.wheel} {step.failure}")
-                        self._unfinished.add(name)
+                        self._give_up(name, f"of {trace.wheel} {step.failure}")
                     self._patches.update(step.patches)
                     met += [(name, need) for need in step.needs]
                     for module in step.modules:
@@ -201,11 +203,19 @@ class Walk:
             yield from self._without_owner(package, need)
         elif need.kind == "call":
             yield from () if covers(need.detail, wheel.version) else [wheel.name]
-        elif not history.vouches_for(need, wheel.name, wheel.version) and (answer := wheel.answer(need)).is_missing:
-            missing = ".".join(need.name.split(".")[: answer.found + 1])
-            yield from () if environment.is_shared(missing, wheel.name) else [wheel.name]
-        elif self._is_followed(wheel.name, even_if_covered=even_if_covered):
-            self._add(wheel.name, need.name, step)
+        else:
+            answer = NOTHING_KNOWN if history.vouches_for(need, wheel.name, wheel.version) else wheel.answer(need)
+            if answer.gave_up and package:
+                self._give_up(step, f"of {package} imports {need.name}, which only running {wheel} can show")
+            if answer.is_missing:
+                missing = ".".join(need.name.split(".")[: answer.found + 1])
+                yield from () if environment.is_shared(missing, wheel.name) else [wheel.name]
+            elif self._is_followed(wheel.name, even_if_covered=even_if_covered):
+                self._add(wheel.name, need.name, step)
+
+    def _give_up(self, step: str, reason: str) -> None:
+        self._reporter.detail(f"Not inspected: {step} {reason}")
+        self._unfinished.add(step)
 
     def _checked_packages(self, package: str, need: Need) -> Iterator[str]:
         """The packages whose versions may have led to an error: they were looked at, and its file names them."""

@@ -158,14 +158,19 @@ class Tracer(Statements):
 
     def _scope(self, module: str) -> Scope:
         if module not in self._scopes:
-            scope = self._scopes[module] = Scope(module, {"__name__": Const(module)})
-            if tree := parse(self._names.source(module)):
+            scope = self._scopes[module] = Scope(module, self._first_names(module))
+            # Python prefers a compiled module to the source beside it.
+            if (tree := parse(self._names.source(module))) and not self._names.is_compiled(module):
                 self._units.append(module)
                 outer, self._frame = self._frame, Frame()
                 self.block(tree.body, Context(scope))
                 self._frame = outer
                 self._units.pop()
         return self._scopes[module]
+
+    def _first_names(self, module: str) -> dict[str, Value]:
+        """What a module holds before its first line runs."""
+        return {"__name__": Const(module)}
 
     def _combine_conditions(self, root: str) -> dict[Need, PathCondition]:
         reached, queue = {root: ALWAYS}, [root]

@@ -73,6 +73,6 @@ def test_a_failed_run_settles_what_the_source_cannot(has_failed, versions, stack
 
 @pytest.mark.parametrize(("is_decisive", "presence"), [(False, UNKNOWN), (True, NO)])
 def test_a_decisive_lookup_goes_by_the_outline(is_decisive, presence, stack, wheels):
-    stack.add("lib", "1.0", files={"lib/__init__.py": "def patch(owner, name):\n    setattr(owner, name, 1)\n"})
+    stack.add("lib", "1.0", files={"lib/__init__.py": "globals().update(table())\n"})
     with contextlib.closing(Wheel(wheels.release("lib", Version("1.0")).release, is_decisive=is_decisive)) as wheel:
         assert wheel.answer(Need("from", "lib.absent")).presence is presence

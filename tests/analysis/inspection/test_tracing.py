@@ -1,6 +1,7 @@
 """What counts as a fault in a package's source. A false error costs more than a miss."""
 
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -19,6 +20,9 @@ CERTAIN = {
     "quiet": "import warnings\nwith warnings.catch_warnings():\n    from lib import old",
     "installed": "import importlib.util\nif importlib.util.find_spec('lib'):\n    from lib import old",
     "this Python": "import sys\nif sys.version_info >= (3, 9):\n    from lib import old",
+    "this major Python": "import sys\nif sys.version_info.major == 3:\n    from lib import old",
+    "this system": "import os, platform\nif os.name != 'nt' and platform.system() == 'Linux':\n    from lib import old",
+    "comprehension": "import lib\nmade = [lib.old(size) for size in (1, 2)]",
     "version taken apart": """
         import lib
         def parts():
@@ -68,6 +72,8 @@ HARMLESS = {
     "not installed": "import importlib.util\nif importlib.util.find_spec('absent'):\n    from lib import old",
     "other system": "import sys\nif sys.platform == 'win32':\n    from lib import old",
     "patched": "import lib\nif not hasattr(lib, 'old'):\n    lib.old = lib.new\nlib.old()",
+    "comprehension that skips": "import os, lib\n[lib.old(n) for n in (1, 2) if os.getpid()]\n[lib.old for n in ()]",
+    "generator": "import lib\nmade = (lib.old(size) for size in (1, 2))",
     "main": "if __name__ == '__main__':\n    from lib import old",
     "in no release": "from lib import misread",
 }
@@ -87,6 +93,18 @@ def test_only_what_is_certain_to_run_counts(case, publish, lib, lock, stack):
 
 
 LAZY = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from .part import A\ndef __getattr__(name): ...\n"
+SCAN = """import importlib, os
+from os import path as osp
+def scandir(folder): ...
+files = scandir(osp.dirname(osp.abspath(__file__)))
+names = [osp.splitext(osp.basename(file))[0] for file in files if file.endswith("{}")]
+[importlib.import_module(f"middle.{{name}}") for name in names]
+"""
+LOOP = """import importlib, os
+for file in sorted(os.listdir(os.path.dirname(__file__))):
+    if file.endswith(".py") and not file.startswith("{}"):
+        importlib.import_module("middle." + file[: file.find(".py")])
+"""
 
 
 @pytest.mark.parametrize(
@@ -96,6 +114,11 @@ LAZY = "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n    from .part impo
         ("from middle import A", LAZY, "1.4"),
         ("from middle import A", "try:\n    from .part import A\nexcept ImportError:\n    A = None\n", "3.0"),
         ("import middle", "import pkgutil\n__all__ = ['part']\nload(pkgutil.walk_packages(__path__))\n", "1.4"),
+        ("import middle", "import importlib\nimportlib.import_module('.part', __package__)\n", "1.4"),
+        ("import middle", SCAN.format("rt.py"), "1.4"),
+        ("import middle", SCAN.format("_other.py"), "3.0"),
+        ("import middle", LOOP.format("_"), "1.4"),
+        ("import middle", LOOP.format("p"), "3.0"),
     ],
 )
 def test_a_submodule_counts_only_if_it_is_loaded(importer, init, chosen, publish, lib, lock):
@@ -113,6 +136,10 @@ def test_a_submodule_counts_only_if_it_is_loaded(importer, init, chosen, publish
         ("def __getattr__(name):\n    if name == 'other':\n        return 1\n    raise AttributeError(name)\n", "1.0"),
         ("for name in table():\n    globals()[name] = 1\n", "2.0"),
         ("def setup():\n    global old\n    old = 1\nsetup()\n", "2.0"),
+        ("class A:\n    def f(self, key):\n        setattr(self, key, 1)\n        self.__dict__[key] = 1\n", "1.0"),
+        ("def fill(config, key):\n    setattr(config, key, 1)\n", "1.0"),
+        ("import lib\nfor name in table():\n    setattr(lib, name, 1)\n", "2.0"),
+        ("import sys\nown = sys.modules.get('lib')\nown.__dict__.update(table())\n", "2.0"),
         ("from elsewhere import *\n", "2.0"),
         ({"__init__.py": "from ._core import *\n", "_core.cpython-312-x86_64-linux-gnu.so": b"\x7fELF"}, "2.0"),
         ("not ) Python\n", "2.0"),
@@ -124,11 +151,63 @@ def test_a_name_that_may_be_made_at_run_time_is_not_missing(later, chosen, publi
     assert versions_in(lock("app"))["lib"] == chosen
 
 
-@pytest.mark.parametrize(("later", "chosen"), [("", "1.0"), ("import sys\nsys.modules['lib.old'] = sys\n", "2.0")])
+FINDER = "import sys\ndef install():\n    sys.meta_path.insert(0, Finder())\n"
+MADE_PRIVATE = {"__init__.py": "from ._old import old\n", "_old.py": "def old(): ...\n"}
+
+
+@pytest.mark.parametrize(
+    ("later", "chosen"),
+    [
+        ("", "1.0"),
+        ("import sys\nsys.modules['lib.old'] = sys\n", "2.0"),
+        ({"__init__.py": "from .moved import install\ninstall()\n", "moved.py": FINDER}, "2.0"),
+        ({"__init__.py": "", "unused.py": FINDER}, "1.0"),
+        (MADE_PRIVATE, "1.0"),
+    ],
+)
 def test_a_module_is_missing_unless_it_is_registered(later, chosen, publish, lock):
     publish("lib", {"1.0": {"__init__.py": "", "old.py": ""}, "2.0": later})
     publish("app", {"1.0": "import lib.old\n"}, requires=["lib"])
     assert lib_chosen(lock) == chosen
+
+
+@pytest.mark.parametrize(("moved", "chosen"), [("lib.old", "2.0"), ("lib.other", "1.0")])
+def test_a_finder_serves_a_from_import_that_it_quotes(moved, chosen, publish, lock):
+    later = {"__init__.py": "from . import moved\n", "moved.py": f"MOVED = ['{moved}']\n{FINDER}install()\n"}
+    publish("lib", {"1.0": {"__init__.py": "", "old.py": ""}, "2.0": later})
+    publish("app", {"1.0": "from lib import old\n"}, requires=["lib"])
+    assert lib_chosen(lock) == chosen
+
+
+def test_a_function_does_not_stand_for_its_module_in_a_script(publish, lock):
+    publish(
+        "lib", {"1.0": {"__init__.py": "from .old import old\n", "old.py": "def old(): ...\n"}, "2.0": MADE_PRIVATE}
+    )
+    Path("train.py").write_text("from lib.old import old\n")
+    assert versions_in(lock("lib", "train.py"))["lib"] == "1.0"
+
+
+def test_source_beside_its_compiled_module_does_not_run(publish, lib, lock):
+    files = {"__init__.py": "from . import fast\n", "fast.py": "from lib import old\n", "fast.abi3.so": b"\x7fELF"}
+    publish("app", {"1.0": files}, requires=["lib"])
+    assert lib_chosen(lock) == "3.0"
+
+
+@pytest.mark.parametrize(
+    ("source", "listed"),
+    [
+        ("from lib import there", []),
+        ("from lib import perhaps", ["app"]),
+        ("import importlib\nimportlib.import_module('lib')", []),
+        ("import importlib, plugins\nimportlib.import_module(plugins.first())", ["app"]),
+        ("import importlib, plugins\n[importlib.import_module(name) for name in plugins.names()]", ["app"]),
+    ],
+)
+def test_a_package_is_not_inspected_if_an_import_was_given_up_on(source, listed, publish, check):
+    publish("lib", {"1.0": "there = 1\nglobals().update(table())\n"})
+    publish("plugins", {"1.0": "def first(): ...\ndef names(): ...\n"})
+    publish("app", {"1.0": {"__init__.py": "from . import part\n", "part.py": source}}, requires=["lib", "plugins"])
+    assert check("app").json["not_inspected"] == listed
 
 
 def test_a_module_that_moved_to_another_wheel_is_not_missing(publish, stack, lock):
