@@ -171,7 +171,7 @@ def availability(dotted: str, keyword: str | None = None) -> Availability | None
 
 def rules_out(need: Need, package: str, version: Version) -> bool:
     """Whether the history records that this release does not meet the need."""
-    known = None if need.kind == "field" else availability(need.name, need.detail or None)
+    known = None if need.kind in ("field", "override") else availability(need.name, need.keyword)
     return known is not None and known.package == package and not covers(known.versions, version)
 
 

@@ -11,8 +11,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from envforge.analysis.api import overrides
 from envforge.analysis.api.names import Absent, Found, Names, as_class
-from envforge.analysis.api.needs import Need, settings
+from envforge.analysis.api.needs import Need, convention, settings
 from envforge.analysis.api.outline import (
     Alias,
     Class,
@@ -39,6 +40,8 @@ _WRITES_TO_AN_OBJECT = re.compile(
 _FINDS_A_MODULE = re.compile(rb"\bmodules(\[|\.get\()|import_module|__import__|getmodule|_getframe|currentframe")
 _ADDS_MODULES = re.compile(rb"sys\.modules(\[(?!__name__\])[^\n]*\] *=[^=]|\.setdefault|\.update)")
 _CHANGES_PATH = re.compile(rb"__path__ *(=[^=]|\+=|\.(append|insert|extend))")
+_OLD_CALLS = re.compile(r"(?i)deprecat|legacy|compat|positional|kwonly")  # in a decorator's name
+_COUNTS_ARGUMENTS = re.compile(r"KEYWORD_ONLY|kwonly|len\(args\)|args\[")
 _DTYPE = re.compile(r"\w+\.[a-z]+\d\w*")
 _SHORT_FILE_BYTES = 20_000
 _BINDING = re.compile(r"/lib\w+_python\.so$")  # a compiled library that adds names to its package
@@ -54,7 +57,7 @@ class Answer(NamedTuple):
     """Whether a release meets a need."""
 
     presence: Presence
-    found: int  # how many parts of the dotted name are known to exist; a keyword is one more
+    found: int  # how many parts of the dotted name are known to exist; a signature that fits is one more
     gave_up: bool = False  # its module has no such name, but runs code that could make any
 
     @property
@@ -71,7 +74,7 @@ NOTHING_KNOWN = Answer(Presence.UNKNOWN, 0)
 
 def _as_far_as(found: int, need: Need) -> Answer:
     """The answer when so many parts exist, and nothing is known of what lies below them."""
-    is_all = found > need.name.removesuffix(".__init__").count(".") and need.kind != "keyword"
+    is_all = found > need.name.removesuffix(".__init__").count(".") and not need.is_of_a_signature
     return Answer(Presence.YES if is_all else Presence.UNKNOWN, found)
 
 
@@ -87,7 +90,23 @@ class Lookup:
         self._modules: dict[str, _ModuleSource] = {}
 
     def answer(self, need: Need) -> Answer:
-        """Whether the release has the name, and for a keyword, whether a call accepts that."""
+        """Whether the release has the name, and whether its signature fits."""
+        owner, _, member = need.name.rpartition(".")
+        classes = settings()["loaders"].get(owner, {}).get("classes", ())
+        is_served = re.fullmatch(convention("served-class"), owner)
+        own = f"{is_served[1]}.{member}" if is_served and self._names.find(owner) is Absent.MISSING else need.name
+        names = (own, *(f"{loaded}.{member}" for loaded in classes))
+        answers = [self._follow(need._replace(name=name)) for name in names]
+        return max(answers, key=lambda answer: (not answer.is_missing, answer.found))
+
+    def misfit(self, need: Need) -> overrides.Misfit | None:
+        """The call in this release that an override refuses."""
+        owner, _, name = need.name.rpartition(".")
+        lineage = filter(None, self._names.lineage(of_class)) if (of_class := as_class(self._names.find(owner))) else ()
+        bodies = (node for found in lineage for node in self._module(found.module).definitions(found.name)[-1:])
+        return overrides.misfit(name, need.detail, [node for node in bodies if isinstance(node, ast.ClassDef)])
+
+    def _follow(self, need: Need) -> Answer:
         parts = need.name.removesuffix(".__init__").split(".")
         names = self._names
         owner: Found[Node] | None = None
@@ -105,26 +124,53 @@ class Lookup:
             if isinstance(found, Absent):
                 if owner and self._is_bound(owner, last, need):
                     return _as_far_as(count + 1, need)
-                is_unknown = found is Absent.UNKNOWN
+                if need.kind == "method" and owner and self._lacks_method(owner, last):
+                    return Answer(Presence.NO, count)
+                # Another need asks for the name of a call, and a subclass may add any method.
+                is_unknown = found is Absent.UNKNOWN or need.kind in ("positional", "override")
                 return Answer(Presence.UNKNOWN, count) if is_unknown else self._absent(owner, last, need, count)
             owner = found
         assert owner
-        presence = self._takes_keyword(owner, need.detail) if need.kind == "keyword" else Presence.YES
-        return Answer(presence, len(parts) + (need.kind == "keyword" and presence is Presence.YES))
+        if not need.is_of_a_signature:
+            return Answer(Presence.YES, len(parts))
+        presence = self._fits(owner, need)
+        return Answer(presence, len(parts) + (presence is Presence.YES))
 
     def _absent(self, owner: Found[Node] | None, name: str, need: Need, found: int) -> Answer:
         """The answer for a name that no outline has."""
         if self._is_surely_missing(owner, name, need):
             return Answer(Presence.NO, found)
         is_imported = owner is not None and not owner.name and need.kind in ("import", "from")
-        return Answer(Presence.UNKNOWN, found, gave_up=is_imported)
+        is_generated = owner is not None and owner.module.endswith("_pb2")  # protoc's modules make all their names
+        return Answer(Presence.UNKNOWN, found, gave_up=is_imported and not is_generated)
 
-    def _takes_keyword(self, found: Found[Node], keyword: str) -> Presence:
-        accepted = self._names.keywords(found)
-        if keyword in (self._fields(found) if accepted is None else accepted):
+    def _fits(self, found: Found[Node], need: Need) -> Presence:
+        """Whether a definition takes the keyword or so many arguments, or is called as its override allows."""
+        if need.kind == "override":
+            is_called = f"self.{need.name.rpartition('.')[2]}(".encode() in self._module(found.module).source
+            return Presence.NO if self.misfit(need) else Presence.YES if is_called else Presence.UNKNOWN
+        if need.keyword:
+            accepted = self._names.keywords(found)
+            is_known, fits = (
+                accepted is not None,
+                need.keyword in (self._fields(found) if accepted is None else accepted),
+            )
+        else:
+            most = self._names.positional(found)
+            is_known, fits = most is not None, most is not None and int(need.detail) <= most
+        if fits:
             return Presence.YES
-        is_refused = accepted is not None and (self._is_decisive or not self._decorator_may_take(found, keyword))
+        is_refused = is_known and (self._is_decisive or not self._decorator_may_take(found, need.keyword))
         return Presence.NO if is_refused else Presence.UNKNOWN
+
+    def _lacks_method(self, owner: Found[Node], name: str) -> bool:
+        """Whether it is a class that computes only values, and nothing in its files may set the method."""
+        lineage = list(self._names.lineage(of_class)) if (of_class := as_class(owner)) else []
+        known = list(filter(None, lineage))
+        computing = {ancestor.name for ancestor in known if "__getattr__" in ancestor.node.members}
+        if not computing or len(known) < len(lineage) or not computing <= set(convention("computes-only-values")):
+            return False
+        return not (name.startswith("__") or any(self._module(ancestor.module).may_set(name) for ancestor in known))
 
     def _fields(self, found: Found[Node]) -> list[str]:
         """The fields that a dataclass is known to have, though a base in another package may add more."""
@@ -212,8 +258,7 @@ class Lookup:
         """By an assignment anywhere in its file, or through setattr, a metaclass, `__new__` or a decorator."""
         module = self._module(found.module)
         definitions = module.definitions(found.name)
-        spelling = rf"""\.{re.escape(name)}\b *(=[^=]|[:,])|["']{re.escape(name)}["']"""
-        if len(definitions) != 1 or re.search(spelling.encode(), module.source):
+        if len(definitions) != 1 or module.may_set(name):
             return True
         [definition] = definitions
         return (
@@ -223,8 +268,8 @@ class Lookup:
             or _sets_any_attribute(definition)
         )
 
-    def _decorator_may_take(self, found: Found[Node], keyword: str) -> bool:
-        """Whether a wrapper may accept an old keyword that the function itself has lost."""
+    def _decorator_may_take(self, found: Found[Node], keyword: str | None) -> bool:
+        """Whether a wrapper may accept an old keyword that the function has lost, or with none, more by position."""
         of_class = as_class(found)
         for owner in filter(None, self._names.lineage(of_class)) if of_class else [found]:
             definitions = self._module(owner.module).definitions(owner.name)
@@ -238,11 +283,14 @@ class Lookup:
                 return True
         return False
 
-    def _may_take(self, module: str, decorator: str, keyword: str) -> bool:
+    def _may_take(self, module: str, decorator: str, keyword: str | None) -> bool:
         if decorator in ("classmethod", "staticmethod"):
             return False
         found = self._names.find(f"{module}.{decorator}")
-        if isinstance(found, Found):
+        if isinstance(found, Found) and keyword is None:
+            source = "".join(map(ast.unparse, self._module(found.module).definitions(found.name)))
+            return bool(_OLD_CALLS.search(decorator) or _COUNTS_ARGUMENTS.search(source))
+        if isinstance(found, Found) and keyword:
             quoted = re.compile(rf"""["']{re.escape(keyword)}["']""".encode())
             return any(quoted.search(self._module(name).source) for name in (found.module, module))
         first, dot, rest = decorator.partition(".")
@@ -284,6 +332,11 @@ class _ModuleSource:
         if self._module not in self._names.paths or self._names.is_compiled(self._module) or not self._whole_tree:
             return True
         return name in self._other_bindings or (not self.declares_its_names and self._computes_names)
+
+    def may_set(self, name: str) -> bool:
+        """Whether it assigns an attribute of this name to anything, or quotes the name."""
+        spelling = rf"""\.{re.escape(name)}\b *(=[^=]|[:,])|["']{re.escape(name)}["']"""
+        return re.search(spelling.encode(), self.source) is not None
 
     def definitions(self, name: str) -> list[ast.ClassDef | ast.FunctionDef]:
         """Every class or function that is called as the last part of `name` is."""
@@ -334,7 +387,7 @@ class _ModuleSource:
     def _definitions(self) -> dict[str, list[ast.ClassDef | ast.FunctionDef]]:
         found: dict[str, list[ast.ClassDef | ast.FunctionDef]] = {}
         for node in ast.walk(self._tree):
-            if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+            if isinstance(node, (ast.ClassDef, ast.FunctionDef)) and "overload" not in decorator_names(node):
                 found.setdefault(node.name, []).append(node)
         return found
 
@@ -386,7 +439,8 @@ def _serves_only_listed_names(function: ast.AST, tree: ast.Module) -> bool:
 
 
 def _has_metaclass(node: ast.AST) -> bool:
-    return isinstance(node, ast.ClassDef) and bool(node.keywords)
+    keywords = node.keywords if isinstance(node, ast.ClassDef) else ()
+    return any(not (dotted(keyword.value) or "").endswith("ABCMeta") for keyword in keywords)
 
 
 def _sets_any_attribute(node: ast.AST) -> bool:

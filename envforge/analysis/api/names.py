@@ -107,12 +107,32 @@ class Names:
             fields += ancestor.node.fields or ()
         return fields or None
 
-    def lineage(self, found: Found[Class], hops: int = 0) -> Iterator[Found[Class] | None]:
+    def positional(self, found: Found[Node]) -> int | None:
+        """How many arguments a call takes by position. None if any number, or if that is unknown."""
+        node: Node | None = found.node
+        for ancestor in self.lineage(of_class) if (of_class := as_class(found)) else ():
+            if ancestor is None or ancestor.node.fields is not None or "__new__" in ancestor.node.members:
+                return None
+            if node := ancestor.node.members.get("__init__"):
+                break
+        return node.positional if isinstance(node, Function) else None
+
+    def lineage(self, found: Found[Class]) -> Iterator[Found[Class] | None]:
         """A class, then its bases. None stands for one that cannot be read."""
+        return (ancestor if isinstance(ancestor, Found) else None for ancestor in self.ancestors(found))
+
+    def ancestors(self, found: Found[Class], hops: int = 0) -> Iterator[Found[Class] | str]:
+        """Like `lineage`. A base that cannot be read comes as its name in another package, or else as ""."""
         yield found
         for base in found.node.bases:
             parent = as_class(self.find(base)) if base and hops < MAX_HOPS else None
-            yield from self.lineage(parent, hops + 1) if parent and parent != found else [None]
+            if parent and parent != found:
+                yield from self.ancestors(parent, hops + 1)
+                continue
+            head, dot, rest = (base or "").removeprefix(f"{found.module}.").partition(".")
+            node = self.bound(found.module, head)
+            is_foreign = isinstance(node, Alias) and node.target.partition(".")[0] not in self.paths
+            yield node.target + dot + rest if isinstance(node, Alias) and is_foreign else ""
 
     def starred_names(self, module: str, hops: int = 0) -> set[str]:
         """The names that `from module import *` binds."""
@@ -171,12 +191,14 @@ class Names:
             return self._in_module(owner.module, name, set())
         if not (of_class := as_class(owner)):
             return Absent.UNKNOWN
+        has_fallback = name.startswith("__")
         for ancestor in self.lineage(of_class):
-            if ancestor is None or "__getattr__" in (members := ancestor.node.members):
+            if ancestor is None:
                 return Absent.UNKNOWN
-            if name in members:
+            if name in (members := ancestor.node.members):
                 return Found(ancestor.module, f"{ancestor.name}.{name}", members[name])
-        return Absent.UNKNOWN if name.startswith("__") else Absent.MISSING
+            has_fallback |= "__getattr__" in members
+        return Absent.UNKNOWN if has_fallback else Absent.MISSING
 
     def _is_shadowed(self, module: str, name: str) -> bool:
         """Whether an import such as `from .pipeline import pipeline` hides the submodule."""

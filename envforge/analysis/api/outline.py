@@ -35,6 +35,7 @@ class Alias:
 @dataclass(frozen=True)
 class Function:
     keywords: Sequence[str] | None  # None if it accepts any
+    positional: int | None = None  # how many arguments it takes by position, beside `self`; None for any number
 
 
 @dataclass(frozen=True)
@@ -126,6 +127,11 @@ def outline(source: bytes, module: str, *, is_package: bool) -> Outline:
             is_fallback = isinstance(node, Variable) or (isinstance(node, Alias) and is_dummy(node.target))
             if not (is_fallback and name in found.names):
                 found.names[name] = node
+    for statement in tree.body if tree else ():
+        match statement:  # a second name for a class
+            case ast.Assign([ast.Name(name)], ast.Name(first)) if isinstance(found.names.get(first), Class):
+                if found.names[name] == Variable() and len(re.findall(rf"\b{name} *=".encode(), source)) == 1:
+                    found.names[name] = Alias(f"{module}.{first}")
     if source.count(b"__all__") == 1:
         found.exported = exported_names(source)
     if ("__getattr__" in found.names or b"sys.modules[__name__]" in source) and (tree := try_parse(source)):
@@ -179,11 +185,15 @@ def _definitions(statement: ast.AST, source: bytes, module: str, is_package: boo
 def _function(definition: ast.FunctionDef | ast.AsyncFunctionDef) -> Function:
     """A keyword that one of its decorators spells is taken to be accepted too."""
     arguments, decorators = definition.args, definition.decorator_list
-    if arguments.kwarg or any(dotted(decorator) in ("overload", "property") for decorator in decorators):
+    if any(dotted(decorator) in ("overload", "property") for decorator in decorators):
         return Function(None)
+    by_position = [argument.arg for argument in (*arguments.posonlyargs, *arguments.args)]
+    positional = None if arguments.vararg else len(by_position) - (by_position[:1] in (["self"], ["cls"]))
+    if arguments.kwarg:
+        return Function(None, positional)
     named = [argument.arg for argument in (*arguments.args, *arguments.kwonlyargs)]
     spelled = (word for decorator in decorators for word in _quoted_names(decorator))
-    return Function([*(name for name in named if name not in ("self", "cls")), *spelled])
+    return Function([*(name for name in named if name not in ("self", "cls")), *spelled], positional)
 
 
 def _class(definition: ast.ClassDef, source: bytes, module: str) -> Class:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from envforge.analysis.api.names import MAX_HOPS, Found, Names, as_class
+from envforge.analysis.api.names import Found, Names, as_class
 from envforge.analysis.api.needs import convention
 from envforge.analysis.api.outline import Alias, Class, Function, Node, Outline, is_dummy
 from envforge.analysis.releases import Release
@@ -153,7 +153,7 @@ class _Reader(Names):
     def _constructor(self, name: str, found: Found[Class]) -> None:
         fields: list[str] | None = None
         bases = []
-        for ancestor in self._ancestors(found):
+        for ancestor in self.ancestors(found):
             if isinstance(ancestor, str):
                 bases.append(ancestor)
                 continue
@@ -170,19 +170,6 @@ class _Reader(Names):
             self._surface["bases"][f"{name}()"] = bases[0]
         if fields is not None and len(set(bases)) <= 1 and all(bases):
             self._call(name, found.module, fields)
-
-    def _ancestors(self, found: Found[Class], hops: int = 0) -> Iterator[Found[Class] | str]:
-        """A class, then its bases. One that cannot be read comes as its name in another package, or else as ""."""
-        yield found
-        for base in found.node.bases:
-            parent = as_class(self.find(base)) if base and hops < MAX_HOPS else None
-            if parent and parent != found:
-                yield from self._ancestors(parent, hops + 1)
-                continue
-            head, dot, rest = (base or "").removeprefix(f"{found.module}.").partition(".")
-            node = self.bound(found.module, head)
-            target = node.target if isinstance(node, Alias) and not node.target.startswith(f"{self._root}.") else ""
-            yield target and target + dot + rest
 
     def _text(self, module: str) -> str:
         path = None if self._unread.match(module) else self.source_path(module)

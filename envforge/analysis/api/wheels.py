@@ -11,8 +11,9 @@ from typing import Any
 from packaging.version import Version
 
 from envforge.analysis.api.lookup import NOTHING_KNOWN, Answer, Lookup, Presence
-from envforge.analysis.api.names import Names
+from envforge.analysis.api.names import Names, as_class
 from envforge.analysis.api.needs import Need
+from envforge.analysis.api.overrides import Misfit
 from envforge.analysis.bisection import passing
 from envforge.analysis.releases import Release, ReleaseStore, file_key, representative
 from envforge.core.distributions import DistFile, UnusableFile
@@ -59,12 +60,23 @@ class Wheel:
 
     def answer(self, need: Need) -> Answer:
         """Whether this release meets the need."""
-        question = f"{need.kind} {need.spelled}"
+        question = f"{need.kind} {need.name} {need.detail}"
         if question not in self._answers:
             self._answers[question] = self._look_up(need)
             self._has_new_answers = True
         presence, *rest = self._answers[question]
         return Answer(Presence(presence), *rest)
+
+    def misfit(self, need: Need) -> Misfit:
+        """The call that refuses an override, for a need that this release does not meet."""
+        fields = self.release.remember("misfits", lambda: self._lookup.misfit(need), repr(need))
+        assert fields
+        return Misfit(*fields)
+
+    def foreign_bases(self, name: str) -> list[str]:
+        """The classes of other packages that one of its classes inherits from."""
+        ancestors = self.names.ancestors(found) if (found := as_class(self.names.find(name))) else ()
+        return [ancestor for ancestor in ancestors if isinstance(ancestor, str) and ancestor]
 
     def close(self) -> None:
         """Save its answers, and free the download and the outlines. It stays usable."""

@@ -26,7 +26,10 @@ TIME_TO_ADAPT = YEAR / 2
 
 @dataclass(frozen=True)
 class Trigger:
-    call: str
+    call: str = "(?!)"
+    defines: str = "(?!)"  # a method of a subclass, after its base's name
+    on: str | None = None  # what made the call's receiver, as in "gym.make(CartPole-v1)"
+    unpacked: int | None = None  # into how many names the result goes
     keyword: str | None = None
     value: str | None = None
     without: str | None = None
@@ -111,9 +114,11 @@ def affected_calls(programs: Sequence[Program], code: Code) -> list[AffectedCall
     """For each change that the code meets, the call that best shows it."""
     tree = CodeTree(dict.fromkeys([*programs, *_modules_with_triggers(code)]))
     pickles = Pickles(tree)
-    runs = {call.place.origin for call in code.calls if not (call.place.caveat or call.place.conditional)}
-    unused = {call.place.origin for call in code.calls if call.place.caveat and not call.place.is_remote}
-    remote = {call.place.origin for call in code.calls if call.place.is_remote}
+    places = [*(call.place for call in code.calls), *code.unpackings]
+    runs = {place.origin for place in places if not (place.caveat or place.conditional)}
+    unused = {place.origin for place in places if place.caveat and not place.is_remote}
+    remote = {place.origin for place in places if place.is_remote}
+    methods = [(use.dotted, use.place) for use in code.uses if use.kind == "override"]
     found = []
     for change in changes():
         if any(text in code.text for text in change.unless_text) or change.imports not in {None, *tree.imported}:
@@ -122,7 +127,15 @@ def affected_calls(programs: Sequence[Program], code: Code) -> list[AffectedCall
             AffectedCall(change, call.origin, trigger.certain and call.origin in runs, call.origin in remote)
             for trigger in change.triggers
             for call in tree.calls
-            if call.origin not in unused and _fits(trigger, call, pickles, code.text)
+            if call.origin not in unused and _fits(trigger, call, tree, pickles, code.text)
+        ]
+        met += [
+            AffectedCall(
+                change, place.origin, trigger.certain and not (place.caveat or place.conditional), place.is_remote
+            )
+            for trigger in change.triggers
+            for name, place in methods
+            if re.fullmatch(trigger.defines, name) and (place.is_remote or not place.caveat)
         ]
         found += sorted(met, key=lambda call: (not call.certain, call.is_remote))[:1]
     return found
@@ -147,10 +160,14 @@ def with_changes(
     yield from (call.finding(versions) for call in met if call.change.applies_to(versions) and not call.is_remote)
 
 
-def _fits(trigger: Trigger, call: CallNode, pickles: Pickles, text: str) -> bool:
+def _fits(trigger: Trigger, call: CallNode, tree: CodeTree, pickles: Pickles, text: str) -> bool:
     if not re.fullmatch(trigger.call, call.name):
         return False
     node = call.node
+    if trigger.unpacked and tree.unpacked.get(node) != trigger.unpacked:
+        return False
+    if trigger.on and not _is_made_by(trigger.on, node, tree):
+        return False
     keywords = {keyword.arg: keyword.value for keyword in node.keywords}
     if trigger.without and (trigger.without in keywords or None in keywords):  # `**options` may hold it
         return False
@@ -165,6 +182,16 @@ def _fits(trigger: Trigger, call: CallNode, pickles: Pickles, text: str) -> bool
         if not (first and re.fullmatch(trigger.argument, _ending(first))):
             return False
     return trigger.shows is None or pickles.signs[trigger.shows](node)
+
+
+def _is_made_by(pattern: str, call: ast.Call, tree: CodeTree) -> bool:
+    """Whether the call's receiver is a variable that only calls of that pattern set."""
+    values = tree.assigned.get(ast.unparse(call.func.value), []) if isinstance(call.func, ast.Attribute) else []
+    return bool(values) and all(
+        isinstance(value, ast.Call)
+        and re.fullmatch(pattern, f"{tree.name_of(value.func)}({''.join(map(_ending, value.args[:1]))})")
+        for value in values
+    )
 
 
 def _may_be(argument: ast.expr, value: str, text: str) -> bool:

@@ -43,6 +43,7 @@ class CodeTree:
         self.classes: set[str] = set()  # those that the code defines
         self.imported: set[str] = set()  # top-level modules
         self.assigned: dict[str, list[ast.expr]] = defaultdict(list)  # by variable; `x[key] =` counts for x
+        self.unpacked: dict[ast.expr, int] = {}  # into how many names a value goes
         self._aliases: dict[str, str] = {}
         calls: list[tuple[ast.Call, Origin]] = []
         for program in programs:
@@ -73,6 +74,8 @@ class CodeTree:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
                 variable = target.value if isinstance(target, ast.Subscript) else target
                 self.assigned[ast.unparse(variable)].append(node.value)
+                if isinstance(target, ast.Tuple) and not any(isinstance(name, ast.Starred) for name in target.elts):
+                    self.unpacked[node.value] = len(target.elts)
 
 
 def _is_shallow(statement: ast.stmt) -> bool:

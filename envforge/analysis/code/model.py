@@ -14,7 +14,7 @@ from envforge.core.findings import Finding
 from envforge.core.requirements import Program
 
 PYTHON = "python"
-UseKind = Literal["module", "import", "attribute", "star", "method", "field", "keyword"]
+UseKind = Literal["module", "import", "attribute", "star", "method", "field", "keyword", "positional", "override"]
 
 
 class Scope(NamedTuple):
@@ -41,7 +41,7 @@ class Place(NamedTuple):
 
 
 class Use(NamedTuple):
-    """A dotted name, or one keyword of a call to it, with aliases undone."""
+    """A dotted name, the arguments of a call to it or an override of it, with aliases undone."""
 
     dotted: str
     kind: UseKind
@@ -49,6 +49,7 @@ class Use(NamedTuple):
     keyword: str | None = None
     base: str = ""  # the part of the name that an earlier use has already reached
     implied_by: str = ""  # for an import that a library makes, the argument that asks for it
+    detail: str = ""  # how many arguments a call has by position, or an override's description
 
     @property
     def module(self) -> str:
@@ -86,6 +87,7 @@ class Code:
     programs: list[Program] = field(default_factory=list)  # those that were named, then the modules that they reach
     uses: list[Use] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    unpackings: list[Place] = field(default_factory=list)  # of the result of any call, even of an unknown object
     demands: list[Demand] = field(default_factory=list)  # those that are sure to run
     leads: dict[str, Leads] = field(default_factory=dict)  # for each module that compat/imports.toml does not list
     # The names that each scope mentions, and whether it does so outside any `if`.

@@ -197,6 +197,7 @@ def _settle(code: Code, reach: Reach) -> None:
     code.demands = [demand for demand in code.demands if is_sure(demand.place)]
     code.uses = [use._replace(place=settled(use.place)) for use in code.uses if is_kept(use.place)]
     code.calls = [call._replace(place=settled(call.place)) for call in code.calls]
+    code.unpackings = list(map(settled, code.unpackings))
 
 
 def _present_modules(code: Code, requested: set[str]) -> set[str]:

@@ -13,6 +13,8 @@ from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from envforge.analysis.api import overrides
+from envforge.analysis.api.needs import settings
 from envforge.analysis.code import asserts
 from envforge.analysis.code.model import Call, Code, Place, Scope, Use, UseKind
 from envforge.core.errors import Origin
@@ -35,6 +37,7 @@ class Named:
     own: frozenset[str] = frozenset()  # what a subclass defines itself
     consumed: frozenset[str] | None = frozenset()  # the keywords that its `__init__` keeps; None for all
     caveat: str = ""
+    unbound: bool = False  # it was taken from a class, so a call's first argument may be `self`
 
 
 @dataclass(frozen=True)
@@ -103,14 +106,16 @@ class Evaluator:
     def at(self, line: int) -> Origin:
         return self.place.origin._replace(line=line)
 
-    def record(self, named: Named, kind: UseKind, origin: Origin, keyword: str | None = None, depth: int = 0) -> None:
+    def record(
+        self, named: Named, kind: UseKind, origin: Origin, keyword: str | None = None, depth: int = 0, detail: str = ""
+    ) -> None:
         """Record a use, which reaches the last `depth` parts of the name for the first time."""
         place = self.place._replace(origin=origin, caveat=self.place.caveat or named.caveat)
         if self.guarded and kind in ("module", "import"):
             self.code.guarded_modules.update(path.partition(".")[0] for path in named.paths)
         for path in () if self.guarded else named.paths:
             base = "" if kind in ("module", "import") else path.rsplit(".", depth)[0]
-            self.code.uses.append(Use(path, kind, place, keyword, base))
+            self.code.uses.append(Use(path, kind, place, keyword, base, detail=detail))
 
     def refer(self, name: str) -> None:
         names = self.code.references.setdefault(self.place.scope, {})
@@ -216,8 +221,10 @@ class Evaluator:
                 self.record(read, "field", self.at(node.end_lineno or node.lineno), depth=1)
             return None
         if parts == ["__init__"]:
-            return Named(owner.paths, caveat=owner.caveat)
-        named = Named(tuple(".".join([path, *parts]) for path in owner.paths), caveat=owner.caveat)
+            return Named(owner.paths, caveat=owner.caveat, unbound=not owner.instance)
+        paths = tuple(".".join([path, *parts]) for path in owner.paths)
+        unbound = not owner.instance and any(_is_class(path.rpartition(".")[0]) for path in paths)
+        named = Named(paths, caveat=owner.caveat, unbound=unbound)
         kind: UseKind = "method" if owner.instance else "attribute"
         self.record(named, kind, self.at(node.end_lineno or node.lineno), depth=len(parts))
         return named
@@ -252,7 +259,8 @@ class Evaluator:
         if all(_is_class(path) for path in called.paths):
             return dataclasses.replace(called, instance=True)
         owner_path, _, last = called.paths[0].rpartition(".")
-        if last.startswith("from_") and _is_class(owner_path) and not called.paths[1:]:
+        is_typed = _is_class(owner_path) or owner_path in settings()["loaders"]
+        if last.startswith("from_") and is_typed and not called.paths[1:]:
             return Named((owner_path,), instance=True, caveat=called.caveat)
         return None
 
@@ -272,6 +280,9 @@ class Evaluator:
         for key, (origin, _) in options.entries.items():
             if called.consumed is not None and key not in called.consumed:
                 self.record(called, "keyword", origin, key)
+        count = len(positional) - sum(isinstance(argument, ast.Starred) for argument in node.args) - called.unbound
+        if count > 0 and called.consumed is not None and "__init__" not in called.own:
+            self.record(called, "positional", self.at(node.lineno), detail=str(count))
         given: dict[str | int, Value] = dict(enumerate(positional))
         given.update((key, value) for key, (_, value) in options.entries.items())
         arguments = {key: value.value if isinstance(value, Constant) else ... for key, value in given.items()}
@@ -442,6 +453,8 @@ class Walker(Evaluator):
         value = self.evaluate(node)
         if value is None and node and self.tests_features(node):
             value = FeatureTest()
+        if isinstance(node, ast.Call) and isinstance(targets[0], ast.Tuple) and not self.guarded:
+            self.code.unpackings.append(self.place._replace(origin=self.at(node.lineno)))
         for target in targets:
             self.bind(target, value)
 
@@ -535,6 +548,7 @@ class Walker(Evaluator):
             else:
                 self._block([statement])
         if base:
+            self._record_overrides(base, methods, place)
             consumed = _consumed_keywords(methods["__init__"]) if "__init__" in methods else frozenset()
             if node.decorator_list or consumed is None or base.consumed is None:  # a dataclass writes an `__init__`
                 consumed = None
@@ -543,6 +557,16 @@ class Walker(Evaluator):
             base = dataclasses.replace(base, own=base.own | {*methods, *bound_names(node)}, consumed=consumed)
         self.scope = outer
         self.scope[node.name] = base
+
+    def _record_overrides(self, base: Named, methods: Mapping[str, Function], place: Place) -> None:
+        """Any of its methods may be one. A decorator may change what a method takes."""
+        replaced = base.own | {name for name, method in methods.items() if not overrides.calls_its_parent(method)}
+        with self.under():
+            self.place = place
+            for name, method in methods.items():
+                if isinstance(method, ast.FunctionDef) and not (method.decorator_list or name.startswith("__")):
+                    named = Named(tuple(f"{path}.{name}" for path in base.paths), caveat=base.caveat)
+                    self.record(named, "override", self.at(method.lineno), detail=overrides.describe(method, replaced))
 
 
 def _stops(statement: ast.stmt) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from packaging.version import Version
 
 from envforge.analysis.api.needs import Need
+from envforge.analysis.api.overrides import Misfit
 from envforge.analysis.code.bounds import REMOVED, TOO_NEW
 from envforge.core.errors import Origin
 from envforge.core.findings import Finding, Remedy, RemedyKind, Severity
@@ -16,6 +17,7 @@ from envforge.core.versions import ANY, as_range, as_requirement, has_ceiling, i
 from envforge.matrix.model import Rule
 from envforge.matrix.modules import is_standard
 
+_EDITS = {"positional": "pass the arguments by keyword", "override": "give the method those parameters"}
 _RULE_ENDINGS = {"keyword": "keyword", "call": "check", "raise": "check", "require": "check"}
 
 
@@ -34,6 +36,7 @@ class Fault:
     is_used: bool  # False if there is code, and it does not lead to this import
     versions: str = ""  # the releases of `package` that share the fault, if they were looked for
     origin: Origin = field(default_factory=Origin)  # in the user's code
+    misfit: Misfit | None = None  # the provider's call that an override refuses
 
     @property
     def severity(self) -> Severity:
@@ -82,12 +85,21 @@ class Fault:
         found = self.found.public if self.found else "missing"
         if self.package:
             message = self.statement + (f", but {self.provider} is {found}" if self.provider else "")
+        elif self.misfit:
+            message = (
+                f"{self.provider} {found} calls {self.misfit.call}, which this override does not take: "
+                f"it fits {in_words(self.allowed)}"
+            )
+        elif self.need.kind == "positional":
+            message = (
+                f"{self.need.name} in {self.provider} {found} does not take argument {self.need.detail} by position: "
+                f"it does in {in_words(self.allowed)}"
+            )
         else:
             message = f"{self.provider} {found} has no {self.need.spelled}: it is in {in_words(self.allowed)}"
         packages = tuple(filter(None, (self.package, self.provider)))
-        finding = Finding(
-            self._id, self.severity, packages, message, "", self.need.symptom, self._evidence, self.origin
-        )
+        symptom = self.misfit.error if self.misfit else self.need.symptom
+        finding = Finding(self._id, self.severity, packages, message, "", symptom, self._evidence, self.origin)
         if not self.is_certain:
             finding = finding.with_remark("only some runs may get there")
         elif not self.is_used:
@@ -102,7 +114,8 @@ class Fault:
         if not self.provider:
             return [Remedy(RemedyKind.OTHER, f"name the package that supplies it, or use another {self.package}")]
         bound = Remedy(RemedyKind.REQUIREMENT, as_requirement(self.provider, self.allowed), self.provider)
-        return [bound] if self.package else [bound, Remedy(RemedyKind.CODE, f"do without {self.need.spelled}")]
+        edit = _EDITS.get(self.need.kind, f"do without {self.need.spelled}")
+        return [bound] if self.package else [bound, Remedy(RemedyKind.CODE, edit)]
 
     @property
     def _id(self) -> str:

@@ -13,7 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from envforge.analysis import history
-from envforge.analysis.api.needs import Need
+from envforge.analysis.api.needs import Need, settings
 from envforge.analysis.api.wheels import Wheel, Wheels, is_within
 from envforge.analysis.bisection import passing
 from envforge.analysis.code.model import Code
@@ -180,11 +180,16 @@ class _Confirmer:
                     raise LimitReached(f"it reached its limit of {MAX_SEARCHES} searches for missing names")
                 searches[package, provider] += 1
                 if allowed := self._allowed(suspect):
-                    missing.update([(package, name)] if need.kind != "keyword" else ())
+                    missing.update([(package, name)] if not need.is_of_a_signature else ())
                     version = packages[package].version if package else None
                     is_used = not (has_code and root)
-                    origin = Origin() if package else origins[need]
-                    yield Fault(package, version, step, need, provider, found, allowed, is_certain, is_used, "", origin)
+                    origin = Origin() if package else origins[need._replace(name=step or need.name)]
+                    wheel = self._environment.wheel(provider) if need.kind == "override" else None
+                    misfit = wheel.misfit(need) if wheel else None
+                    is_certain &= misfit is None or misfit.is_certain
+                    yield Fault(
+                        package, version, step, need, provider, found, allowed, is_certain, is_used, "", origin, misfit
+                    )
             suspects.pop(0)
 
     def sharing(self, fault: Fault) -> str:
@@ -229,7 +234,10 @@ class _Confirmer:
         found = Version(installed.version.public) if installed else releases[-1]
         if installed is None and not self._wheels.answer(provider, found, need).is_missing:
             return ANY
-        hint = self._of_its_day(importer, provider) if importer else None
+        # What a loader returns may have methods of its own, which no search would find in any release.
+        reference = settings()["loaders"].get(need.name.rpartition(".")[0], {}).get("reference")
+        known = next((version for version in releases if str(version) == reference), None)
+        hint = self._of_its_day(importer, provider) if importer else known
 
         def search() -> str | None:
             if not need.is_refusal:
@@ -263,7 +271,9 @@ def _mends(adapter: Adapter, suspect: Suspect) -> bool:
     need = suspect.need
     if need.is_refusal:
         return bool(adapter.beside) and adapter.package == suspect.package and adapter.mends(need.symptom)
-    return adapter.restores(need.name, need.detail if need.kind == "keyword" else None)
+    if need.kind in ("method", "positional") and adapter.package == suspect.provider and adapter.mends(need.symptom):
+        return True
+    return adapter.restores(need.name, need.keyword)
 
 
 def _is_same(one: Need, other: Need) -> bool:

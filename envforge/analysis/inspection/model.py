@@ -20,7 +20,7 @@ class Suspect(NamedTuple):
     """A need that the environment seems not to meet. It is a fault only if another release does meet it."""
 
     package: str  # whose source has the need; "" for the user's code
-    step: str  # the module or call of that package that meets it
+    step: str  # the module or call of that package that meets it; for an inherited override, its name in the code
     need: Need
     provider: str  # the package that should meet it; "" if that is not known
     root: str  # the requested package whose import leads here; "" for the user's code

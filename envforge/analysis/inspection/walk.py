@@ -27,9 +27,11 @@ _KINDS: dict[UseKind, Kind] = {
     "module": "import",
     "import": "from",
     "attribute": "attribute",
-    "method": "attribute",
+    "method": "method",
     "field": "field",
     "keyword": "keyword",
+    "positional": "positional",
+    "override": "override",
 }
 
 
@@ -46,7 +48,7 @@ def needs_of(code: Code) -> CodeNeeds:
     conditional: dict[Need, Origin] = {}
     for use in code.uses:
         if use.kind in _KINDS and not (use.place.caveat or is_standard(use.dotted)):
-            need = Need(_KINDS[use.kind], use.dotted, use.keyword or "")
+            need = Need(_KINDS[use.kind], use.dotted, use.keyword or use.detail)
             (conditional if use.place.conditional else certain).setdefault(need, use.place.origin)
     calls = (call.dotted for call in code.calls if not (call.place.caveat or is_standard(call.dotted)))
     only_conditional = {need: origin for need, origin in conditional.items() if need not in certain}
@@ -109,10 +111,19 @@ class Walk:
             # The matrix has traced only the usual ways into a package that it covers.
             is_deep = need.name.count(".") >= {"import": 1, "from": 2}.get(need.kind, len(need.name))
             self._meet("", "", need, even_if_covered=is_deep)
+            for inherited in self._inherited(need.name) if need.kind == "override" else ():
+                self._meet("", need.name, need._replace(name=inherited))
         for name in calls:
             if (owner := self._environment.owner(name)) and self._is_followed(owner):
                 self._add(owner, f"{name}()")
         self._finish()
+
+    def _inherited(self, method: str) -> list[str]:
+        """The same method in each base that its class has in another package, which may be the one that calls it."""
+        owner, _, name = method.rpartition(".")
+        wheel = self._environment.wheel(package) if (package := self._environment.owner(owner)) else None
+        bases = wheel.foreign_bases(owner) if wheel else ()
+        return [f"{base}.{name}" for base in bases if not is_standard(base)]
 
     def _from_package(self, name: str) -> None:
         """Import it, as far as the source tells."""

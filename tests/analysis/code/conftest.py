@@ -53,6 +53,7 @@ def uses(notebook):
 
     def read(*sources):
         code = read_code(read_inputs([notebook(*sources)]))
-        return {use.dotted + (f"({use.keyword})" if use.keyword else "") for use in code.uses if not use.place.caveat}
+        sure = (use for use in code.uses if not use.place.caveat and use.kind != "override")
+        return {use.dotted + (f"({use.keyword})" if use.keyword else "") for use in sure}
 
     return read

@@ -20,6 +20,8 @@ class Fit(L.LightningModule):
 L.Trainer().test(Fit(1), {})
 """
 OPTIMIZER = "from trl import DPOConfig\n{}\nDPOConfig(optim={})"
+HOOK = "import pytorch_lightning as pl\nclass Fit(pl.LightningModule):\n    def {}(self, outputs): ...\nFit()\n"
+STEP = "import gym\nenv = gym.make({})\n{} = env.step(0)\n"
 RESUMING = MODULE.format("body", "", "ckpt_path='a.ckpt'")
 
 
@@ -40,6 +42,10 @@ def met(source):
         ),
         ("from torch import load\nmodel = load(path).to('cpu')\nmodel.eval()", WEIGHTS, False),
         (RESUMING, LIGHTNING, False),
+        (HOOK.format("training_epoch_end"), "pytorch-lightning-removed-hook", True),
+        (HOOK.format("test_epoch_end"), "pytorch-lightning-removed-hook", False),
+        (STEP.format("'CartPole-v1'", "a, b, c, d"), "gym-step-result", True),
+        (STEP.format("name", "a, b, c, d"), "gym-step-result", False),
         (MODULE.format("body", "", "") + "Fit.load_from_checkpoint(path)", LIGHTNING, False),
         ("from datasets import load_dataset\nload_dataset(f'{folder}/squad.py')", SCRIPT, True),
         ("import datasets\ndatasets.load_dataset('superb', trust_remote_code=True)", SCRIPT, False),
@@ -68,6 +74,12 @@ def test_code_that_shows_the_trigger(source, change, certain):
         OPTIMIZER.format("old = name == 'adamw_hf'", "a.optim"),
         OPTIMIZER.format("old = 'adamw_hf'", "'adamw_torch'"),
         "import torch\ndef unused():\n    model = torch.load(path)\n    model.eval()",
+        HOOK.format("on_train_epoch_end"),
+        HOOK.format("training_epoch_end").removesuffix("Fit()\n"),
+        STEP.format("'CartPole-v1'", "a, b, c, d, e"),
+        STEP.format("'CartPole-v1'", "a, b, c, *rest"),
+        STEP.format("'CartPole-v1'", "env = Mine(env)\na, b, c, d"),
+        "import gym\ndef unused():\n    env = gym.make('CartPole-v1')\n    a, b, c, d = env.step(0)\n",
         MODULE.format("rate: float, layers=2", "", "ckpt_path='a.ckpt'"),
         MODULE.format("body", "ignore=['body']", "ckpt_path='a.ckpt'"),
         MODULE.format("body", "", "ckpt_path=None"),
