@@ -239,10 +239,11 @@ def _system_certificates(environment: Mapping[str, str]) -> dict[str, str]:
 
     uv then drops its built-in ones, so a machine without a store keeps those. The user's own choice stands.
     """
-    switches = ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS")  # the second is for older releases of uv
     has_store = sys.platform != "linux" or any(map(os.path.isfile, _LINUX_CERTIFICATES))
-    is_chosen = any(environment.get(name) for name in (*switches, "SSL_CERT_FILE", "SSL_CERT_DIR"))
-    return dict.fromkeys(switches, "1") if has_store and not is_chosen else {}
+    is_chosen = any(
+        environment.get(name) for name in ("UV_SYSTEM_CERTS", "UV_NATIVE_TLS", "SSL_CERT_FILE", "SSL_CERT_DIR")
+    )
+    return {"UV_SYSTEM_CERTS": "1"} if has_store and not is_chosen else {}
 
 
 def installer_secrets(settings: IndexSettings) -> dict[str, str]:

@@ -14,6 +14,7 @@ from envforge.core.options import ValidationOptions
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target
 from envforge.install.image import UNFIT_BASE, build_image
+from envforge.install.project import Project
 
 LOCK = Lock(Target("box", "cpu", "3.12"), (LockedPackage("torch", "2.9.0", (DistFile("", "", "a" * 64),)),), "")
 VALIDATE = ValidationOptions()
@@ -108,3 +109,12 @@ def test_a_tag_with_special_characters_is_refused(engine, tag):
     with pytest.raises(InputError, match="cannot name an image"):
         build(tag)
     assert not Path("called").exists()
+
+
+def test_the_mounted_folders_are_made_before_the_image_is_run(engine):
+    engine("docker")
+    reporter, notes = Reporter(), []
+    reporter.note = notes.append
+    options = {"project": Project(command=("python", "train.py")), "options": VALIDATE, "reporter": reporter}
+    build_image(LOCK, "mine", base_image=None, settings=IndexSettings(), **options)
+    assert '  mkdir -p "$HOME/.cache/huggingface"\n  docker run' in notes[-1]
