@@ -27,7 +27,7 @@ test-quick: $(READY)
 	$(BIN)/pytest -n 2 -m "not real"
 
 # With the oldest release of each dependency that has a wheel for this Python. Between them, these tests use every
-# dependency. LOWEST_TESTS=tests runs all the quick ones. With an old rich, the spinner keeps its first text.
+# dependency. LOWEST_TESTS=tests runs all the quick ones.
 LOWEST := .venv/lowest
 LOWEST_TESTS ?= tests/test_default_path.py tests/cli/test_usage.py tests/cli/test_output.py tests/core/test_text.py \
 	tests/core/test_processes.py tests/formats/test_pyproject.py tests/formats/test_dockerfile.py \
@@ -38,7 +38,7 @@ test-lowest: $(READY)
 	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: --no-deps \
 		--output-file $(LOWEST)/pins.txt pyproject.toml
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --constraints $(LOWEST)/pins.txt --editable . --group test
-	$(LOWEST)/bin/pytest -n 2 -m "not real" -k "not test_slow_work_shows_its_latest_status" $(LOWEST_TESTS)
+	$(LOWEST)/bin/pytest -n 2 -m "not real" $(LOWEST_TESTS)
 
 # Builds images with the real torch. Needs root, buildah, debootstrap and 40 GB of disk.
 test-images: $(READY)

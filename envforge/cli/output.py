@@ -60,7 +60,9 @@ class Output(Reporter):
 
     def status(self, text: str) -> None:
         self._status = text
-        if self.quiet or not sys.stderr.isatty() or any(name in os.environ for name in _SET_IN_NOTEBOOKS):
+        # A running spinner replaces stderr, with what an old rich does not call a terminal.
+        is_terminal = self._spinner is not None or sys.stderr.isatty()
+        if self.quiet or not is_terminal or any(name in os.environ for name in _SET_IN_NOTEBOOKS):
             return
         with self._spinner_lock:
             if self._spinner is not None:

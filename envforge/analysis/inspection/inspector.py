@@ -118,19 +118,6 @@ class Inspector:
                 return dataclasses.replace(fault, versions=self._confirmers[fault].sharing(fault))
         return fault
 
-    def releases_with(self, package: str, name: str, keyword: str = "", lacking: Version | None = None) -> str | None:
-        """The releases that have a dotted name, or whose callable of that name takes `keyword`, for `covers`.
-
-        `lacking` is a release without it, by default the newest. None if that one may have it, or no other does.
-        """
-        with self._working():
-            if releases := list(self._wheels.releases(package)):
-                need = Need("keyword" if keyword else "attribute", name, keyword)
-                return self._wheels.releases_meeting(
-                    package, need, Version(lacking.public) if lacking else releases[-1]
-                )
-        return None
-
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
         """Record what cuts the block short, and go on after it."""

@@ -3,12 +3,7 @@
 from pathlib import Path
 
 import pytest
-from packaging.version import Version
 
-from envforge.analysis.inspection.inspector import Inspector
-from envforge.core.distributions import IndexSettings
-from envforge.core.reporting import Reporter
-from envforge.index.client import Index
 from support.findings import found
 from support.stack import versions_in
 
@@ -98,13 +93,3 @@ def test_a_module_that_its_distribution_dropped(stack, lock):
     stack.add("setuptools", "82.0.0", files={"setuptools/__init__.py": ""})
     Path("train.py").write_text("import pkg_resources\n")
     assert versions_in(lock("train.py"))["setuptools"] == "80.0.0"
-
-
-def test_releases_with_a_name_are_found_by_opening_few(publish, stack):
-    publish("lib", {f"1.{minor}": "def f(a): ...\n" if 20 <= minor < 31 else "" for minor in range(100)})
-    with Index(IndexSettings(), Reporter()) as index:
-        inspector = Inspector(index, Reporter())
-        assert inspector.releases_with("lib", "lib.f") == ">=1.20,<1.31"
-        assert len(set(stack.paths(r"\.whl"))) < 30
-        assert inspector.releases_with("lib", "lib.f", lacking=Version("1.25")) is None
-        assert inspector.releases_with("lib", "lib.absent") is None
