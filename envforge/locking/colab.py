@@ -17,11 +17,12 @@ from envforge.core.findings import Finding, Remedy, RemedyKind
 from envforge.core.lock import InputRecord, Lock, Locked
 from envforge.core.target import AUTO
 from envforge.core.versions import is_version
-from envforge.locking.hints import FORWARD, with_offers
+from envforge.locking.hints import FORWARD, may_need_forward, with_offers
 from envforge.locking.job import LockJob
 from envforge.matrix.builds import GPU_ARCHITECTURE
 from envforge.matrix.load import load_matrix
-from envforge.solver.explanation import FEWER_GPUS, Explanation
+from envforge.solver.explanation import FEWER_GPUS
+from envforge.solver.solver import Unsolvable
 
 _ABOUT_PYTHON = ("no-wheel", "wrong-python")
 _LOCK_FORWARD = dataclasses.replace(FORWARD, text="lock with --forward, which moves the pins for you")
@@ -33,9 +34,10 @@ class WaysOnColab:
     def __init__(self, job: LockJob, make_lock: Callable[[LockJob], Locked]) -> None:
         self._job, self._make_lock = job, make_lock
 
-    def for_refusal(self, finding: Finding, why: Explanation) -> Finding:
+    def for_refusal(self, finding: Finding, failure: Unsolvable) -> Finding:
         """`lock`'s refusal, with the ways that lock."""
-        if not (why.depends_on_python or why.depends_on_gpu or any(line.bound for line in why.conflict.culprits)):
+        why, is_by_code = failure.explanation, any(line.bound for line in failure.conflict.culprits)
+        if not (why.depends_on_python or why.depends_on_gpu or is_by_code or may_need_forward(failure, finding)):
             return finding
         return self._added_to(finding, FORWARD, by_gpu=why.depends_on_gpu)
 

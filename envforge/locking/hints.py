@@ -36,11 +36,12 @@ def with_remedies(failure: Unsolvable, inputs: Inputs, target: Target, solver: S
     return hints.for_code(failure) if hints.code_bounds else hints.for_requirements(failure)
 
 
-def is_about_age(failure: Unsolvable) -> bool:
-    """Whether the target or the code rules releases out, as opposed to a typing error or a plain contradiction."""
-    explanation = failure.explanation
-    is_bounded = any(line.specifier or line.bound for line in failure.conflict.culprits)
-    return is_bounded and (explanation.depends_on_python or explanation.depends_on_gpu)
+def may_need_forward(failure: Unsolvable, finding: Finding) -> bool:
+    """Whether the target rules releases out, or a rule does and no pin mends it. A typing error is neither."""
+    explanation, conflict = failure.explanation, failure.conflict
+    is_bounded = any(line.specifier or line.bound for line in conflict.culprits)
+    is_stuck = any(need.rule for need, _ in conflict.edges) and not any(way.verified for way in finding.remedies)
+    return is_bounded and (explanation.depends_on_python or explanation.depends_on_gpu or is_stuck)
 
 
 def with_offers(finding: Finding, offers: Sequence[Remedy]) -> Finding:

@@ -279,15 +279,15 @@ class Locker:
             if not with_hints:
                 raise
             from envforge.locking.colab import WaysOnColab
-            from envforge.locking.hints import FORWARD, is_about_age, with_offers, with_remedies
+            from envforge.locking.hints import FORWARD, may_need_forward, with_offers, with_remedies
 
             self._reporter.status("Looking for a way out")
             quiet, solver = copy.copy(self), self._solver(choose_indexes(self.job.index, inputs).settings, target)
             quiet._reporter = Reporter()
             finding = with_remedies(failure, inputs, target, solver, quiet.attempt)
             if target.overlay and target.platform.is_colab:
-                finding = WaysOnColab(self.job, make_lock).for_refusal(finding, failure.explanation)
-            elif not self.job.forward and is_about_age(failure) and self._locks_forward():
+                finding = WaysOnColab(self.job, make_lock).for_refusal(finding, failure)
+            elif not self.job.forward and may_need_forward(failure, finding) and self._locks_forward():
                 finding = with_offers(finding, [FORWARD])
             raise NoSolution(finding, self._not_inspected(inputs, target)) from None
         # Only warnings: a lock holds a project's dependencies, which install whatever Python it asks for.

@@ -70,6 +70,14 @@ def test_an_older_release_is_no_cure_for_a_name_that_is_gone(publish, lib, lock)
     assert outcome.json["not_inspected"] == []
 
 
+def test_forward_is_offered_where_only_two_moves_help(publish, lock):
+    publish("base", {"1.0": "", "2.0": ""})
+    publish("lib", {"1.0": "old = 1\n"}, requires=["base==1.0"])
+    publish("lib", {"2.0": ""}, requires=["base==2.0"])
+    publish("app", {"1.0": "from lib import old\n"}, requires=["lib"])
+    assert "--forward" in lock("app==1.0", "lib==2.0", "base==2.0").json["error"]["hint"]
+
+
 def test_a_package_that_the_code_never_imports_is_no_reason_to_refuse(app, lock):
     Path("train.py").write_text("import torch\n")
     outcome = lock("app", "lib==3.0", "train.py")
