@@ -231,6 +231,13 @@ def test_a_date_trains_torch_alone_and_then_the_stack_of_its_day(verify, old_ind
     assert {"train", "trainer"} & set(outcome.json["trials"][1]["skipped"]) == {"trainer"}
 
 
+def test_a_date_imports_its_stack_by_the_modules_that_it_installs(verify, old_index):
+    old_index.add("right", "1.1", files={"other/__init__.py": "import absent"}, uploaded="2021-05-02T00:00:00Z")
+    alone, whole = verify("--rule", "calendar-1.9", script=()).json["trials"]
+    assert (alone["works"], whole["works"]) == (True, False)
+    assert "`import other` gives" in whole["errors"][0]
+
+
 def test_shards_take_the_dates_by_turns_and_resume(verify, old_index):
     for _ in range(2):
         outcome = verify("--rule", "calendar-1.[89]", "--shard", "2/2")

@@ -30,6 +30,7 @@ from envforge.core.target import Backend, Target, backends, default_backend
 from envforge.formats.requirement import parse_requirement
 from envforge.install.probe import probe_file
 from envforge.install.uv import find_python, run_uv
+from envforge.install.venv import LOCK_NAME
 from envforge.locking.job import LockJob
 from envforge.locking.store import ensure_lock
 from envforge.maintenance.verify.ledger import Ledger, Trial, as_pins, names_in, without_paths
@@ -59,12 +60,14 @@ class TrainingRun:
         asked, installed = names_in(trial.requirements), trial.versions
         script, accelerator = self._script, _backend_of(installed).accelerator
         arguments = [str(script), *asked] if script else [str(probe_file()), "--json", "--accelerator", accelerator]
+        if trial.as_of and not script:  # its venv has a lock, from which the probe learns what else to import
+            arguments += ["--lock", str(python.parents[1] / LOCK_NAME)]
         status, printed, log = self._execute([str(python), *arguments])
         events = [] if script else printed.splitlines()
         stages = [json.loads(line)["stage"] for line in events if line.startswith('{"stage"')]
         trial = trial._replace(skipped=tuple(stage["name"] for stage in stages if stage["status"] == "skipped"))
         unprobed = [name.replace("-", "_") for name in asked if name not in read_compat("probe.toml")["first-use"]]
-        importing = status == 0 and not script and bool(unprobed)
+        importing = status == 0 and not (script or trial.as_of) and bool(unprobed)
         if importing:  # or a rule about a package that the probe never touches would seem false
             status, printed, log = self._execute([str(python), "-c", _IMPORT_EACH, *unprobed])
         if status == 0:
