@@ -190,9 +190,14 @@ def expect_same_weights(torch: Any, saved: Any, loaded: Any, loader: str) -> Non
 def check_datasets(probe: Probe) -> str:
     datasets, torch, rows = probe.load("datasets"), probe.load("torch"), tiny_rows()
     Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    mapped = datasets.Dataset.from_json("rows.jsonl").map(lambda row: {"labels": row["labels"] + 1})
-    mapped.save_to_disk("rows")
-    batch = datasets.load_from_disk("rows").with_format("torch")[:]
+    if hasattr(datasets.Dataset, "from_json"):
+        loaded = datasets.Dataset.from_json("rows.jsonl")
+    else:  # the first releases download their reader of JSON
+        loaded = datasets.Dataset.from_dict({key: [row[key] for row in rows] for key in rows[0]})
+    loaded.map(lambda row: {"labels": row["labels"] + 1}).save_to_disk("rows")
+    saved = datasets.load_from_disk("rows")
+    saved.set_format("torch")
+    batch = saved[:]
     for key, expected in ("input_ids", [r["input_ids"] for r in rows]), ("labels", [r["labels"] + 1 for r in rows]):
         if not all(map(torch.is_tensor, batch[key])) or [value.tolist() for value in batch[key]] != expected:
             raise Failed(f"the column {key} came back changed")
