@@ -113,7 +113,8 @@ def describe_repair(result: RunResult) -> str:
     attempts = f"{len(result.attempts)} attempt{'s' * (len(result.attempts) > 1)}"
     bounds = [f"{bound}  for {bound.error}" for bound in result.learned]
     if result.not_repaired:
-        state = "keeps the adapters that got the command further:" if bounds else "and the venv are unchanged."
+        state = "and the venv hold the versions of the first attempt."
+        state = "keeps the adapters that got the command further:" if bounds else state
         heading = f"Not repaired after {attempts}: {result.not_repaired}. {result.lock} {state}"
         return "\n  ".join([heading, *bounds, *result.advice])
     return "\n  ".join([f"Repaired in {attempts}. {result.lock} now holds:", *bounds])

@@ -38,7 +38,7 @@ class _Validation(Command):
         failed = next((stage for stage in result.stages if stage.status == "failed"), None)
         if failed is None:
             return Attempt(0, validation=result)
-        self.reporter.note(f"The {failed.name} stage failed: {failed.detail}")
+        self.reporter.note(f"Validation failed: {failed.detail}")
         if "Traceback" in failed.log:
             return Attempt(1, failed.log, validation=result)
         return Attempt(1, f"{failed.log}\n{failed.detail}", causes=result.causes, validation=result)

@@ -296,7 +296,7 @@ def _require_replaceable(path: Path, *, force: bool) -> None:
         raise InputError(
             "would-overwrite",
             f"{path} exists, and envforge did not write it",
-            hint="choose another file with -o, or replace it with --force",
+            hint="rename it; or with `envforge lock`, choose another file with -o, or replace it with --force",
         )
 
 

@@ -24,6 +24,7 @@ from envforge.core.findings import Finding
 from envforge.core.lock import PYTHON, Lock
 from envforge.core.options import Request
 from envforge.core.reporting import Reporter
+from envforge.core.url_variables import without_secret_values
 from envforge.core.validation import AddPackage
 from envforge.formats.folder import source_files
 from envforge.formats.lock_file import lock_format_of, render_lock, with_users_additions, write_lock
@@ -97,7 +98,8 @@ def _search(setup: Setup, reporter: Reporter) -> RunResult:
             if bench.first_build_failure and not bench.has_run:
                 raise bench.first_build_failure from None
             suspects = [
-                f"your pin {describe_pin(pin)} is a suspect, and was not moved" for pin in search.pinned_suspects
+                f"the error passes through your pin {describe_pin(pin)}: loosen it, or add --forward"
+                for pin in search.pinned_suspects
             ]
             advice = tuple(dict.fromkeys(bench.relocker.obstacles or suspects))
             # An adapter changes no result, so those that got the command further stay.
@@ -243,7 +245,7 @@ class _Bench:
     def _trial(self, lock: Lock, venv: Path, changes: tuple[Change, ...]) -> Trial:
         self.has_run = True
         attempt = self._setup.attempt(lock, venv, self._reporter, self._deadline - time.monotonic())
-        attempt = dataclasses.replace(attempt, changes=changes)
+        attempt = dataclasses.replace(attempt, changes=changes, output=without_secret_values(attempt.output))
         if attempt.interrupted_by:
             raise KeyboardInterrupt
         if attempt.ok:

@@ -151,6 +151,14 @@ def without_secrets(text: str) -> str:
     return redacted(_URL.sub(lambda url: hide_tokens(url[0]), text))
 
 
+def without_secret_values(text: str) -> str:
+    """`text` without the value of any secret variable of this process, such as HF_TOKEN."""
+    for name, value in sorted(os.environ.items(), key=lambda variable: -len(variable[1])):
+        if len(value) >= _SHORTEST_TOKEN and _SECRET_NAME.fullmatch(name) and not os.path.exists(value):
+            text = text.replace(value, "****")
+    return text
+
+
 def _tokens_in_path(path: str, *, is_git: bool) -> list[str]:
     """The folders that look like tokens. A repository's owner, name and revision never do."""
     folders = path.partition("@")[0].split("/")[:-2] if is_git else path.split("/")

@@ -27,6 +27,7 @@ from envforge.core.options import ValidationOptions
 from envforge.core.processes import start_process
 from envforge.core.reporting import Reporter
 from envforge.core.target import Target, TargetOptions
+from envforge.core.url_variables import without_secret_values
 from envforge.core.validation import Stage, ValidationResult
 from envforge.formats.lock_requirements import render_requirements
 from envforge.logs.causes import find_causes
@@ -92,7 +93,8 @@ def _run_probe(
                     if "running" in event:
                         reporter.status(f"Validating: {event['running']}")
                     elif "stage" in event:
-                        stages.append(Stage(**event["stage"]))
+                        texts = {key: without_secret_values(event["stage"][key]) for key in ("detail", "log")}
+                        stages.append(Stage(**event["stage"] | texts))
                     elif "ok" in event:
                         summary = event
             detail = f"the probe, which needs Python 3.8 or newer, ended early with status {probe.returncode}"

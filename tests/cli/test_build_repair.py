@@ -55,6 +55,20 @@ def test_it_imports_what_the_code_imports_and_runs_none_of_it(build):
     assert (outcome.status, read_lock(LOCK).versions["engine"], Path("ran").exists()) == (0, "1.4", False)
 
 
+def test_a_variable_that_is_not_set_ends_it_at_once(build, stack):
+    stack.add("lab", "1.0", requires=["engine"], files={"lab.py": "import os\nos.environ['LAB_DATA']"})
+    outcome = build("lab", "--repair", "--json").json
+    assert (len(outcome["attempts"]), "LAB_DATA is not set" in outcome["not_repaired"]["reason"]) == (1, True)
+
+
+def test_a_secret_in_an_error_is_not_repeated(build, stack, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "correct-horse-battery")
+    stack.add("lab", "1.0", files={"lab.py": "import os"}, uploaded="2025-01-01T00:00:00Z")
+    stack.add("lab", "2.0", files={"lab.py": "import os\nraise RuntimeError(os.environ['DB_PASSWORD'])"})
+    said = "".join(build("lab", "--repair", "--json")[1:])
+    assert ("correct-horse" in said, "RuntimeError: ****" in said) == (False, True)
+
+
 def test_a_failure_that_names_no_package_changes_nothing(build, stack):
     stack.add("torch", "2.15.0", files=torch_files("2.15.0", on_step="pass"))
     outcome = build("torch==2.15.0", "--repair", "--json")

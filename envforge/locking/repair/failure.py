@@ -25,6 +25,7 @@ MAX_ERROR_LENGTH = 200
 _EXCEPTION = re.compile(r"(?:\[rank\d+\]: *)?(?:\w+\.)*(([A-Z]\w*):.*)")
 _PATH = re.compile(r"(?<![\w.:/])/[^\s'\"()]*/")
 _LIBRARY_FRAME = re.compile(r'File "([^"\n]*/site-packages/[^"\n]*)"')
+_UNSET = re.compile(r"""(?:os>|/os\.py)", line \d+, in __getitem__\s+(?:raise .*\s+)?KeyError: '(\w+)'""")
 _NEEDS = {"data": "it needs {}", "system": "this machine lacks {}", "login": "it needs a login for {}"}
 _KINDS = {"user-code": "your code or data", "hardware": "the hardware"}
 
@@ -67,6 +68,8 @@ def read_failure(attempt: Attempt, lock: Lock) -> Failure:
         if causes[0].repairs:
             return Failure(error, causes[0].repairs)
         return Failure(error, beyond_repair=_NEEDS[need.kind].format(need.what))
+    if (unset := _UNSET.search(attempt.output)) and error == f"KeyError: '{unset[1]}'":
+        return Failure(error, beyond_repair=f"the environment variable {unset[1]} is not set")
     if causes and causes[0].kind != "environment":
         unless = missing if causes[0].id in table["guessed-causes"] else None
         reason = f"the cause is {_KINDS[causes[0].kind]}"
