@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 
 _MAX_PATH_LENGTH = 4096
 _MAX_ERROR_LENGTH = 300
+_SPECIAL_IN_QUOTES = re.compile(r'[$`"\\]|!(?!=)')  # to a POSIX shell
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,18 @@ class ExplainResult:
         if repair is None or isinstance(repair, UsePython):
             return None
         pip = ["pip", "--python", self.env] if self.env else ["python", "-m", "pip"]  # a venv may have no pip
-        return shlex.join([*pip, "install", as_requirement(repair.package, repair.versions)])
+        return " ".join(map(_quoted, [*pip, "install", as_requirement(repair.package, repair.versions)]))
 
     def to_json(self) -> dict[str, Any]:
         causes = [{**cause.to_json(), "command": self.command_for(cause)} for cause in self.causes]
         return {"ok": self.ok, "causes": causes, "last_error": self.error}
+
+
+def _quoted(word: str) -> str:
+    """Quote a word with double quotes where it can be, since cmd.exe takes no others."""
+    if shlex.quote(word) == word or (os.name != "nt" and _SPECIAL_IN_QUOTES.search(word)):
+        return shlex.quote(word)
+    return '"' + word.rstrip("\\") + '"'  # a folder's last backslash would escape the quote
 
 
 def run_explain(

@@ -17,7 +17,7 @@ from envforge.core.findings import Finding
 from envforge.core.target import Target
 from envforge.core.validation import Cause, Need, Stage, UseVersions
 from envforge.core.versions import NONE, as_requirement, covers, in_words, is_version
-from envforge.logs import repairs
+from envforge.logs import names, repairs
 from envforge.logs.ending import Ending, is_warning
 from envforge.logs.known import (
     MAX_CASES,
@@ -143,6 +143,8 @@ def _is_unrelated_warning(match: LogMatch, evidence: Evidence) -> bool:
 def _is_more_specific(one: LogMatch, other: LogMatch) -> bool:
     if one.signature is None or one.signature.strength == "fallback":
         return False
+    if one.signature is other.signature and one.signature.requested and not named_package(other):
+        return named_package(one) is not None
     if one.line.strip() not in other.line and other.line.strip() not in one.line:
         return False
     return other.signature is None or _breadth(one.signature) < _breadth(other.signature)
@@ -172,21 +174,6 @@ def _misspelling(match: LogMatch) -> Cause | None:
     return Cause(signature.id, signature.kind, (), signature.message.format(name=name), signature.fix)
 
 
-def _own_module(match: LogMatch) -> Cause | None:
-    """Return the cause for a missing module that is this project's own. The index's package may be a stranger's."""
-    missing = repairs.MISSING_MODULE.search(match.line)
-    # With a dot, the package itself was found.
-    if missing is None or match.line[missing.end() :].startswith("."):
-        return None
-    from envforge.formats.projects import is_own_package
-
-    if not is_own_package(missing[1]):
-        return None
-    message = f"{missing[1]} is this project's own code, and Python does not find it"
-    fix = "add `-e .`, or put its folder in `[run] path` of envforge.toml"
-    return Cause("own-package-missing", "user-code", (), message, fix)
-
-
 def _candidate(match: LogMatch, evidence: Evidence, installed: _Installed | None) -> _Candidate | None:
     signature, rules = match.signature, _matching_rules(match, installed)
     versions, platforms = installed.versions if installed else None, _platforms(match, installed)
@@ -207,10 +194,10 @@ def _candidate(match: LogMatch, evidence: Evidence, installed: _Installed | None
         cause = _with_history(bare, match, rules)
         if cause is bare and signature.strength == "general":
             missing = missing_name(match.line, match.captured, named_package(match))
-            cause = _misspelling(match) or replace(cause, missing=missing)
+            cause = _misspelling(match) or names.with_name_clash(replace(cause, missing=missing), match)
         cause = replace(cause, repairs=(*offered, *cause.repairs))
-        if own := _own_module(match):
-            return _Candidate(own, "likely", match.failure)
+        if other := names.own_module(match) or names.wrong_name(match) or names.for_another_platform(match, platforms):
+            return _Candidate(_completed(other, match, installed), "likely", match.failure)
     elif rules:
         rule = rules[0]
         packages = tuple(filter(None, (rule.package, rule.other)))

@@ -95,6 +95,8 @@ def traceback_packages(match: LogMatch) -> list[str]:
 def named_package(match: LogMatch) -> str | None:
     """The package of the module, file or callable in the line itself."""
     captured = match.captured
+    if match.signature and match.signature.requested:
+        return canonicalize_name(captured.get("module", match.building)) or None
     if "module" in captured:
         return distribution(captured["module"])
     if "path" in captured:

@@ -238,7 +238,7 @@ class _Scanner:
         if signature.through and not self._stack.passes(signature.through):
             return False
         near = [text.format_map(captured) for text in signature.near]
-        if near and not any(text in earlier for text in near for earlier in self._recent):
+        if near and not any(text in earlier for text in near for earlier in (*self._recent, line)):
             return False
         source = self._stack.source
         if signature.source and not any(text in source and " not " not in source for text in signature.source):

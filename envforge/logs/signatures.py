@@ -112,6 +112,7 @@ class Signature:
     near: tuple[str, ...] = ()
     source: tuple[str, ...] = ()
     missing: bool = False
+    requested: bool = False
     states_range: bool = False
     lists_releases: bool = False
     if_range: str | None = None

@@ -69,7 +69,7 @@ def test_the_index_gives_the_releases_without_env(envforge, stack, tmp_path, err
         stack.add("click", f"{major}.0", files=files)
     (tmp_path / "log").write_text(error)
     command = envforge("explain", "log", "--json").json["causes"][0]["command"]
-    assert command == (requirement and f"python -m pip install '{requirement}'")
+    assert command == (requirement and f'python -m pip install "{requirement}"')
 
 
 def test_the_index_hears_of_no_unknown_package(envforge, stack, tmp_path):
@@ -82,5 +82,5 @@ def test_without_the_index_it_says_so_and_an_adapter_gives_the_release(envforge,
     (tmp_path / "log").write_text("ModuleNotFoundError: No module named 'torchvision.transforms.functional_pil'")
     outcome = envforge("explain", "log", "--offline")
     assert (outcome.status, stack.requests) == (0, [])
-    assert "pip install 'torchvision<0.17'" in outcome.stdout
+    assert 'pip install "torchvision<0.17"' in outcome.stdout
     assert "were not searched" in outcome.stderr

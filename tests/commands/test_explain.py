@@ -62,3 +62,9 @@ def test_the_result_is_immutable_and_survives_pickling():
     for holder, field in (result, "causes"), (result.causes[0], "fix"):
         with pytest.raises(dataclasses.FrozenInstanceError):
             setattr(holder, field, None)
+
+
+@pytest.mark.parametrize(("env", "quoted"), [("my env", '"my env"'), ("$env", "'$env'"), (".venv", ".venv")])
+def test_a_command_has_the_quotes_that_every_shell_takes(env, quoted):
+    result = dataclasses.replace(run_explain("RuntimeError: Numpy is not available"), env=env)
+    assert result.command_for(result.causes[0]) == f'pip --python {quoted} install "numpy<2"'

@@ -2,7 +2,7 @@
 
 import pytest
 
-from envforge.core.validation import UsePython, UseVersions
+from envforge.core.validation import AddPackage, UsePython, UseVersions
 from envforge.logs.causes import explain_log
 from support.logs import traceback
 
@@ -94,3 +94,61 @@ def test_the_cause_and_its_repair(log, id, repair):
 def test_a_failed_install_does_not_outrank_the_error_that_ended_the_job():
     log = pip("lib==9", "1.0") + traceback("torch.OutOfMemoryError: CUDA out of memory.", "torch")
     assert explain_log(log)[0].id == "gpu-out-of-memory"
+
+
+BUILD_FAILED = "error: subprocess-exited-with-error\n"
+RETRY = (
+    "WARNING: Retrying (Retry(total=0)) after connection broken by '[SSL: CERTIFICATE_VERIFY_FAILED]': /simple/lib/\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("log", "meant"),
+    [
+        ("Collecting sklearn\n" + BUILD_FAILED, "scikit-learn"),
+        ("Failed to build `sklearn==0.0.post9`\nThe build backend returned an error", "scikit-learn"),
+        (pip("PIL", "none"), "pillow"),
+        (pip("pytorch==2.1", "0.1.2, 1.0.2"), "torch"),
+        (uv("skimage was not found in the package registry"), "scikit-image"),
+    ],
+)
+def test_a_wrong_name_gets_the_right_one(log, meant):
+    [cause] = explain_log(log)
+    assert (cause.id, cause.repairs) == ("wrong-package-name", (AddPackage(meant),))
+
+
+@pytest.mark.parametrize(
+    ("log", "package"),
+    [
+        (pip("my.lib", "none"), "my-lib"),
+        (pip("tensorflow-gpu==1.15", "2.8.0"), "tensorflow-gpu"),
+        (BUILD_FAILED + "ERROR: Failed building wheel for lib", "lib"),
+    ],
+)
+def test_the_package_is_the_one_that_was_asked_for(log, package):
+    assert explain_log(log)[0].packages == (package,)
+
+
+@pytest.mark.parametrize(
+    ("log", "id"),
+    [
+        (pip("dev.txt", "none"), "requirements-file-as-name"),
+        (uv("dev-txt was not found in the package registry"), "requirements-file-as-name"),
+        (pip("lib (from -r dev.txt (line 1))", "none"), "not-on-the-index"),
+        (RETRY + pip("lib", "none"), "index-certificate-refused"),
+        (RETRY + pip("lib==9", "1.0"), "no-such-release"),
+        ("error: Failed to fetch\n  cause: invalid peer certificate: UnknownIssuer", "index-certificate-refused"),
+        ("ERROR: Could not install requirement lib because of HTTP error 401 Client Error: No", "index-login-refused"),
+        ("WARNING: 401 Error, Credentials not correct for a/simple\n" + pip("lib", "none"), "index-login-refused"),
+        (traceback("HTTPError: 401 Client Error: Unauthorized for url: https://a.invalid/x"), "login-refused"),
+        (
+            "ERROR: Could not install packages due to an OSError: [Errno 2] No such file or directory: 'D:\\a.h'\n"
+            "HINT: This error might have occurred since this system does not have Windows Long Path support enabled.",
+            "windows-path-too-long",
+        ),
+        ("error: can't find Rust compiler", "rust-missing"),
+        ("error: Microsoft Visual C++ 14.0 is required.", "visual-cpp-missing"),
+    ],
+)
+def test_the_only_cause(log, id):
+    assert [cause.id for cause in explain_log(log)] == [id]

@@ -161,3 +161,12 @@ def test_the_projects_own_package_is_never_advised_from_the_index(tmp_path, monk
     (tmp_path / "src/timm/__init__.py").touch()
     (cause,) = explain_log(traceback("ModuleNotFoundError: No module named 'timm'"))
     assert (cause.id, cause.repairs, "-e ." in cause.fix) == ("own-package-missing", (), True)
+
+
+@pytest.mark.parametrize(
+    ("module", "importers", "may_clash"),
+    [("datasets.voc", (), True), ("datasets.voc", ("timm",), False), ("transformers.modeling_bert", (), False)],
+)
+def test_a_library_may_hide_the_projects_folder(module, importers, may_clash):
+    (cause,) = explain_log(traceback(f"ModuleNotFoundError: No module named '{module}'", *importers))
+    assert ("/ folder" in cause.message, "__init__.py" in cause.fix) == (may_clash, may_clash)

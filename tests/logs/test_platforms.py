@@ -51,6 +51,9 @@ def test_each_platform_of_a_fix_can_be_recognised():
         (WINDOWS + "RuntimeError: cuDNN version incompatibility", "off PATH", "LD_"),
         (MAC + "AssertionError: Torch not compiled with CUDA enabled", "mps", "install"),
         (LINUX + "AssertionError: Torch not compiled with CUDA enabled", "install a CUDA build", "mps"),
+        (WINDOWS + "AssertionError: Torch not compiled with CUDA enabled", "pip uninstall torch", "mps"),
+        ("OSError: [WinError 1455] The paging file is too small", "enlarge the paging file", "stream"),
+        ("TypeError: the MPS framework doesn't support float64", ".float()", "labels"),
         (MAC + NO_LIBRARY, "conda install", "apt-get"),
         (LINUX + NO_LIBRARY, "apt-get", "another way"),
     ],
@@ -64,3 +67,31 @@ def test_the_environment_shows_the_platform():
     assert "rocm-smi" in explain_log("OutOfMemoryError", versions={"torch": "2.8.0+rocm6.4"})[0].fix
     mac = Target("local", "mps", "3.12", system="darwin", machine="arm64")
     assert "mps" in explain_log("Torch not compiled with CUDA enabled", versions={}, target=mac)[0].fix
+
+
+MISSING = "ModuleNotFoundError: No module named '{}'"
+
+
+@pytest.mark.parametrize(
+    ("log", "wanted"),
+    [
+        (WINDOWS + MISSING.format("triton"), "triton-windows"),
+        (MAC + MISSING.format("triton"), "Linux"),
+        (MAC + MISSING.format("flash_attn"), "sdpa"),
+        (
+            MAC + "ImportError: these were not found in your environment: flash_attn. Run `pip install flash_attn`",
+            "sdpa",
+        ),
+        (WINDOWS + MISSING.format("fcntl"), "WSL, or try another release of lib"),
+        (MISSING.format("pwd"), "do without pwd"),
+        (LINUX + MISSING.format("winreg"), "on Windows"),
+    ],
+)
+def test_what_the_platform_cannot_have_is_not_installed(log, wanted):
+    [cause] = explain_log(log)
+    assert (wanted in cause.fix, cause.repairs) == (True, ())
+
+
+@pytest.mark.parametrize("log", [LINUX + MISSING.format("triton"), WINDOWS + MISSING.format("resource_pool")])
+def test_what_it_can_have_is_only_missing(log):
+    assert explain_log(log)[0].id == "missing-package"
