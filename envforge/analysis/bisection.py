@@ -63,12 +63,16 @@ def sampled_answers(
 
 
 def passing(
-    releases: Sequence[Version], test: Callable[[Version], bool | None], failing: Version, hint: Version | None = None
+    releases: Sequence[Version],
+    test: Callable[[Version], bool | None],
+    failing: Version,
+    hint: Version | None = None,
+    yanked: Collection[Version] = (),
 ) -> str | None:
     """The releases that may pass a test which `failing` fails, as ranges. None unless one is seen to pass.
 
     A test that gives None cannot tell: that release is no proof, and is not ruled out. The `hint` is tried first,
-    and must not fail.
+    and must not fail. A `yanked` release is no proof either, but a range does not end with one that fails.
     """
     versions = sorted({*releases, failing})
     verdicts: dict[int, bool | None] = {versions.index(failing): False}
@@ -85,7 +89,12 @@ def passing(
         return None
     first = dict.fromkeys([*verdicts, 0, len(versions) - 1], (test,))
     answers = _bisected(len(versions), first, lambda wanted: ({test: probe(at) is not False} for at in wanted))
-    return spell_releases(set(itertools.compress(versions, answers[test])), versions)
+    passed = set(itertools.compress(versions, answers[test]))
+    ends = [(low, high) for low, high in itertools.pairwise(versions) if low in passed and high not in passed]
+    for low, high in ends:
+        between = sorted(version for version in yanked if low < version < high)
+        versions += itertools.takewhile(lambda version: test(version) is False, reversed(between))
+    return spell_releases(passed, sorted(versions))
 
 
 def _spreading(start: int, count: int) -> Iterator[int]:

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING
 
 from envforge.analysis.code.asserts import unmet_demands
 from envforge.analysis.code.bounds import constraints, missing_names
-from envforge.analysis.code.imports import has_partial_list, imported, meets, optional_imports, unknown_imports
+from envforge.analysis.code.imports import (
+    has_partial_list,
+    imported,
+    is_sure_beside,
+    meets,
+    optional_imports,
+    unknown_imports,
+)
 from envforge.analysis.code.model import Code
 from envforge.analysis.code.pitfalls import with_pitfalls
 from envforge.core.findings import Finding
@@ -118,7 +125,7 @@ class CodeCritic(Critic):
         yield from with_pitfalls(self._weighed(earlier, lists_all=lists_all), code, target)
         yield from missing_names(code, known, unreleased)
         yield from unmet_demands(code, {name: known[name] for name in known.keys() - unreleased}, target)
-        yield from self._not_installed(prediction, target, lists_all=lists_all)
+        yield from self._not_installed(prediction, environment, lists_all=lists_all)
         if not prediction.offline_miss:
             present = {*environment.image, *environment.versions, *prediction.asked}
             yield from self._unknown({*present, *target.preinstalled}, self.imports(target), target)
@@ -145,17 +152,18 @@ class CodeCritic(Critic):
                 message = f"the code that was read does not meet this: {finding.message}"
                 yield dataclasses.replace(finding, severity="info", message=message)
 
-    def _not_installed(self, prediction: Prediction, target: Target, *, lists_all: bool) -> Iterator[Finding]:
+    def _not_installed(self, prediction: Prediction, environment: Environment, *, lists_all: bool) -> Iterator[Finding]:
         if prediction.offline_miss or prediction.unknown or prediction.assumed or prediction.unreadable:
             return  # what those would bring is not known
         for requirement, use in self._imports.items():
-            if requirement in prediction.not_installed and requirement.name not in target.preinstalled:
+            if requirement in prediction.not_installed and requirement.name not in environment.target.preinstalled:
+                is_sure = is_sure_beside(use, environment.present)
+                cause = f"{use.implied_by} {'needs' if is_sure else 'may need'}" if use.implied_by else "this imports"
                 yield Finding(
                     "import-not-installed",
-                    "error" if lists_all and not use.place.conditional else "warning",
+                    "error" if lists_all and is_sure and not use.place.conditional else "warning",
                     (requirement.text,),
-                    f"{f'{use.implied_by} needs' if use.implied_by else 'this imports'} {requirement.name}, "
-                    "which nothing installs",
+                    f"{cause} {requirement.name}, which nothing installs",
                     f"add {requirement.name} to an install line",
                     f"ModuleNotFoundError: No module named '{use.module}'",
                     origin=requirement.origin,

@@ -62,7 +62,7 @@ class ImportsCritic(Critic):
         inspection = self._inspect(Environment.of(solution))
         settled = {*self._raised, *(dataclasses.replace(fault, versions="") for fault in self.obeyed(solution))}
         fresh = [fault for fault in (inspection.faults if inspection else ()) if fault not in settled]
-        fresh = [fault for fault in fresh if _can_move(fault, solution)]
+        fresh = [fault for fault in fresh if _can_move(fault, solution) and (fault.is_used or not fault.misfit)]
         if fresh[1:]:
             yield Objection(tuple(fresh), [self._way(solution, fresh, _holds(fresh, solution))])
         for fault in sorted(fresh, key=lambda fault: fault.severity != "error"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 _BRANCHES = (ast.If, ast.IfExp, ast.BoolOp, ast.Match, ast.FunctionDef, ast.Lambda)
@@ -18,6 +18,14 @@ class Misfit(NamedTuple):
     call: str
     error: str  # in Python's words
     is_certain: bool
+    lacking: str  # the parameters to add, if that is the cure
+    leading: Sequence[str]  # the library's methods that lead to the call
+    others: Sequence[str]
+
+    def is_avoided_by(self, called: Collection[str]) -> bool:
+        """Whether code that calls these names works the object itself, and only by methods that lead elsewhere."""
+        is_led = any(name in called or name.startswith("__") for name in self.leading)
+        return not is_led and any(name in called and not name.startswith("__") for name in self.others)
 
 
 def describe(method: ast.FunctionDef, replaced: Iterable[str]) -> str:
@@ -36,6 +44,12 @@ def describe(method: ast.FunctionDef, replaced: Iterable[str]) -> str:
     return json.dumps([described, sorted(replaced)])
 
 
+def replacing(described: str, methods: Iterable[str]) -> str:
+    """The override, in a subclass that replaces further methods."""
+    parameters, replaced = json.loads(described)
+    return json.dumps([parameters, sorted({*replaced, *methods})])
+
+
 def calls_its_parent(method: ast.FunctionDef | ast.AsyncFunctionDef) -> bool:
     """Whether it mentions a method of its own name, as `super().step()` does."""
     return any(isinstance(node, ast.Attribute) and node.attr == method.name for node in ast.walk(method))
@@ -48,22 +62,60 @@ def misfit(name: str, described: str, lineage: Sequence[ast.ClassDef]) -> Misfit
     signature = inspect.Signature(
         [inspect.Parameter(one, how, default=None if is_optional else empty) for one, how, is_optional in parameters]
     )
-    calls = [found for method in _running(lineage, set(replaced)) for found in _calls(method.body, name, plain=True)]
-    errors = [(call, is_plain, _error(signature, call, is_plain=is_plain)) for call, is_plain in calls]
-    plain = [error for _, is_plain, error in errors if is_plain]
+    running = list(_running(lineage, set(replaced)))
+    errors = [
+        (call, is_plain, _error(signature, call, is_plain=is_plain), method.name)
+        for method in running
+        for call, is_plain in _calls(method.body, name, plain=True)
+        if not _reads_signatures(method)
+    ]
+    plain = [error for _, is_plain, error, _ in errors if is_plain]
     is_certain = bool(plain) and all(plain)
     # A private method has callers that few runs reach, as `Module._apply` has `to_empty`.
-    for call, _, error in sorted(errors, key=lambda found: not found[1]):
+    for call, _, error, _ in sorted(errors, key=lambda found: not found[1]):
         if error and (is_certain or not name.startswith("_")):
-            return Misfit(ast.unparse(call), f"TypeError: {name}() {error}", is_certain)
+            callers = {caller for _, is_plain, refused, caller in errors if refused and (is_plain or not is_certain)}
+            leading = _leading_to(callers, running)
+            others = {*replaced, *(method.name for method in running)} - leading
+            symptom, lacking = f"TypeError: {name}() {error}", ", ".join(_lacking(signature, call))
+            return Misfit(ast.unparse(call), symptom, is_certain, lacking, sorted(leading), sorted(others))
     return None
 
 
+def _leading_to(names: set[str], methods: Sequence[ast.FunctionDef]) -> set[str]:
+    """The names, with each method that mentions one of them on `self`, and so on."""
+    mentions = [
+        (method.name, node.attr)
+        for method in methods
+        for node in ast.walk(method)
+        if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "self"
+    ]
+    while further := {caller for caller, mentioned in mentions if mentioned in names} - names:
+        names = names | further
+    return names
+
+
+def _lacking(signature: inspect.Signature, call: ast.Call) -> Iterator[str]:
+    """A parameter for each argument that the override has no place for."""
+    kind, kinds = inspect.Parameter, [parameter.kind for parameter in signature.parameters.values()]
+    extra = [] if kind.VAR_POSITIONAL in kinds else call.args[max(kinds.count(kind.POSITIONAL_OR_KEYWORD) - 1, 0) :]
+    names = [getattr(argument, "id", "") for argument in extra]
+    is_named = all(name and name not in signature.parameters for name in names)
+    yield from (f"{name}=None" for name in names) if is_named else ["*args"]
+    for keyword in () if kind.VAR_KEYWORD in kinds else call.keywords:
+        if keyword.arg and keyword.arg not in signature.parameters:
+            yield f"{keyword.arg}=None"
+
+
+def _reads_signatures(method: ast.FunctionDef) -> bool:
+    words = (getattr(node, "attr", None) or getattr(node, "id", None) for node in ast.walk(method))
+    return not _READS_SIGNATURES.isdisjoint(words)
+
+
 def _running(lineage: Sequence[ast.ClassDef], replaced: set[str]) -> Iterator[ast.FunctionDef]:
-    """The methods that no subclass replaces, less those that look at a signature before they call."""
+    """The methods that no subclass replaces."""
     for method in (node for ancestor in lineage for node in ancestor.body if isinstance(node, ast.FunctionDef)):
-        words = (getattr(node, "attr", None) or getattr(node, "id", None) for node in ast.walk(method))
-        if method.name not in replaced and _READS_SIGNATURES.isdisjoint(words):
+        if method.name not in replaced:
             yield method
         if not calls_its_parent(method):
             replaced.add(method.name)

@@ -71,7 +71,8 @@ class Wheel:
         """The call that refuses an override, for a need that this release does not meet."""
         fields = self.release.remember("misfits", lambda: self._lookup.misfit(need), repr(need))
         assert fields
-        return Misfit(*fields)
+        call, error, is_certain, lacking, leading, others = fields
+        return Misfit(call, error, is_certain, lacking, tuple(leading), tuple(others))
 
     def foreign_bases(self, name: str) -> list[str]:
         """The classes of other packages that one of its classes inherits from."""
@@ -125,6 +126,7 @@ class Wheels:
     def __init__(self, store: ReleaseStore, reporter: Reporter) -> None:
         self.store, self._reporter = store, reporter
         self._opened: dict[DistFile, Wheel] = {}
+        self._files = functools.cache(self._stable_files)
         self.releases = functools.cache(self._releases)
 
     def installed(self, name: str, version: Version, file: DistFile | None) -> Wheel | None:
@@ -137,7 +139,7 @@ class Wheels:
         return self._open(name, version, file) if file else None
 
     def release(self, name: str, version: Version) -> Wheel:
-        return self._open(name, version, self.releases(name)[version])
+        return self._open(name, version, self._files(name)[version])
 
     def answer(self, name: str, version: Version, need: Need) -> Answer:
         """Whether one of the package's `releases` meets the need. Nothing of it stays in memory."""
@@ -163,7 +165,8 @@ class Wheels:
             return False if answer.is_missing else answer.has_what_is_missing(own) or None
 
         is_lacking = own.is_missing or (has_failed and own.presence is Presence.UNKNOWN)
-        return passing(releases, test, lacking, hint) if is_lacking else None
+        yanked = self._files(name).keys() - releases
+        return passing(releases, test, lacking, hint, yanked) if is_lacking else None
 
     def files_key(self, name: str) -> list[str]:
         """What identifies all of a package's `releases`, for the key of a cached search."""
@@ -174,11 +177,14 @@ class Wheels:
             wheel.close()
 
     def _releases(self, name: str) -> dict[Version, DistFile]:
-        """A file of each stable release, oldest first."""
+        """A file of each stable release that is not yanked, oldest first."""
+        return {version: file for version, file in self._files(name).items() if file.yanked is None}
+
+    def _stable_files(self, name: str) -> dict[Version, DistFile]:
         listed = self.store.index.releases(name)
         stable = sorted(version for version in listed if not (version.is_prerelease or version.local))
         files = {version: representative(listed[version]) for version in stable}
-        return {version: file for version, file in files.items() if file and file.yanked is None}
+        return {version: file for version, file in files.items() if file}
 
     def _open(self, name: str, version: Version, file: DistFile) -> Wheel:
         if file not in self._opened:

@@ -118,6 +118,7 @@ def affected_calls(programs: Sequence[Program], code: Code) -> list[AffectedCall
     runs = {place.origin for place in places if not (place.caveat or place.conditional)}
     unused = {place.origin for place in places if place.caveat and not place.is_remote}
     remote = {place.origin for place in places if place.is_remote}
+    adapting = _unpacked_both_ways(tree, code)
     methods = [(use.dotted, use.place) for use in code.uses if use.kind == "override"]
     found = []
     for change in changes():
@@ -128,6 +129,7 @@ def affected_calls(programs: Sequence[Program], code: Code) -> list[AffectedCall
             for trigger in change.triggers
             for call in tree.calls
             if call.origin not in unused and _fits(trigger, call, tree, pickles, code.text)
+            if not (trigger.unpacked and call.node in adapting)
         ]
         met += [
             AffectedCall(
@@ -139,6 +141,18 @@ def affected_calls(programs: Sequence[Program], code: Code) -> list[AffectedCall
         ]
         found += sorted(met, key=lambda call: (not call.certain, call.is_remote))[:1]
     return found
+
+
+def _unpacked_both_ways(tree: CodeTree, code: Code) -> set[ast.Call]:
+    """The calls under `try` or a version test whose result the code also takes apart in another way."""
+    unguarded = {place.origin for place in code.unpackings}
+    calls = [call for call in tree.calls if call.node in tree.unpacked]
+    return {
+        call.node
+        for call in calls
+        if call.origin not in unguarded
+        and any(other.name == call.name and tree.unpacked[other.node] != tree.unpacked[call.node] for other in calls)
+    }
 
 
 def _modules_with_triggers(code: Code) -> Iterator[Program]:

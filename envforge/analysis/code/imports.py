@@ -15,7 +15,7 @@ from envforge.analysis.code.project_text import Leads
 from envforge.core.findings import Finding
 from envforge.core.requirements import Inputs, Requirement
 from envforge.core.target import Target
-from envforge.core.versions import covers
+from envforge.core.versions import covers, is_version
 from envforge.matrix.modules import (
     distributions_of,
     imports_table,
@@ -45,7 +45,7 @@ def imported(code: Code, inputs: Inputs, target: Target) -> dict[Requirement, Us
         *(target.preinstalled if target.overlay else ()),
     }
     found: dict[str, Use] = {}
-    for use in sorted(_third_party_imports(code, target), key=lambda use: use.place.conditional):
+    for use in sorted(_third_party_imports(code, target), key=lambda use: (use.place.conditional, use.sure_with)):
         choices = distributions_of(use.dotted)
         name = next((choice for choice in choices if choice in available), choices[0] if choices else None)
         if name and not _is_optional(use, name, inputs, target):
@@ -153,9 +153,19 @@ def implied_imports(code: Code) -> Iterator[Use]:
     table = imports_table()
     for entry in table["implied"]:
         callee = re.compile(table["calls"].get(entry["call"], entry["call"]))
+        sure_with = tuple(entry.get("sure-with", ()))
         for call in code.calls:
             if callee.fullmatch(call.dotted) and (cause := _cause(entry, call)):
-                yield from (Use(module, "module", call.place, implied_by=cause) for module in entry["imports"])
+                for module in entry["imports"]:
+                    yield Use(module, "module", call.place, implied_by=cause, sure_with=sure_with)
+
+
+def is_sure_beside(use: Use, versions: Mapping[str, str]) -> bool:
+    """Whether these versions always make the import."""
+    if not use.sure_with:
+        return True
+    package, releases = use.sure_with
+    return is_version(versions.get(package, "")) and covers(releases, Version(versions[package]))
 
 
 def _cause(entry: dict[str, Any], call: Call) -> str | None:

@@ -50,6 +50,7 @@ class Use(NamedTuple):
     base: str = ""  # the part of the name that an earlier use has already reached
     implied_by: str = ""  # for an import that a library makes, the argument that asks for it
     detail: str = ""  # how many arguments a call has by position, or an override's description
+    sure_with: tuple[str, ...] = ()  # a package and its releases, if only those always make an implied import
 
     @property
     def module(self) -> str:
@@ -67,6 +68,15 @@ class Call(NamedTuple):
     complete: bool  # no `**` hides further keywords
     place: Place
     node: ast.Call
+
+
+class OwnClass(NamedTuple):
+    """A class that the code defines."""
+
+    name: str
+    bases: frozenset[str]  # the last part of each one's name
+    methods: frozenset[str]
+    replaced: frozenset[str]  # the methods that do not call their parent's
 
 
 class Demand(NamedTuple):
@@ -88,6 +98,8 @@ class Code:
     uses: list[Use] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     unpackings: list[Place] = field(default_factory=list)  # of the result of any call, even of an unknown object
+    called: set[str] = field(default_factory=set)  # the last part of the name in any call
+    classes: list[OwnClass] = field(default_factory=list)
     demands: list[Demand] = field(default_factory=list)  # those that are sure to run
     leads: dict[str, Leads] = field(default_factory=dict)  # for each module that compat/imports.toml does not list
     # The names that each scope mentions, and whether it does so outside any `if`.

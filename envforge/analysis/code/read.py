@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
+from envforge.analysis.api import overrides
 from envforge.analysis.code.asserts import demands_of_call
 from envforge.analysis.code.bounds import yielding_to_pins
 from envforge.analysis.code.cells import parse_cell
@@ -35,16 +36,17 @@ def read_code(inputs: Inputs) -> Code:
     reader = _Reader(inputs)
     reader.read_all()
     code = reader.code
+    code.uses = [held for use in code.uses for held in _as_inherited(use, code)]
     code.uses += implied_imports(code)
     code.demands += (demand for call in code.calls for demand in demands_of_call(call))
     _settle(code, reader.reach)
     code.uses = yielding_to_pins(code, inputs.requirements)
     lenient = patched_by(_present_modules(code, reader.requested))
-    patched = tuple(f"{name}." for name in code.patched)
+    patched = {program.file: reader.patches_for(program.file) for program in code.programs}
     uses = (
         use
         for use in code.uses
-        if not (f"{use.dotted}.".startswith(patched) or (use.keyword and use.module in lenient))
+        if not (f"{use.dotted}.".startswith(patched[use.place.scope.file]) or (use.keyword and use.module in lenient))
     )
     order = {program.file: position for position, program in enumerate(code.programs)}
     code.uses = sorted(dict.fromkeys(uses), key=lambda use: _order(use.place.origin, order))
@@ -60,6 +62,7 @@ class _Reader:
         self.reach = Reach(self.code, [program.file for program in inputs.programs])
         self.requested = {requirement.name for requirement in inputs.requirements if requirement.name}
         self._scripts = inputs.programs
+        self._patches: dict[str, set[str]] = {}  # the dotted names that each file assigns
         self._names = {os.path.realpath(program.file): program.file for program in inputs.programs}
         self._finders: dict[str, OwnModules] = {}  # of each file that was read
         self._waiting: dict[str, OwnModules] = {}  # imported somewhere, and not read yet
@@ -82,6 +85,12 @@ class _Reader:
                 else:
                     self._read(program, finder, is_imported=True)
 
+    def patches_for(self, file: str) -> tuple[str, ...]:
+        """The starts of the names that may be patched when a file runs. Two scripts that nothing imports run apart."""
+        apart = set(self.reach.scripts).difference(*self.reach.loads.values())
+        beside = (other for other in self._patches if other == file or not {file, other} <= apart)
+        return tuple(f"{name}." for other in beside for name in self._patches[other])
+
     def find_leads(self) -> None:
         """Look through the project's text for each module that is neither well known nor like a requirement."""
         code, texts = self.code, dict[Path, ProjectText]()
@@ -100,7 +109,9 @@ class _Reader:
         first_use, first_call, first_demand = len(code.uses), len(code.calls), len(code.demands)
         self._finders[program.file] = finder
         code.programs.append(program)
+        earlier, code.patched = code.patched, self._patches.setdefault(program.file, set())
         own = self._named_modules | set(walk_program(program, code, is_imported=is_imported))
+        code.patched = earlier | code.patched
         text = "\n".join(source for _, source in program.cells)
         code.text += _COMMENT_LINE.sub("", text) + "\n"
         if not is_imported:
@@ -168,6 +179,25 @@ def _cloned(text: str) -> Iterator[str]:
     for line in _CLONE.findall(text):
         for word in re.split(r"[;&|#]", line)[0].split():
             yield word.strip("\"'/").removesuffix(".git").rpartition("/")[2].replace("-", "_")
+
+
+def _as_inherited(use: Use, code: Code) -> Iterator[Use]:
+    """The use. An override in a class that is only a base counts as it stands in each subclass that inherits it."""
+    if use.kind != "override":
+        yield use
+        return
+    method, seen = use.dotted.rpartition(".")[2], set()
+    queue = [(use.place.owner, use.detail)]
+    while queue:
+        name, detail = queue.pop()
+        seen.add(name)
+        heirs = [heir for heir in code.classes if name in heir.bases and heir.name not in seen]
+        if name in code.called or not heirs:
+            yield use._replace(detail=detail)
+        else:
+            queue += (
+                (heir.name, overrides.replacing(detail, heir.replaced)) for heir in heirs if method not in heir.methods
+            )
 
 
 def _settle(code: Code, reach: Reach) -> None:

@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import functools
 import re
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from typing import NamedTuple
 from envforge.analysis.api import overrides
 from envforge.analysis.api.needs import settings
 from envforge.analysis.code import asserts
-from envforge.analysis.code.model import Call, Code, Place, Scope, Use, UseKind
+from envforge.analysis.code.model import Call, Code, OwnClass, Place, Scope, Use, UseKind
 from envforge.core.errors import Origin
 from envforge.matrix.modules import is_standard
 
@@ -231,6 +231,7 @@ class Evaluator:
 
     def _call(self, node: ast.Call) -> Value:
         function = node.func
+        self.code.called.add(_last_name(function))
         called = (
             self._attribute(function, called=True) if isinstance(function, ast.Attribute) else self.evaluate(function)
         )
@@ -313,6 +314,10 @@ def bound_names(node: ast.AST) -> Iterator[str]:
             yield part.arg
 
 
+def _last_name(node: ast.expr) -> str:
+    return str(getattr(node, "attr", getattr(node, "id", "")))
+
+
 def _literal_list(node: ast.expr) -> Constant | None:
     """The constants of a list that is written out as an argument. One in a variable may change."""
     if isinstance(node, ast.List | ast.Tuple):
@@ -338,6 +343,7 @@ class Body(NamedTuple):
     place: Place
     guarded: bool
     parent: Named | None
+    fields: Variables  # shared by a class's methods: each `self.name` that it sets only once
 
 
 class Walker(Evaluator):
@@ -355,9 +361,13 @@ class Walker(Evaluator):
     def finish(self) -> None:
         final = self.scope
         while self._bodies:
-            function, scope, self.place, self.guarded, self.parent = self._bodies.pop(0)
-            self.scope = {**final, **scope, **dict.fromkeys(bound_names(function))}
+            function, scope, self.place, self.guarded, self.parent, fields = self._bodies.pop(0)
+            self.scope = {**final, **scope, **fields, **dict.fromkeys(bound_names(function))}
             self._block(function.body)
+            for name in fields:
+                # Other objects are often wrapped or given attributes from outside the class.
+                if isinstance(value := self.scope.get(name), Named) and value.paths[0] in settings()["loaders"]:
+                    fields[name] = value
 
     def _block(self, statements: Sequence[ast.stmt]) -> None:
         with self.under():
@@ -426,7 +436,7 @@ class Walker(Evaluator):
                 with self.under(guard=is_feature_test, conditional=True):
                     self._merge([{}, *(self._branch(case.body) for case in cases)], is_feature_test=is_feature_test)
             case ast.FunctionDef() | ast.AsyncFunctionDef():
-                self._function(node, self.scope, None, self._owned_by(node))
+                self._function(node, self.scope, None, self._owned_by(node), {})
                 self.scope[node.name] = FeatureTest() if self._returns_feature_test(node) else None
             case ast.ClassDef():
                 self._class(node)
@@ -508,7 +518,7 @@ class Walker(Evaluator):
             context = item.context_expr
             self.evaluate(context)
             if isinstance(context, ast.Call):
-                suppresses |= getattr(context.func, "attr", getattr(context.func, "id", "")) in ("suppress", "raises")
+                suppresses |= _last_name(context.func) in ("suppress", "raises")
             if item.optional_vars:
                 self.bind(item.optional_vars, None)
         with self.under(guard=suppresses):
@@ -521,14 +531,16 @@ class Walker(Evaluator):
                 self.refer(node.name)
         return self.place._replace(owner=self.place.owner or node.name)
 
-    def _function(self, node: Function, scope: Variables, parent: Named | None, place: Place) -> None:
+    def _function(
+        self, node: Function, scope: Variables, parent: Named | None, place: Place, fields: Variables
+    ) -> None:
         for expression in (*node.decorator_list, *node.args.defaults, *node.args.kw_defaults):
             self.evaluate(expression)
         # A global flag may have changed by the time of the call.
         at_call_time: Variables = {
             name: None if isinstance(value, Constant) else value for name, value in scope.items()
         }
-        self._bodies.append(Body(node, at_call_time, place, self.guarded, parent))
+        self._bodies.append(Body(node, at_call_time, place, self.guarded, parent, fields))
 
     def _returns_feature_test(self, node: Function) -> bool:
         return any(isinstance(statement, ast.Return) and self.tests_features(statement) for statement in node.body)
@@ -541,14 +553,19 @@ class Walker(Evaluator):
         outer, place = self.scope, self._owned_by(node)
         self.scope = ChainMap({}, outer)
         methods = {member.name: member for member in node.body if isinstance(member, Function)}
+        fields: Variables = dict.fromkeys(_set_once(node))
         for statement in node.body:
             if isinstance(statement, Function):
                 inside = place if self.place.owner else place._replace(method=statement.name)
-                self._function(statement, outer, base and dataclasses.replace(base, instance=True), inside)
+                self._function(statement, outer, base and dataclasses.replace(base, instance=True), inside, fields)
             else:
                 self._block([statement])
+        replaced = frozenset(name for name, method in methods.items() if not overrides.calls_its_parent(method))
+        self.code.classes.append(
+            OwnClass(node.name, frozenset(map(_last_name, node.bases)), frozenset(methods), replaced)
+        )
         if base:
-            self._record_overrides(base, methods, place)
+            self._record_overrides(base, methods, base.own | replaced, place)
             consumed = _consumed_keywords(methods["__init__"]) if "__init__" in methods else frozenset()
             if node.decorator_list or consumed is None or base.consumed is None:  # a dataclass writes an `__init__`
                 consumed = None
@@ -558,15 +575,23 @@ class Walker(Evaluator):
         self.scope = outer
         self.scope[node.name] = base
 
-    def _record_overrides(self, base: Named, methods: Mapping[str, Function], place: Place) -> None:
+    def _record_overrides(
+        self, base: Named, methods: Mapping[str, Function], replaced: frozenset[str], place: Place
+    ) -> None:
         """Any of its methods may be one. A decorator may change what a method takes."""
-        replaced = base.own | {name for name, method in methods.items() if not overrides.calls_its_parent(method)}
         with self.under():
             self.place = place
             for name, method in methods.items():
                 if isinstance(method, ast.FunctionDef) and not (method.decorator_list or name.startswith("__")):
                     named = Named(tuple(f"{path}.{name}" for path in base.paths), caveat=base.caveat)
                     self.record(named, "override", self.at(method.lineno), detail=overrides.describe(method, replaced))
+
+
+def _set_once(node: ast.ClassDef) -> list[str]:
+    """Each `self.name` that only one line of the class assigns."""
+    stores = (part for part in ast.walk(node) if isinstance(part, ast.Attribute) and isinstance(part.ctx, ast.Store))
+    counts = Counter(f"self.{part.attr}" for part in stores if getattr(part.value, "id", "") == "self")
+    return [name for name, count in counts.items() if count == 1]
 
 
 def _stops(statement: ast.stmt) -> bool:

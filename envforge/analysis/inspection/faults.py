@@ -17,7 +17,7 @@ from envforge.core.versions import ANY, as_range, as_requirement, has_ceiling, i
 from envforge.matrix.model import Rule
 from envforge.matrix.modules import is_standard
 
-_EDITS = {"positional": "pass the arguments by keyword", "override": "give the method those parameters"}
+_EDITS = {"positional": "pass the arguments by keyword", "override": "make the method take that call"}
 _RULE_ENDINGS = {"keyword": "keyword", "call": "check", "raise": "check", "require": "check"}
 
 
@@ -33,7 +33,7 @@ class Fault:
     found: Version | None  # None if the provider is not installed
     allowed: str
     is_certain: bool  # every run that imports it fails
-    is_used: bool  # False if there is code, and it does not lead to this import
+    is_used: bool  # False if there is code, and it does not lead to this import or call
     versions: str = ""  # the releases of `package` that share the fault, if they were looked for
     origin: Origin = field(default_factory=Origin)  # in the user's code
     misfit: Misfit | None = None  # the provider's call that an override refuses
@@ -100,7 +100,9 @@ class Fault:
         packages = tuple(filter(None, (self.package, self.provider)))
         symptom = self.misfit.error if self.misfit else self.need.symptom
         finding = Finding(self._id, self.severity, packages, message, "", symptom, self._evidence, self.origin)
-        if not self.is_certain:
+        if self.misfit and not self.is_used:
+            finding = finding.with_remark("the code that was read calls nothing that leads there")
+        elif not self.is_certain:
             finding = finding.with_remark("only some runs may get there")
         elif not self.is_used:
             finding = finding.with_remark("the code that was read does not import it")
@@ -115,6 +117,8 @@ class Fault:
             return [Remedy(RemedyKind.OTHER, f"name the package that supplies it, or use another {self.package}")]
         bound = Remedy(RemedyKind.REQUIREMENT, as_requirement(self.provider, self.allowed), self.provider)
         edit = _EDITS.get(self.need.kind, f"do without {self.need.spelled}")
+        if self.misfit and self.misfit.lacking:
+            edit = f"add {self.misfit.lacking} to the method's parameters"
         return [bound] if self.package else [bound, Remedy(RemedyKind.CODE, edit)]
 
     @property

@@ -103,7 +103,7 @@ class Inspector:
         unsettled = [suspect for suspect in walked.suspects if suspect not in mended]
         faults: list[Fault] = []
         with self._working():
-            for fault in confirmer.faults(unsettled, needs, has_code=code is not None):
+            for fault in confirmer.faults(unsettled, needs, code):
                 self._confirmers[fault] = confirmer
                 faults.append(fault)
         doubted = {suspect.root for suspect in unsettled}
@@ -149,7 +149,7 @@ class _Confirmer:
     def __init__(self, environment: Environment, reporter: Reporter) -> None:
         self._environment, self._wheels, self._reporter = environment, environment.wheels, reporter
 
-    def faults(self, suspects: list[Suspect], needs: CodeNeeds, *, has_code: bool) -> Iterator[Fault]:
+    def faults(self, suspects: list[Suspect], needs: CodeNeeds, code: Code | None) -> Iterator[Fault]:
         """The faults among the suspects. Each is taken off the list once it is settled."""
         packages, origins = self._environment.packages, {**needs.conditional, **needs.certain}
         searches: Counter[tuple[str, str]] = Counter()
@@ -169,11 +169,12 @@ class _Confirmer:
                 if allowed := self._allowed(suspect):
                     missing.update([(package, name)] if not need.is_of_a_signature else ())
                     version = packages[package].version if package else None
-                    is_used = not (has_code and root)
+                    is_used = not (code and root)
                     origin = Origin() if package else origins[need._replace(name=step or need.name)]
                     wheel = self._environment.wheel(provider) if need.kind == "override" else None
                     misfit = wheel.misfit(need) if wheel else None
                     is_certain &= misfit is None or misfit.is_certain
+                    is_used &= not (misfit and code and misfit.is_avoided_by(code.called))
                     yield Fault(
                         package, version, step, need, provider, found, allowed, is_certain, is_used, "", origin, misfit
                     )

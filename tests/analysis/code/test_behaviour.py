@@ -22,6 +22,7 @@ L.Trainer().test(Fit(1), {})
 OPTIMIZER = "from trl import DPOConfig\n{}\nDPOConfig(optim={})"
 HOOK = "import pytorch_lightning as pl\nclass Fit(pl.LightningModule):\n    def {}(self, outputs): ...\nFit()\n"
 STEP = "import gym\nenv = gym.make({})\n{} = env.step(0)\n"
+FOUR = "import gym\nenv = gym.make('CartPole-v1')\n{}:\n    a, b, c, d = env.step(0)\n{}\n"
 RESUMING = MODULE.format("body", "", "ckpt_path='a.ckpt'")
 
 
@@ -42,6 +43,7 @@ def met(source):
         ),
         ("from torch import load\nmodel = load(path).to('cpu')\nmodel.eval()", WEIGHTS, False),
         (RESUMING, LIGHTNING, False),
+        (FOUR.format("try", "except KeyboardInterrupt: pass"), "gym-step-result", False),
         (HOOK.format("training_epoch_end"), "pytorch-lightning-removed-hook", True),
         (HOOK.format("test_epoch_end"), "pytorch-lightning-removed-hook", False),
         (STEP.format("'CartPole-v1'", "a, b, c, d"), "gym-step-result", True),
@@ -75,6 +77,8 @@ def test_code_that_shows_the_trigger(source, change, certain):
         OPTIMIZER.format("old = 'adamw_hf'", "'adamw_torch'"),
         "import torch\ndef unused():\n    model = torch.load(path)\n    model.eval()",
         HOOK.format("on_train_epoch_end"),
+        FOUR.format("try", "except ValueError: a, b, c, d, e = env.step(0)"),
+        FOUR.format("if gym.__version__ < '0.26'", "else: a, b, c, d, e = env.step(0)"),
         HOOK.format("training_epoch_end").removesuffix("Fit()\n"),
         STEP.format("'CartPole-v1'", "a, b, c, d, e"),
         STEP.format("'CartPole-v1'", "a, b, c, *rest"),

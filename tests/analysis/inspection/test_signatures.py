@@ -108,7 +108,7 @@ def test_an_override_is_held_against_a_base_in_another_package(publish, check, l
     publish("kit", {"1.0": "import base\nclass Trainer(base.Trainer): ...\n"}, requires=["base"])
     inputs = script(NARROW)
     [finding] = removals(check(*inputs))
-    assert (finding["line"], finding["fix"]) == (3, "base<2.0, or give the method those parameters")
+    assert (finding["line"], finding["fix"]) == (3, "base<2.0, or add count=None to the method's parameters")
     assert f"base 2.0 calls {PASSES_COUNT}" in finding["message"]
     assert versions_in(lock(*inputs))["base"] == "1.0"
     assert lock(*inputs, "--locked").status == 0
@@ -143,4 +143,87 @@ def test_a_method_of_what_from_pretrained_returns(loader, use, fails, publish, c
     old += "class BertTokenizerFast(PreTrainedTokenizerFast): ...\n"
     publish("transformers", {"4.57.6": old, "5.0.0": TOKENIZERS.format("")})
     source = f"import transformers\ntokenizer = transformers.{loader}.from_pretrained('a')\nprint(tokenizer.{use})\n"
+    assert severities(check(*script(source, "transformers==5.0.0"))) == ["error"] * fails
+
+
+def publish_kit(publish, call=PASSES_COUNT):
+    trainer = TRAINER + "    def train(self):\n        self.step([])\n"
+    publish("kit", {"1.0": trainer.format("self.loss(batch)"), "2.0": trainer.format(call)})
+
+
+@pytest.mark.parametrize(
+    ("member", "made", "fails"),
+    [
+        ("def loss(self, batch, **more): return super().loss(batch)", "Child", False),
+        ("def step(self, batch): return self.loss(batch)", "Child", False),
+        ("def step(self, batch): return super().step(batch)", "Child", True),
+        ("pass", "Child", True),
+        ("def loss(self, batch, **more): ...", "Mine", True),
+    ],
+)
+def test_a_base_class_is_judged_as_it_is_inherited(member, made, fails, publish, check):
+    publish_kit(publish)
+    source = NARROW.replace("Mine()", f"class Child(Mine):\n    {member}\n{made}().train()")
+    assert severities(check(*script(source))) == ["error"] * fails
+
+
+@pytest.mark.parametrize(("method", "severity", "locked"), [("train", "error", "1.0"), ("evaluate", "warning", "2.0")])
+def test_only_a_call_that_the_script_leads_to_holds_a_version_back(method, severity, locked, publish, check, lock):
+    publish_kit(publish)
+    inputs = script(NARROW.replace("Mine()", f"Mine().{method}()"))
+    assert severities(check(*inputs)) == [severity]
+    assert versions_in(lock(*inputs))["kit"] == locked
+
+
+@pytest.mark.parametrize(
+    ("call", "edit"),
+    [
+        ("self.loss(batch, start)", "add start=None to"),
+        ("self.loss(batch, 1)", "add *args to"),
+        ("self.loss()", "make"),
+    ],
+)
+def test_the_fix_names_the_parameters(call, edit, publish, check):
+    publish_kit(publish, call)
+    [finding] = removals(check(*script(NARROW)))
+    assert f"or {edit} the method" in finding["fix"]
+
+
+def test_a_range_does_not_end_with_a_yanked_release_that_fails(publish, check):
+    publish_kit(publish)
+    publish("kit", {"1.1": TRAINER.format("self.loss(batch)"), "1.2": TRAINER.format(PASSES_COUNT)}, yanked="broken")
+    [finding] = removals(check(*script(NARROW)))
+    assert "it fits <1.2" in finding["message"]
+
+
+@pytest.mark.parametrize(("first_line", "fails"), [("", True), ("import patch", False)])
+def test_a_patch_counts_only_for_a_script_that_runs_with_it(first_line, fails, publish, check):
+    publish("kit", {"1.0": "def old(): ...", "2.0": "def new(): ..."})
+    Path("patch.py").write_text("import kit\nkit.old = kit.new\nkit.old()\n")
+    found = removals(check(*script(f"{first_line}\nimport kit\nkit.old()\n"), "patch.py"))
+    assert [finding["file"] for finding in found] == ["train.py"] * fails
+
+
+@pytest.mark.parametrize(
+    ("model", "version", "severity"),
+    [("T5", "4.57.6", "error"), ("T5", "5.0.0", "warning"), ("Marian", "5.0.0", "error")],
+)
+def test_which_tokenizers_surely_need_sentencepiece(model, version, severity, publish, check):
+    publish("transformers", {version: f"class {model}Tokenizer:\n    def from_pretrained(cls, name): ..."})
+    publish("sentencepiece", {"0.2.1": ""})
+    source = f"import transformers\ntransformers.{model}Tokenizer.from_pretrained('a')\n"
+    findings = check(*script(source, f"transformers=={version}")).json["findings"]
+    assert [finding["severity"] for finding in findings if finding["rule"] == "import-not-installed"] == [severity]
+
+
+@pytest.mark.parametrize(("other", "fails"), [("pass", True), ("self.tok = other", False)])
+def test_a_tokenizer_that_a_class_keeps(other, fails, publish, check):
+    publish("transformers", {"4.57.6": TOKENIZERS.format("def gone(self): ..."), "5.0.0": TOKENIZERS.format("")})
+    source = f"""from transformers import AutoTokenizer
+class Data:
+    def __init__(self): self.tok = AutoTokenizer.from_pretrained('a')
+    def change(self, other): {other}
+    def __getitem__(self, at): return self.tok.gone()
+Data()[0]
+"""
     assert severities(check(*script(source, "transformers==5.0.0"))) == ["error"] * fails
