@@ -170,12 +170,8 @@ def test_a_tpu_lock_needs_torch_xla(env):
 def test_xla_on_cpu_overlooks_a_tpu(monkeypatch):
     monkeypatch.setattr(command, "has_tpu", lambda: True)
     options = {"lock": None, "device": "xla", "require_accelerator": False, "timeout": 1, "nproc": None, "only": None}
-    assert [
-        command.make_probe(Namespace(imports=[], xla_on_cpu=flag, **options)).present for flag in (False, True)
-    ] == [
-        True,
-        False,
-    ]
+    probes = [command.make_probe(Namespace(imports=[], xla_on_cpu=flag, **options)) for flag in (False, True)]
+    assert [probe.present for probe in probes] == [True, False]
 
 
 def test_an_unlabelled_pin_takes_any_build_and_a_broken_bystander_is_harmless(env):
